@@ -1,0 +1,56 @@
+package workqueue
+
+import (
+	"context"
+
+	"github.com/wv/wv/internal/list"
+)
+
+// Owner is one object's handle on a queue. Its items run in the order of their
+// insertion and never at once. No method's cost depends on other owners' work.
+// An Owner must not be copied after its first use.
+type Owner struct {
+	// Queue runs the owner's items. Set it before the first use.
+	Queue *Queue
+
+	// Guarded by Queue.mu.
+	queued          list.List[Work]
+	all             tally
+	running, closed bool
+}
+
+// Insert is [Queue.Insert] for an item of this owner. It also returns false once
+// the owner is closed.
+func (o *Owner) Insert(w *Work) bool { return o.Queue.insert(w, o) }
+
+// Run is like Insert, but runs w on the calling goroutine, where it counts as
+// the owner's running work. If the owner has earlier work, w is queued behind
+// that instead.
+func (o *Owner) Run(w *Work) bool {
+	q := o.Queue
+	q.mu.Lock()
+	ok := q.admit(w, o)
+	if ok && w.runnable() {
+		q.run(w)
+	} else if ok {
+		q.ready.PushBack(&w.ready, w)
+	}
+	q.wake()
+	q.mu.Unlock()
+	return ok
+}
+
+// Close refuses the owner's further inserts and cancels its queued items. It
+// does not wait for the one that may be running: Flush does.
+func (o *Owner) Close() {
+	o.Queue.mu.Lock()
+	defer o.Queue.mu.Unlock()
+	o.closed = true
+	for o.queued.Len() > 0 {
+		o.Queue.cancel(o.queued.Front())
+	}
+}
+
+// Flush is [Queue.Flush] for this owner's items alone. After Close it needs no
+// idle worker.
+func (o *Owner) Flush(ctx context.Context) error { return o.Queue.flush(ctx, &o.all) }

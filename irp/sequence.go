@@ -1,0 +1,79 @@
+package irp
+
+import (
+	"sync"
+
+	"github.com/wv/wv/internal/fifo"
+)
+
+// Sequence orders the callbacks of related requests: they run one at a time, in
+// the order of completion, and one registered after its request completed goes
+// last. A goroutine exists only while callbacks are due, and nothing waits for
+// it, so a callback may tear down whatever it belongs to.
+//
+// The zero value is ready for use. A Sequence must not be copied.
+type Sequence struct {
+	mu      sync.Mutex // also guards its requests; never held during a callback
+	due     fifo.Queue[call]
+	running bool
+	// spare keeps Wait from allocating, for one sender and one receiver. A global
+	// pool would carry channels from one testing/synctest bubble to another.
+	spare [2]chan struct{}
+}
+
+type call struct {
+	f   func(error)
+	err error
+}
+
+func (s *Sequence) schedule(f func(error), err error) {
+	s.due.Push(call{f, err})
+	if !s.running {
+		s.running = true
+		go s.run()
+	}
+}
+
+func (s *Sequence) run() {
+	finished := false
+	defer func() {
+		if !finished { // a callback called runtime.Goexit, as t.FailNow does
+			go s.run()
+		}
+	}()
+	for c, ok := s.next(); ok; c, ok = s.next() {
+		c.f(c.err)
+	}
+	finished = true
+}
+
+func (s *Sequence) next() (c call, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running = s.due.Len() > 0; s.running {
+		c = s.due.Pop()
+	}
+	return c, s.running
+}
+
+// lend returns a channel that gets a token when r completes, or nil if r is
+// complete or has such a channel already.
+func (s *Sequence) lend(r *Request) chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r.complete.Load() || r.waiter != nil {
+		return nil
+	}
+	r.waiter, s.spare[0], s.spare[1] = s.spare[0], s.spare[1], nil
+	if r.waiter == nil {
+		r.waiter = make(chan struct{}, 1)
+	}
+	return r.waiter
+}
+
+// takeBack keeps a lent channel whose token has been received.
+func (s *Sequence) takeBack(waiter chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.spare[0], s.spare[1] = waiter, s.spare[0]
+}

@@ -1,0 +1,64 @@
+package cm
+
+import (
+	"net"
+	"strconv"
+)
+
+// Sink receives an id's events.
+//
+// Events and completions come one at a time for each id, on any goroutine: also
+// from inside a call to the transport, and with its locks held. So a sink never
+// blocks and never calls the transport.
+type Sink interface {
+	Event(Event)
+}
+
+// ListenSink receives a listener's events, under the rules of [Sink], except that
+// requests may come concurrently.
+type ListenSink interface {
+	// Request offers the id of an incoming connection, with an EventRequest.
+	// Returning a Sink takes the id, which other goroutines may then call even
+	// before Request has returned. Returning nil refuses it: the transport releases
+	// the id, and the peer gets ErrRefused.
+	Request(ID, Event) Sink
+	// Fail reports that no more requests will come. Destroy is still needed.
+	Fail(error)
+}
+
+// Event is a step in a connection's life. The sink may keep all of it.
+type Event struct {
+	Kind EventKind
+	// Data is the peer's private data: in EventRequest, and on the active side in
+	// EventReply or, if there is none, EventEstablished.
+	Data []byte
+	// Local and Remote are set in EventRequest and EventEstablished.
+	Local, Remote net.Addr
+	// Err is the reason for EventEnded, or nil if the peer disconnected in order.
+	Err error
+}
+
+// EventKind says what happened.
+type EventKind uint8
+
+const (
+	// EventRequest is an incoming connection. It goes to [ListenSink.Request].
+	EventRequest EventKind = iota + 1
+	// EventResolved asks for [ID.Connect].
+	EventResolved
+	// EventReply asks for [ID.Establish].
+	EventReply
+	// EventEstablished says that the connection can carry data.
+	EventEstablished
+	// EventEnded says that the peer, the network or the device ended the handshake
+	// or the connection. Every transfer has completed before it.
+	EventEnded
+)
+
+// String returns the kind's name in lower case.
+func (k EventKind) String() string {
+	if k < EventRequest || k > EventEnded {
+		return "event " + strconv.Itoa(int(k))
+	}
+	return [...]string{"request", "resolved", "reply", "established", "ended"}[k-EventRequest]
+}

@@ -1,0 +1,121 @@
+package swqp
+
+import (
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/ddp"
+)
+
+// MinRoom is the least room that Next needs.
+const MinRoom = ddp.UntaggedSize + ddp.ReadRequestSize
+
+// Pending reports whether Next has a segment.
+func (q *QP) Pending() bool {
+	return q.started && !q.closed && (q.nudge || q.responses.Len() > 0 || q.canIssue())
+}
+
+func (q *QP) canIssue() bool {
+	return q.issued < q.sends.Len() && ((*q.sends.At(q.issued)).Kind != cm.OpRead || q.reads.Len() < q.outbound)
+}
+
+// Nudge asks for an empty Write, which the peer's application does not see. Any
+// other segment that goes first serves instead.
+func (q *QP) Nudge() { q.nudge = true }
+
+// Next returns the next segment to send, at most len(room) bytes in all: room[:n]
+// followed by borrowed, which is part of a transfer's buffer. It returns 0 if
+// there is none. The link may release the lock while it sends, and calls Sent
+// after one segment or several.
+//
+// Messages never interleave, and Read responses take turns with the send queue.
+func (q *QP) Next(room []byte) (n int, borrowed []byte) {
+	if !q.Pending() {
+		return 0, nil
+	}
+	q.nudge = false
+	switch issue := q.canIssue(); {
+	case q.responses.Len() > 0 && (q.respond || !issue):
+		return q.nextResponse(room), nil
+	case issue:
+		q.lent = true
+		return q.nextTransfer(room)
+	default:
+		return ddp.Header{Op: ddp.OpWrite, Last: true, Key: 1}.Put(room), nil
+	}
+}
+
+func (q *QP) nextTransfer(room []byte) (n int, borrowed []byte) {
+	op := *q.sends.At(q.issued)
+	if op.Kind == cm.OpRead {
+		q.readOut++
+		q.reads.Push(op)
+		q.issued++
+		q.respond = true
+		n = ddp.Header{Op: ddp.OpReadRequest, Last: true, MSN: q.readOut}.Put(room)
+		request := ddp.ReadRequest{SinkKey: sinkKey, Size: uint32(len(op.Buf)), SourceKey: op.Remote.Key, SourceAddr: op.Remote.Addr}
+		return n + request.Put(room[n:]), nil
+	}
+
+	h := ddp.Header{Op: ddp.OpSend, MSN: q.sendOut + 1, Offset: uint64(q.sendOffset)}
+	if op.Kind == cm.OpWrite {
+		h = ddp.Header{Op: ddp.OpWrite, Key: op.Remote.Key, Offset: op.Remote.Addr + uint64(q.sendOffset)}
+	}
+	rest := op.Buf[q.sendOffset:]
+	borrowed = rest[:min(len(rest), len(room)-h.Op.HeaderSize())]
+	h.Last = len(borrowed) == len(rest)
+	q.sendOffset += len(borrowed)
+	q.respond = h.Last
+	if h.Last {
+		q.sendOffset = 0
+		q.issued++
+		if op.Kind == cm.OpSend {
+			q.sendOut++
+		}
+	}
+	return h.Put(room), borrowed
+}
+
+// sinkKey stands for the oldest outstanding Read's buffer. Only a response is
+// checked against it, so it gives a peer's Write no way in.
+const sinkKey = 1
+
+// nextResponse copies the region's bytes, since it may be closed at any moment.
+func (q *QP) nextResponse(room []byte) int {
+	r := q.responses.At(0)
+	n, fault := q.Domain.read(r, room[ddp.TaggedSize:])
+	if fault != ddp.OK {
+		q.Fail(fault, nil)
+		return 0
+	}
+	h := ddp.Header{Op: ddp.OpReadResponse, Last: uint32(n) == r.Size, Key: r.SinkKey, Offset: r.SinkAddr}
+	r.Size -= uint32(n)
+	r.SinkAddr += uint64(n)
+	r.SourceAddr += uint64(n)
+	q.respond = !h.Last
+	if h.Last {
+		q.responses.Pop()
+	}
+	return h.Put(room) + n
+}
+
+// Sent returns the borrowed buffers. If ok, all that Next gave has been handed to
+// the wire. If not, the link must not call Next again, and closes the queue pair.
+func (q *QP) Sent(ok bool) {
+	q.lent = false
+	if ok {
+		q.handed = q.issued
+		q.retire()
+	}
+	if q.closed {
+		q.flush()
+	}
+}
+
+// retire completes transfers in posting order, up to a Read that awaits its response.
+func (q *QP) retire() {
+	for q.handed > 0 && (q.reads.Len() == 0 || *q.reads.At(0) != *q.sends.At(0)) {
+		op := q.sends.Pop()
+		q.handed--
+		q.issued--
+		op.Done.Complete(len(op.Buf), nil)
+	}
+}

@@ -1,0 +1,101 @@
+// Package sim is an in-process fabric for tests and modelling. Providers opened on
+// one [Fabric] reach each other. It opens no socket and works inside
+// testing/synctest.
+//
+// It is as strict as the strictest NIC, so that code which passes here runs
+// anywhere: a message that finds no receive ends the connection, and private data
+// has InfiniBand's limits and zero padding. It also records each breach of the
+// transport contract, such as the use of a destroyed id.
+//
+// A host is any name or IP address, and is not looked up. "localhost" is 127.0.0.1.
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/wv/wv/cm"
+)
+
+// Config describes a fabric. The zero value has no delay.
+type Config struct {
+	// DeviceDelay is how long each Connect and Accept blocks its caller. It models
+	// the time that a NIC takes to create a queue pair and make it ready.
+	DeviceDelay time.Duration
+}
+
+// Fabric is a network, and the [cm.Driver] for devices on it.
+type Fabric struct {
+	config Config
+
+	// mu guards all the fabric's devices, listeners and ids. Events are sent with
+	// it held, which makes them serial.
+	mu         sync.Mutex
+	ports      ports
+	stats      Stats
+	violations []error
+	segment    []byte // the one segment in flight
+}
+
+// Stats is what a fabric has seen so far.
+type Stats struct {
+	// IDs is the number of ids alive now.
+	IDs int
+	// UseAfterDestroy counts the calls on an id that ran during or after its Destroy.
+	UseAfterDestroy int
+	// Delays counts the device delays, and Delayed is how long they really took in
+	// all. A short sleep can take much longer than was asked for.
+	Delays  int
+	Delayed time.Duration
+}
+
+// NewFabric returns an empty fabric. It needs no closing.
+func NewFabric(config Config) *Fabric {
+	return &Fabric{config: config}
+}
+
+// Open adds a device to the fabric.
+func (f *Fabric) Open() (cm.Transport, error) {
+	if f.config.DeviceDelay < 0 {
+		return nil, fmt.Errorf("sim: DeviceDelay is %v, want 0 or more", f.config.DeviceDelay)
+	}
+	return &device{fabric: f}, nil
+}
+
+// Stats returns the current figures.
+func (f *Fabric) Stats() Stats {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.stats
+}
+
+// Violations returns the first 100 breaches of the transport contract: the calls
+// that would crash or leak on a real device.
+func (f *Fabric) Violations() []error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.violations)
+}
+
+func (f *Fabric) violate(err error) error {
+	if len(f.violations) < 100 {
+		f.violations = append(f.violations, err)
+	}
+	return err
+}
+
+// delay spends the device delay, releasing f.mu meanwhile.
+func (f *Fabric) delay() {
+	if f.config.DeviceDelay == 0 {
+		return
+	}
+	f.mu.Unlock()
+	start := time.Now()
+	time.Sleep(f.config.DeviceDelay)
+	took := time.Since(start)
+	f.mu.Lock()
+	f.stats.Delays++
+	f.stats.Delayed += took
+}

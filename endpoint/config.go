@@ -1,0 +1,62 @@
+package endpoint
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+)
+
+// Config tunes a provider. A field left at zero takes its default.
+type Config struct {
+	// Sync runs the work of Connect and Accept in their caller instead of on a
+	// worker. They still don't wait for the peer. It exists for comparison.
+	Sync bool
+	// Workers is how many slow device calls can overlap. The default is 32, and the
+	// most is 10,000.
+	Workers int
+	// ConnectTimeout bounds a Connect or Accept. A Connect that waits its turn (see
+	// MaxHandshakes) starts afresh whenever its destination answers another. The
+	// default is 10 seconds.
+	ConnectTimeout time.Duration
+	// Backlog is how many requests a listener holds for GetRequest. Further ones are
+	// refused. The default is 4,096, and the most is 1,048,576.
+	Backlog int
+	// MaxEndpoints bounds the endpoints alive, including those in a backlog. The
+	// default is 1,048,576.
+	MaxEndpoints int
+	// MaxHandshakes is how many Connects to one address are under way at once. The
+	// others wait their turn. The default is 128.
+	MaxHandshakes int
+	// MaxRegistered bounds the bytes of registered memory. The default is 16 GiB.
+	MaxRegistered int64
+	// Logger gets each endpoint's state changes at debug level, if that level is
+	// enabled when the caller receives the endpoint. Its handler runs on a goroutine
+	// that Close waits for, so it must not close the provider. The default is none.
+	Logger *slog.Logger
+}
+
+// complete checks c and fills in the defaults.
+func (c *Config) complete() error {
+	return errors.Join(
+		fill("Workers", &c.Workers, 32, 10_000),
+		fill("ConnectTimeout", &c.ConnectTimeout, 10*time.Second, math.MaxInt64),
+		fill("Backlog", &c.Backlog, 4096, 1<<20),
+		fill("MaxEndpoints", &c.MaxEndpoints, 1<<20, math.MaxInt),
+		fill("MaxHandshakes", &c.MaxHandshakes, 128, math.MaxInt),
+		fill("MaxRegistered", &c.MaxRegistered, 16<<30, math.MaxInt64),
+	)
+}
+
+func fill[T int | int64 | time.Duration](name string, field *T, fallback, most T) error {
+	switch {
+	case *field < 0:
+		return fmt.Errorf("Config.%s is %v, want a positive value, or 0 for the default", name, *field)
+	case *field > most:
+		return fmt.Errorf("Config.%s is %v, want at most %v", name, *field, most)
+	}
+	*field = cmp.Or(*field, fallback)
+	return nil
+}

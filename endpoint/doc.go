@@ -1,0 +1,25 @@
+// Package endpoint makes, uses and ends RDMA connections.
+//
+// A [Provider] owns one transport and a work queue. An [Endpoint] is one end of one
+// connection. Its calls return at once with an [*irp.Request], which completes
+// later. Every endpoint that a caller receives needs [Endpoint.Free].
+//
+// All methods are safe for concurrent use, and may be called from callbacks.
+//
+// Errors are [*net.OpError] values that name the operation and the address. Test
+// their cause with [errors.Is] or [errors.As]: [net.ErrClosed] after Free or Close,
+// [context.Canceled], [context.DeadlineExceeded], [ErrState], or an error of
+// package cm.
+package endpoint
+
+// Lock order. Each lock may be taken while holding those above it in its branch.
+// A transport calls its sinks with its own locks held, so no lock of this package
+// is ever held during a call to the transport.
+//
+//	the transport's locks
+//	└── Listener.mu
+//	    └── Endpoint.mu
+//	        ├── Provider.mu
+//	        ├── irp.Sequence
+//	        └── handshakes.mu
+//	            └── workqueue.Queue

@@ -1,0 +1,153 @@
+package endpoint
+
+import (
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/hostport"
+	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/irp"
+	"github.com/wv/wv/workqueue"
+)
+
+// Endpoint is one end of one connection. It is not reused once that has ended.
+// Its requests' callbacks run one at a time, in the order of completion.
+type Endpoint struct {
+	provider *Provider
+	// id is used only by the endpoint's work, and between enter and leave. Free
+	// waits for both before it destroys the id.
+	id        cm.ID
+	work      workqueue.Owner
+	step      workqueue.Work // the handshake's next device call
+	callbacks irp.Sequence
+	member    list.Node[Endpoint] // guarded by provider.mu
+	turn      turn                // guarded by provider.handshakes.mu
+
+	mu            sync.Mutex
+	changed       sync.Cond // callers fell to 0, or gone was set
+	state         State     // changed by move alone; see transitions
+	stepped       State     // the last state whose device call has begun
+	binding       bool      // a Bind is under way
+	logged        bool
+	gone          bool // Free has finished
+	callers       int  // calls between enter and leave
+	sends, recvs  int  // transfers outstanding
+	handshake     handshake
+	watchers      list.List[watcher]
+	target        string // the address given to Connect
+	local, remote net.Addr
+	peerData      []byte
+	cause         error // why the connection ended; nil if in order
+}
+
+func (p *Provider) newEndpoint(state State) *Endpoint {
+	ep := &Endpoint{provider: p, state: state}
+	ep.work.Queue = p.queue
+	ep.step.Func = ep.runStep
+	ep.changed.L = &ep.mu
+	return ep
+}
+
+// NewEndpoint returns an idle endpoint for an outgoing connection.
+func (p *Provider) NewEndpoint() (*Endpoint, error) {
+	ep := p.newEndpoint(Idle)
+	ep.logged = p.log.enabled()
+	ep.callers = 1 // so that Close, once it can see ep, waits for its id
+	err := p.add(ep)
+	if err != nil {
+		return nil, p.opError("new endpoint", nil, err)
+	}
+	id, err := p.transport.NewID((*sink)(ep))
+	ep.mu.Lock()
+	if err == nil {
+		ep.id = id
+		p.ids.Add(1)
+	}
+	ep.left()
+	ep.mu.Unlock()
+	if err != nil {
+		ep.Free()
+		return nil, p.opError("new endpoint", nil, err)
+	}
+	return ep, nil
+}
+
+// enter releases ep.mu for a call to the id on the caller's goroutine. The
+// endpoint must not be Freed.
+func (ep *Endpoint) enter() {
+	ep.callers++
+	ep.mu.Unlock()
+}
+
+// leave ends such a call, and takes ep.mu again.
+func (ep *Endpoint) leave() {
+	ep.mu.Lock()
+	ep.left()
+}
+
+func (ep *Endpoint) left() {
+	if ep.callers--; ep.callers == 0 && ep.state == Freed {
+		ep.changed.Broadcast()
+	}
+}
+
+// Bind picks the local address of an idle endpoint. Port 0 picks a free port. It
+// is optional, and can succeed once.
+func (ep *Endpoint) Bind(addr string) error {
+	return ep.provider.opError("bind", typedAddr(addr), ep.bind(addr))
+}
+
+func (ep *Endpoint) bind(addr string) error {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if ep.state != Idle {
+		return ep.refusal()
+	}
+	if ep.binding || ep.local != nil {
+		return fmt.Errorf("%w: the endpoint is bound already", ErrState)
+	}
+	if _, _, err := hostport.Split(addr); err != nil {
+		return err
+	}
+	ep.binding = true
+	ep.enter()
+	local, err := ep.id.Bind(addr)
+	ep.leave()
+	ep.binding = false
+	if err == nil {
+		ep.local = local
+	}
+	return err
+}
+
+// State returns the endpoint's state at this moment.
+func (ep *Endpoint) State() State {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	return ep.state.public()
+}
+
+// PrivateData returns what the peer sent with its Connect or Accept, or nil before
+// that has arrived. Some transports pad it with zeros. Every call returns the same
+// slice, which stays valid after Free.
+func (ep *Endpoint) PrivateData() []byte {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	return ep.peerData
+}
+
+// LocalAddr returns this side's address, or nil while it has none.
+func (ep *Endpoint) LocalAddr() net.Addr {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	return ep.local
+}
+
+// RemoteAddr returns the peer's address, or nil while there is no peer.
+func (ep *Endpoint) RemoteAddr() net.Addr {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	return ep.remote
+}

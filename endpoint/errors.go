@@ -1,0 +1,86 @@
+package endpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/wv/wv/cm"
+)
+
+// ErrState means that a call does not apply in the endpoint's state, such as Send
+// before Connect. The call has changed nothing.
+var ErrState = errors.New("not possible in this state")
+
+// typedAddr is an address as the caller gave it.
+type typedAddr string
+
+func (typedAddr) Network() string  { return "" }
+func (a typedAddr) String() string { return string(a) }
+
+// opError names the operation and address. It returns nil for a nil err.
+func (p *Provider) opError(op string, addr net.Addr, err error) error {
+	if err == nil {
+		return nil
+	}
+	if addr == typedAddr("") {
+		addr = nil
+	}
+	return &net.OpError{Op: op, Net: p.limits.Network, Addr: addr, Err: err}
+}
+
+// opError names the endpoint's peer. It needs ep.mu.
+func (ep *Endpoint) opError(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if ep.target != "" {
+		return ep.provider.opError(op, typedAddr(ep.target), err)
+	}
+	return ep.provider.opError(op, ep.remote, err)
+}
+
+// refusal says why a call is not possible now. It needs ep.mu.
+func (ep *Endpoint) refusal() error {
+	switch ep.state {
+	case Freed:
+		return net.ErrClosed
+	case Disconnecting, Disconnected:
+		return disconnected(ep.cause)
+	default:
+		return fmt.Errorf("%w: the endpoint is %v", ErrState, ep.state.public())
+	}
+}
+
+// disconnected returns an error that matches both cm.ErrDisconnected and cause.
+func disconnected(cause error) error {
+	switch {
+	case cause == nil:
+		return cm.ErrDisconnected
+	case errors.Is(cause, cm.ErrDisconnected):
+		return cause
+	}
+	return fmt.Errorf("%w: %w", cm.ErrDisconnected, cause)
+}
+
+func checkPrivateData(data []byte, limit int) error {
+	if len(data) > limit {
+		return fmt.Errorf("%w: private data is %d bytes, and the transport carries at most %d", cm.ErrLimit, len(data), limit)
+	}
+	return nil
+}
+
+// errCancelled ends a connection whose request was cancelled. It does not match the
+// context's error, since the other requests' callers did not give up.
+var errCancelled = fmt.Errorf("%w: a request was cancelled", cm.ErrDisconnected)
+
+// timeoutError matches [context.DeadlineExceeded].
+type timeoutError time.Duration
+
+func (e timeoutError) Error() string {
+	return fmt.Sprintf("timed out: no answer from the peer within %v", time.Duration(e))
+}
+func (timeoutError) Timeout() bool { return true }
+func (timeoutError) Unwrap() error { return context.DeadlineExceeded }

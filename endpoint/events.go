@@ -1,0 +1,43 @@
+package endpoint
+
+import (
+	"errors"
+
+	"github.com/wv/wv/cm"
+)
+
+// sink is the Endpoint as the transport sees it.
+type sink Endpoint
+
+// Event applies the state table. Device calls that follow are queued, in sync mode
+// too, since a sink may not call the transport.
+func (s *sink) Event(e cm.Event) {
+	ep := (*Endpoint)(s)
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	switch {
+	case e.Kind == cm.EventEnded:
+		_, rejected := errors.AsType[*cm.RejectError](e.Err)
+		ep.ended(e.Err, rejected || errors.Is(e.Err, cm.ErrRefused))
+	case ep.stepped != ep.state:
+		// It answers a call that has not been made.
+	case e.Kind == cm.EventResolved && ep.move(onResolved):
+		ep.work.Insert(&ep.step)
+	case e.Kind == cm.EventReply && ep.move(onReply):
+		ep.learn(e)
+		ep.work.Insert(&ep.step)
+	case e.Kind == cm.EventEstablished && ep.move(onEstablished):
+		ep.learn(e)
+		ep.finishHandshake(nil, true)
+	}
+}
+
+// learn keeps what an event says, so that no accessor needs the id.
+func (ep *Endpoint) learn(e cm.Event) {
+	if ep.peerData == nil {
+		ep.peerData = e.Data
+	}
+	if e.Remote != nil {
+		ep.local, ep.remote = e.Local, e.Remote
+	}
+}

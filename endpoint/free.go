@@ -1,0 +1,64 @@
+package endpoint
+
+import (
+	"context"
+	"net"
+)
+
+// Free ends the connection and releases the endpoint. When it returns, every
+// request is complete, with [net.ErrClosed] if it was still pending, and nothing
+// touches their buffers again. Sends that had completed still reach the peer.
+//
+// Free waits for this endpoint's running device call and nothing else: not for the
+// peer, an idle worker or a callback. It may be called again, from many goroutines
+// and from any callback, and each call returns only when the teardown is done.
+func (ep *Endpoint) Free() {
+	if !ep.shut() {
+		return
+	}
+	if !ep.provider.noFlush {
+		ep.flush()
+	}
+	if ep.id != nil {
+		ep.id.Destroy() // completes the posted transfers
+		ep.provider.ids.Add(-1)
+	}
+	ep.finish()
+}
+
+// flush returns when nothing uses the id, and nothing can start to.
+func (ep *Endpoint) flush() {
+	ep.work.Close()                         // refuse new work, cancel queued work
+	_ = ep.work.Flush(context.Background()) // wait for running work
+
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	for ep.callers > 0 {
+		ep.changed.Wait()
+	}
+}
+
+// shut closes the endpoint to callers and events. If an earlier Free has done that,
+// it waits for that one to finish and returns false.
+func (ep *Endpoint) shut() bool {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if ep.move(onFree) {
+		return true
+	}
+	for !ep.gone {
+		ep.changed.Wait()
+	}
+	return false
+}
+
+// finish completes the requests that waited for the wire.
+func (ep *Endpoint) finish() {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	ep.finishHandshake(net.ErrClosed, false)
+	ep.notifyWatchers(net.ErrClosed)
+	ep.provider.remove(ep)
+	ep.gone = true
+	ep.changed.Broadcast()
+}

@@ -1,0 +1,144 @@
+package endpoint
+
+import (
+	"context"
+	"net"
+	"sync"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/hostport"
+	"github.com/wv/wv/internal/list"
+)
+
+// Listener receives connection requests at one address.
+type Listener struct {
+	provider *Provider
+	inner    cm.Listener
+	addr     net.Addr
+	member   list.Node[Listener] // guarded by provider.mu
+	closer   closer
+
+	mu      sync.Mutex
+	backlog chan *Endpoint // sent to with mu held, and only while err is nil
+	stopped chan struct{}  // closed when err is set
+	err     error
+}
+
+// Listen starts to receive requests at host:port. An empty host means every local
+// address, and port 0 picks a free port.
+func (p *Provider) Listen(addr string) (*Listener, error) {
+	l, err := p.listen(addr)
+	return l, p.opError("listen", typedAddr(addr), err)
+}
+
+func (p *Provider) listen(addr string) (*Listener, error) {
+	if _, _, err := hostport.Split(addr); err != nil {
+		return nil, err
+	}
+	if !p.enter(draining) {
+		return nil, net.ErrClosed
+	}
+	defer p.leave()
+	l := &Listener{provider: p, backlog: make(chan *Endpoint, p.config.Backlog), stopped: make(chan struct{})}
+	var err error
+	if l.inner, err = p.transport.Listen(addr, (*listenSink)(l)); err != nil {
+		return nil, err
+	}
+	l.addr = l.inner.Addr()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.listeners.PushBack(&l.member, l)
+	return l, nil
+}
+
+// Addr returns the listening address, with the port that was picked.
+func (l *Listener) Addr() net.Addr { return l.addr }
+
+// GetRequest waits for the next incoming connection. The caller answers it with
+// Accept or Reject, and frees it. Should the peer give up meanwhile, those fail with
+// [cm.ErrDisconnected].
+//
+// GetRequest fails only when ctx ends, the listener is closed or its device is
+// removed, and never because of a peer.
+func (l *Listener) GetRequest(ctx context.Context) (*Endpoint, error) {
+	ep, err := l.next(ctx)
+	if err != nil {
+		return nil, l.provider.opError("get request", l.addr, err)
+	}
+	if l.provider.log.enabled() {
+		ep.mu.Lock()
+		ep.logged = true
+		ep.mu.Unlock()
+	}
+	return ep, nil
+}
+
+func (l *Listener) next(ctx context.Context) (*Endpoint, error) {
+	select {
+	case <-l.stopped:
+		return nil, l.err
+	default:
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	select {
+	case ep := <-l.backlog:
+		return ep, nil
+	case <-l.stopped:
+		return nil, l.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Close frees the address, fails GetRequest with [net.ErrClosed], and rejects the
+// requests that nobody has taken. It leaves the others alone. It may be called
+// again, and each call returns only when all that is done.
+func (l *Listener) Close() error {
+	return l.closer.do(func() error {
+		(*listenSink)(l).Fail(net.ErrClosed)
+		l.inner.Destroy()
+		for drained := false; !drained; {
+			select {
+			case ep := <-l.backlog:
+				ep.Free()
+			default:
+				drained = true
+			}
+		}
+		p := l.provider
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.listeners.Remove(&l.member)
+		return nil
+	})
+}
+
+// listenSink is the Listener as the transport sees it.
+type listenSink Listener
+
+func (l *listenSink) Request(id cm.ID, e cm.Event) cm.Sink {
+	p := l.provider
+	ep := p.newEndpoint(Requested)
+	ep.id = id
+	ep.learn(e)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err != nil || len(l.backlog) == cap(l.backlog) || p.add(ep) != nil {
+		return nil
+	}
+	p.ids.Add(1)
+	l.backlog <- ep
+	return (*sink)(ep)
+}
+
+func (l *listenSink) Fail(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err == nil {
+		l.err = err
+		close(l.stopped)
+	}
+}

@@ -1,0 +1,199 @@
+package endpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/hook"
+	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/internal/regpool"
+	"github.com/wv/wv/irp"
+	"github.com/wv/wv/workqueue"
+)
+
+// Provider owns one transport and all that is made on it. It is one trust domain:
+// memory registered for remote access is open to each of its peers that has the key.
+type Provider struct {
+	config     Config
+	transport  cm.Transport
+	limits     cm.Limits
+	noFlush    bool
+	queue      *workqueue.Queue
+	memory     *regpool.Pool
+	log        *stateLog
+	handshakes handshakes
+	closer     closer
+
+	ids, requests atomic.Int64
+
+	mu        sync.Mutex
+	stage     stage
+	callers   int       // calls between enter and leave
+	quiet     sync.Cond // callers fell to 0
+	endpoints list.List[Endpoint]
+	listeners list.List[Listener]
+}
+
+// stage only moves forward.
+type stage uint8
+
+const (
+	serving  stage = iota
+	draining       // no new listeners
+	closing        // nothing new at all
+)
+
+// Open opens the driver's transport and starts the workers.
+func Open(driver cm.Driver, config Config) (*Provider, error) {
+	if driver == nil {
+		return nil, errors.New("open provider: the driver is nil")
+	}
+	if err := config.complete(); err != nil {
+		return nil, fmt.Errorf("open provider: %w", err)
+	}
+	t, err := driver.Open()
+	if err != nil {
+		return nil, fmt.Errorf("open provider: %w", err)
+	}
+	p := &Provider{
+		config:    config,
+		transport: t,
+		limits:    t.Limits(),
+		queue:     workqueue.New(config.Workers),
+		memory:    regpool.New(t, config.MaxRegistered),
+		log:       newStateLog(config.Logger),
+		handshakes: handshakes{
+			limit:        config.MaxHandshakes,
+			timeout:      config.ConnectTimeout,
+			destinations: make(map[string]*destination),
+		},
+	}
+	p.quiet.L = &p.mu
+	_, p.noFlush = driver.(hook.NoFlush)
+	return p, nil
+}
+
+// Limits describes the provider's transport.
+func (p *Provider) Limits() cm.Limits { return p.limits }
+
+// Close ends the listeners, endpoints, registrations, workers and transport, in that
+// order. Pending requests fail with [net.ErrClosed]. It does not wait for callbacks,
+// and waits for a peer, for a bounded time, only to deliver Sends that have completed.
+//
+// Close may be called again, from many goroutines and from any callback, and each
+// call returns only when the teardown is done.
+func (p *Provider) Close() error {
+	return p.closer.do(func() error {
+		p.handshakes.stop()
+		p.closeListeners(closing)
+		p.freeEndpoints()
+		err := p.memory.Close()
+		p.queue.Close()
+		err = errors.Join(err, p.transport.Close())
+		p.log.close()
+		return p.opError("close", nil, err)
+	})
+}
+
+// Shutdown closes the listeners, waits until every connection and handshake has
+// ended, and then calls Close. Outgoing connections can still be made meanwhile. If
+// ctx ends first, it closes all the same and returns ctx's error.
+func (p *Provider) Shutdown(ctx context.Context) error {
+	p.closeListeners(draining)
+	for ends := p.watchConnections(); len(ends) > 0; ends = p.watchConnections() {
+		if irp.WaitAll(ctx, ends...) != nil && ctx.Err() != nil {
+			return errors.Join(p.opError("shutdown", nil, ctx.Err()), p.Close())
+		}
+	}
+	return p.Close()
+}
+
+// watchConnections returns a request for the end of each live connection.
+func (p *Provider) watchConnections() (ends []*irp.Request) {
+	for _, ep := range p.allEndpoints() {
+		ep.mu.Lock()
+		if ep.live() {
+			ends = append(ends, ep.watch(opNotify))
+		}
+		ep.mu.Unlock()
+	}
+	return ends
+}
+
+// closeListeners moves on to stage s, and lets the calls already under way finish.
+func (p *Provider) closeListeners(s stage) {
+	p.mu.Lock()
+	p.stage = max(p.stage, s)
+	for p.callers > 0 {
+		p.quiet.Wait()
+	}
+	listeners := p.listeners.Values()
+	p.mu.Unlock()
+	for _, l := range listeners {
+		_ = l.Close() // never fails
+	}
+}
+
+// freeEndpoints frees in parallel, since a device may be slow to destroy an id.
+func (p *Provider) freeEndpoints() {
+	var g errgroup.Group
+	g.SetLimit(p.config.Workers + 1) // one is left even if every worker is in a slow call
+	for _, ep := range p.allEndpoints() {
+		g.Go(func() error {
+			ep.Free()
+			return nil
+		})
+	}
+	_ = g.Wait()
+}
+
+// enter admits a call to the transport, unless the provider has reached stage s.
+func (p *Provider) enter(s stage) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stage >= s {
+		return false
+	}
+	p.callers++
+	return true
+}
+
+func (p *Provider) leave() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.callers--; p.callers == 0 {
+		p.quiet.Broadcast()
+	}
+}
+
+func (p *Provider) add(ep *Endpoint) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.stage == closing:
+		return net.ErrClosed
+	case p.endpoints.Len() >= p.config.MaxEndpoints:
+		return fmt.Errorf("%w: %d endpoints are alive, which is Config.MaxEndpoints", cm.ErrLimit, p.endpoints.Len())
+	}
+	p.endpoints.PushBack(&ep.member, ep)
+	return nil
+}
+
+func (p *Provider) remove(ep *Endpoint) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.endpoints.Remove(&ep.member)
+}
+
+func (p *Provider) allEndpoints() []*Endpoint {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.endpoints.Values()
+}

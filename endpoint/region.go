@@ -1,0 +1,69 @@
+package endpoint
+
+import (
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/regpool"
+)
+
+// Region is registered memory. A transfer from or to any slice of it needs no
+// registration of its own, and peers may reach it as its access allows.
+type Region struct {
+	provider *Provider
+	bytes    []byte
+	remote   cm.Remote
+	inner    *regpool.Region
+}
+
+// Register registers b until the Region or the provider is closed. Memory that is
+// not Go's must stay mapped until then, and until its transfers are complete.
+func (p *Provider) Register(b []byte, access cm.Access) (*Region, error) {
+	r, err := p.register(b, access)
+	return r, p.opError("register", nil, err)
+}
+
+// Alloc registers n new zero bytes of Go memory, which stay valid after Close.
+func (p *Provider) Alloc(n int, access cm.Access) (*Region, error) {
+	if n < 0 {
+		return nil, p.opError("register", nil, fmt.Errorf("the size %d is negative", n))
+	}
+	if err := p.memory.Check(int64(n)); err != nil {
+		return nil, p.opError("register", nil, err)
+	}
+	return p.Register(make([]byte, n), access)
+}
+
+func (p *Provider) register(b []byte, access cm.Access) (*Region, error) {
+	if !p.enter(closing) {
+		return nil, net.ErrClosed
+	}
+	defer p.leave()
+	if len(b) == 0 {
+		return nil, errors.New("the memory is empty")
+	}
+	if access&^(cm.RemoteRead|cm.RemoteWrite) != 0 {
+		return nil, fmt.Errorf("unknown access %#x", uint8(access))
+	}
+	inner, err := p.memory.Open(b, access)
+	if err != nil {
+		return nil, err
+	}
+	return &Region{provider: p, bytes: b, remote: inner.Remote(), inner: inner}, nil
+}
+
+// Bytes returns the registered memory.
+func (r *Region) Bytes() []byte { return r.bytes }
+
+// Remote returns what a peer needs for Read and Write. For [cm.Local] memory it is
+// the zero value.
+func (r *Region) Remote() cm.Remote { return r.remote }
+
+// Close ends the registration without waiting for a peer. When it returns, no peer
+// can touch the bytes. This side's own transfers in them carry on. Close may be
+// called again, and after the provider's.
+func (r *Region) Close() error {
+	return r.provider.opError("deregister", nil, r.inner.Close())
+}

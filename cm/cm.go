@@ -68,7 +68,8 @@ type ID interface {
 	// Reject declines a request. The peer gets a *RejectError.
 	Reject(data []byte) error
 
-	// Post starts a transfer, which completes once unless Post returns an error.
+	// Post starts a transfer, which completes once unless Post returns an error:
+	// ErrLimit, which changes nothing, or else why the connection has ended.
 	// Receives may be posted at any time, the others after EventEstablished.
 	// Receives complete in posting order, and so do the others among themselves.
 	// None succeeds before EventEstablished.

@@ -97,6 +97,9 @@ func (q *QP) nextResponse(room []byte) int {
 	return h.Put(room) + n
 }
 
+// Finishing reports whether what Next gave since the last Sent ends a transfer.
+func (q *QP) Finishing() bool { return q.issued > q.handed }
+
 // Sent returns the borrowed buffers. If ok, all that Next gave has been handed to
 // the wire. If not, the link must not call Next again, and closes the queue pair.
 func (q *QP) Sent(ok bool) {

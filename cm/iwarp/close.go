@@ -1,0 +1,104 @@
+package iwarp
+
+import (
+	"errors"
+	"io"
+	"math"
+	"net"
+	"os"
+	"time"
+
+	"github.com/wv/wv/internal/mpa"
+)
+
+// A drain gives up when the peer has taken nothing for drainStall, and at drainLimit.
+const (
+	drainStall    = 5 * time.Second
+	drainLimit    = 30 * time.Second
+	drainInterval = 50 * time.Millisecond
+)
+
+// ending is what decides how the socket is closed.
+type ending struct {
+	interrupted bool
+	peerClosed  bool // the reader has met the end of the stream, or an error
+	reset       bool // the peer needs nothing more from this side
+	owes        bool // a completed transfer, Reject or Terminate has been written
+	surplus     int  // the bytes written since the last of those
+}
+
+// wrote accounts for a batch, which has parts left if its write failed.
+func (e *ending) wrote(b *batch, finishing bool) {
+	if finishing && len(b.parts) == 0 {
+		e.owes, e.surplus = true, 0
+		return
+	}
+	e.surplus = min(e.surplus, math.MaxInt32/2) + b.size
+	for _, part := range b.parts {
+		e.surplus -= len(part)
+	}
+}
+
+// hangUp closes the socket of an ended connection. It releases c.mu meanwhile.
+//
+// The side that ends the connection sends a FIN. The side that reads it answers with
+// a reset, which leaves neither in TIME_WAIT: those would use up the ports.
+func (c *conn) hangUp() {
+	c.interrupt()
+	c.awaitWriter()
+	c.in.release()
+	if c.listener != nil {
+		c.listener.forget(c)
+	}
+	tcp, e, torn, established := c.tcp, c.ending, c.torn != nil, c.phase == open
+	var terminate []byte
+	if segment := c.qp.Terminate(); segment != nil && !torn {
+		terminate = mpa.FPDU(segment, c.crc)
+	}
+	c.mu.Unlock()
+	defer c.mu.Lock()
+
+	if terminate != nil {
+		_ = tcp.SetWriteDeadline(time.Now().Add(grace))
+		if _, err := tcp.Write(terminate); err == nil {
+			e.owes, e.surplus = true, 0
+		}
+	}
+	if !e.reset && !e.peerClosed && (established || e.owes) {
+		_ = tcp.CloseWrite() // Close would send only a reset if input is unread
+		if e.owes {
+			c.t.drain(tcp, e.surplus)
+		}
+	}
+	// A FIN behind part of a message might never reach a peer that is pushing back.
+	if e.reset || (e.peerClosed || torn) && (!e.owes || undelivered(tcp, e.surplus) == 0) {
+		reset(tcp)
+	} else {
+		_ = tcp.Close()
+	}
+}
+
+// drain discards input until the peer closes. Were the socket closed, one more byte from
+// the peer would make the kernel drop all that it has not yet delivered.
+func (t *transport) drain(tcp *net.TCPConn, surplus int) {
+	start := time.Now()
+	progressed, least := start, math.MaxInt
+	for now := start; now.Sub(progressed) < drainStall && now.Sub(start) < drainLimit; now = time.Now() {
+		_ = tcp.SetReadDeadline(now.Add(drainInterval))
+		if _, err := io.Copy(io.Discard, tcp); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return
+		}
+		left := undelivered(tcp, surplus)
+		if left == 0 && t.closing.Load() {
+			return
+		}
+		if left < least {
+			progressed, least = time.Now(), left
+		}
+	}
+}
+
+func reset(tcp *net.TCPConn) {
+	_ = tcp.SetLinger(0)
+	_ = tcp.Close()
+}

@@ -1,0 +1,143 @@
+package iwarp
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/internal/mpa"
+	"github.com/wv/wv/internal/swqp"
+)
+
+// phase is a connection's place in the MPA exchange.
+//
+//	initiator: fresh -> awaitingReply -> open
+//	responder: awaitingRequest -> requested -> open
+//
+// In any phase, a closed queue pair means that the connection has ended.
+type phase uint8
+
+const (
+	fresh phase = iota
+	awaitingReply
+	awaitingRequest
+	requested
+	open
+)
+
+// conn is a [cm.ID] on one TCP connection.
+//
+// One goroutine, the reader, dials, reads, keeps time and closes the socket. Others
+// rouse it through the read deadline. Whoever has something to send writes it, and
+// leaves what would block to a writer goroutine, which the reader joins.
+//
+// Lock order: conn.mu, then listener.mu or the domain's lock.
+type conn struct {
+	t        *transport
+	in       inbox           // the reader's alone
+	listener *listener       // the responder's, until the Request has come
+	greeting list.Node[conn] // guarded by listener.mu
+
+	mu    sync.Mutex
+	qp    swqp.QP
+	phase phase
+	since time.Time // when the phase began
+	tcp   *net.TCPConn
+	frame mpa.Frame // the initiator's Request, or the responder's Reply to be
+	crc   bool
+
+	// The initiator's.
+	target     string
+	bound      net.Listener // holds the port from Bind until the dial
+	cancelDial context.CancelFunc
+
+	// Sending.
+	out     *outbox // nil until the first FPDU
+	writing bool
+	written sync.Cond // writing was cleared
+	holding bool      // a responder may not speak before the first FPDU (RFC 5044 section 7.1.2)
+	heard   bool      // an FPDU has arrived
+	torn    error     // why a write stopped short; nothing can follow it
+
+	resume chan struct{} // set while the reader waits for a receive
+	clock  clock
+	ending ending
+}
+
+func (t *transport) newConn(sink cm.Sink) *conn {
+	c := &conn{t: t}
+	c.qp.Config = swqp.Config{Lock: &c.mu, Sink: sink, Domain: &t.Domain, Early: true}
+	c.written.L = &c.mu
+	return c
+}
+
+func (c *conn) Post(op *cm.Op) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.qp.Post(op); err != nil {
+		return err
+	}
+	if op.Kind == cm.OpRecv {
+		c.resumeReader()
+	}
+	c.react()
+	return nil
+}
+
+func (c *conn) Disconnect() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.phase == requested && !c.qp.Closed() {
+		_ = c.reject(nil) // the peer may have gone
+	}
+	c.qp.Disconnect()
+	c.react()
+	c.awaitWriter()
+}
+
+// Destroy leaves the socket to the reader, which no longer reaches the sink or any buffer.
+func (c *conn) Destroy() { c.Disconnect() }
+
+// react does what a change to the queue pair calls for. It may release c.mu meanwhile.
+func (c *conn) react() {
+	if !c.qp.Closed() {
+		c.transmit()
+	}
+	if c.qp.Closed() {
+		c.interrupt()
+	}
+}
+
+// interrupt ends every wait of the reader and the writer.
+func (c *conn) interrupt() {
+	if c.ending.interrupted {
+		return
+	}
+	c.ending.interrupted = true
+	if c.bound != nil {
+		_ = c.bound.Close()
+	}
+	if c.cancelDial != nil {
+		c.cancelDial()
+	}
+	if c.tcp != nil {
+		_ = c.tcp.SetDeadline(time.Unix(1, 0))
+	}
+	c.resumeReader()
+}
+
+// end closes the queue pair because of the peer or the network.
+func (c *conn) end(cause error) {
+	if c.phase == awaitingRequest {
+		c.qp.Disconnect() // nobody knows of the connection yet
+	} else {
+		c.qp.End(cause)
+	}
+}
+
+func (c *conn) event(kind cm.EventKind, data []byte) cm.Event {
+	return cm.Event{Kind: kind, Data: data, Local: c.tcp.LocalAddr(), Remote: c.tcp.RemoteAddr()}
+}

@@ -1,0 +1,29 @@
+package iwarp
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+
+	"github.com/wv/wv/cm"
+)
+
+// explain turns an error of package net into one that means the same on every
+// transport. It drops the operation and address, which package endpoint adds.
+func explain(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		err = op.Err
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, errRefused):
+		return fmt.Errorf("%w: nobody listens there", cm.ErrRefused)
+	case errors.Is(err, errInUse):
+		return syscall.EADDRINUSE
+	case errors.Is(err, errTimedOut), errors.Is(err, errNoHost), errors.Is(err, errNoNetwork):
+		return fmt.Errorf("%w: %w", cm.ErrUnreachable, err)
+	}
+	return err
+}

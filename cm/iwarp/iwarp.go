@@ -1,0 +1,80 @@
+// Package iwarp is standard iWARP over ordinary TCP, in pure Go. It needs no NIC,
+// kernel module or privilege, and talks to other iWARP stacks such as Linux's siw.
+//
+// It implements MPA revisions 1 and 2 without markers (RFC 5044, RFC 6581), DDP
+// (RFC 5041) and RDMAP (RFC 5040). Like all RDMA, it neither encrypts nor
+// authenticates.
+package iwarp
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/mpa"
+	"github.com/wv/wv/internal/swqp"
+)
+
+// Driver opens the transport. The zero value is ready for use.
+type Driver struct {
+	// NoCRC stops this side from asking for CRC32c. It is still used if the peer asks.
+	NoCRC bool
+	// Revision is the MPA revision of outgoing requests: 1, or the default of 2. If a
+	// peer answers revision 2 by closing, as old stacks do, revision 1 is tried next.
+	// Incoming requests may have either.
+	Revision int
+	// RequestTimeout is how long a listener waits for a client's MPA Request. The
+	// default is 5 seconds.
+	RequestTimeout time.Duration
+	// PeerTimeout is how soon a connection fails after its peer or the path to it has
+	// vanished. A peer that is only slow to receive is never timed out. The default is
+	// 15 seconds, and the least is 5.
+	PeerTimeout time.Duration
+}
+
+// Open implements [cm.Driver].
+func (d Driver) Open() (cm.Transport, error) {
+	d.Revision = cmp.Or(d.Revision, 2)
+	d.RequestTimeout = cmp.Or(d.RequestTimeout, 5*time.Second)
+	d.PeerTimeout = cmp.Or(d.PeerTimeout, 15*time.Second)
+	switch {
+	case d.Revision != 1 && d.Revision != 2:
+		return nil, fmt.Errorf("iwarp: Revision is %d, want 1 or 2", d.Revision)
+	case d.RequestTimeout < 0:
+		return nil, fmt.Errorf("iwarp: RequestTimeout is %v, want a positive time", d.RequestTimeout)
+	case d.PeerTimeout < 5*time.Second:
+		return nil, fmt.Errorf("iwarp: PeerTimeout is %v, want at least 5s", d.PeerTimeout)
+	}
+	return &transport{Driver: d}, nil
+}
+
+type transport struct {
+	Driver
+	swqp.Domain
+	conns   sync.WaitGroup // one goroutine for each socket, which may outlive its id
+	closing atomic.Bool
+}
+
+func (t *transport) Limits() cm.Limits {
+	return cm.Limits{
+		Network:         "iwarp",
+		ConnectData:     mpa.MaxData,
+		AcceptData:      mpa.MaxData,
+		RejectData:      mpa.MaxData,
+		QueueDepth:      swqp.QueueDepth,
+		MaxMessage:      swqp.MaxMessage,
+		MaxUnregistered: swqp.MaxMessage,
+		EarlyMessages:   true,
+	}
+}
+
+func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink), nil }
+
+func (t *transport) Close() error {
+	t.closing.Store(true)
+	t.conns.Wait()
+	return nil
+}

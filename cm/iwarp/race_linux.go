@@ -1,0 +1,10 @@
+//go:build race
+
+package iwarp
+
+import "syscall"
+
+// publishToRaceDetector tells it that what came before a send happens before the read
+// that takes it. Package syscall does that for Write, whatever its result, but nothing
+// does for sendmsg, and a test with both ends in one process would see false races.
+func publishToRaceDetector() { _, _ = syscall.Write(-1, nil) }

@@ -1,0 +1,135 @@
+package iwarp
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/ddp"
+	"github.com/wv/wv/internal/mpa"
+)
+
+// serve is the reader. It returns when the socket is closed, and reports whether to
+// dial again.
+func (c *conn) serve() (redial bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for !c.qp.Closed() {
+		tcp, handshake := c.tcp, c.phase != open
+		c.mu.Unlock()
+		err := c.in.read(tcp, handshake)
+		c.mu.Lock()
+
+		switch {
+		case c.qp.Closed():
+		case err == nil:
+			c.consume()
+		case err == io.EOF && c.fallBack(): //nolint:errorlint // Read returns it bare
+			return true
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			c.tick()
+		default:
+			c.ending.peerClosed = true
+			c.end(c.readError(err))
+		}
+		c.react()
+	}
+	c.hangUp()
+	return false
+}
+
+// readError says what a failed read means in this phase, or nil for an orderly end.
+func (c *conn) readError(err error) error {
+	eof := errors.Is(err, io.EOF)
+	switch {
+	case c.phase == awaitingReply && len(c.in.data) == 0 && (eof || errors.Is(err, errReset)):
+		return fmt.Errorf("%w: the peer closed without an MPA Reply, so its listener is full or is not iWARP", cm.ErrRefused)
+	case !eof:
+		return explain(err)
+	case len(c.in.data) > 0:
+		return fmt.Errorf("the stream ended within a frame: %w", io.ErrUnexpectedEOF)
+	case c.phase == requested:
+		return fmt.Errorf("%w: the peer gave up the handshake", cm.ErrDisconnected)
+	case c.torn != nil && !errors.Is(c.torn, errBrokenPipe):
+		return explain(c.torn) // the write took the socket's error
+	}
+	return nil
+}
+
+// consume handles every whole frame that has been read.
+func (c *conn) consume() {
+	for len(c.in.data) > 0 && !c.qp.Closed() {
+		var n int
+		switch c.phase {
+		case open:
+			n = c.consumeFPDU()
+		case requested:
+			c.end(fmt.Errorf("%w: the peer sent data before the MPA Reply", cm.ErrProtocol))
+		default:
+			n = c.consumeFrame()
+		}
+		if n == 0 {
+			return
+		}
+		c.in.data = c.in.data[n:]
+	}
+}
+
+func (c *conn) consumeFrame() int {
+	frame, n, err := mpa.ParseFrame(c.in.data, c.phase == awaitingReply)
+	switch {
+	case err != nil:
+		c.end(err)
+	case n == 0:
+	case frame.Reply:
+		c.onReply(&frame)
+	default:
+		c.onRequest(&frame)
+	}
+	return n
+}
+
+func (c *conn) consumeFPDU() int {
+	segment, n, intact := mpa.ParseFPDU(c.in.data, c.crc)
+	switch {
+	case !intact:
+		c.qp.Fail(ddp.BadCRC, nil)
+	case n == 0:
+	case !c.heard && c.onFirstFPDU(segment):
+	default:
+		for !c.qp.Deliver(segment) {
+			c.pause()
+		}
+	}
+	return n
+}
+
+// pause stops reading until a receive is posted, so that TCP pushes back. The end of
+// the stream is then out of sight, and the socket's state has to be asked for.
+func (c *conn) pause() {
+	resume := make(chan struct{})
+	c.resume = resume
+	c.react()
+	c.mu.Unlock()
+	select {
+	case <-resume:
+		c.mu.Lock()
+	case <-time.After(watchInterval):
+		c.mu.Lock()
+		c.tick()
+		if !c.qp.Closed() && peerHasClosed(c.tcp, c.writing) {
+			c.qp.Unbind()
+		}
+	}
+	c.resume = nil
+}
+
+func (c *conn) resumeReader() {
+	if c.resume != nil {
+		close(c.resume)
+		c.resume = nil
+	}
+}

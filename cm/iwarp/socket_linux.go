@@ -1,0 +1,133 @@
+package iwarp
+
+import (
+	"net"
+	"os"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// socket writes batches with sendmsg, which unlike package net can decline to wait, and
+// can keep TCP from merging one write into the next (MSG_EOR).
+type socket struct {
+	raw syscall.RawConn
+
+	// The arguments and results of the calls below, which are bound once so that they
+	// allocate nothing.
+	parts     [][]byte
+	wait      bool
+	err       error
+	size      int
+	onSend    func(fd uintptr) bool
+	onAskSize func(fd uintptr)
+}
+
+func (s *socket) init(tcp *net.TCPConn) {
+	s.raw, _ = tcp.SyscallConn() // fails only for a nil connection
+	s.onSend = s.sendmsg
+	s.onAskSize = func(fd uintptr) { s.size, _ = unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG) }
+}
+
+// mss returns TCP's segment size, or 0 if the socket has failed.
+func (s *socket) mss() int {
+	_ = s.raw.Control(s.onAskSize)
+	return s.size
+}
+
+// send writes parts and returns what is left of them. Without an error, something is
+// left only if wait is false.
+func (s *socket) send(parts [][]byte, wait bool) ([][]byte, error) {
+	s.parts, s.wait, s.err = parts, wait, nil
+	err := s.raw.Write(s.onSend)
+	if err == nil {
+		err = s.err
+	}
+	parts, s.parts = s.parts, nil
+	return parts, err
+}
+
+func (s *socket) sendmsg(fd uintptr) (done bool) {
+	publishToRaceDetector()
+	var vector [maxParts]unix.Iovec
+	for len(s.parts) > 0 {
+		for i, part := range s.parts {
+			vector[i].Base = &part[0]
+			vector[i].SetLen(len(part))
+		}
+		msg := unix.Msghdr{Iov: &vector[0]}
+		msg.SetIovlen(len(s.parts))
+		n, _, errno := unix.Syscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&msg)), unix.MSG_EOR|unix.MSG_NOSIGNAL)
+		switch errno {
+		case 0:
+			s.advance(int(n))
+		case unix.EINTR:
+		case unix.EAGAIN:
+			return !s.wait
+		default:
+			s.err = os.NewSyscallError("sendmsg", errno)
+			return true
+		}
+	}
+	return true
+}
+
+func (s *socket) advance(n int) {
+	for len(s.parts) > 0 && n >= len(s.parts[0]) {
+		n -= len(s.parts[0])
+		s.parts = s.parts[1:]
+	}
+	if n > 0 {
+		s.parts[0] = s.parts[0][n:]
+	}
+}
+
+// control calls f with the descriptor, unless the socket is closed.
+func control(tcp *net.TCPConn, f func(fd int)) {
+	if raw, err := tcp.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
+	}
+}
+
+func tcpInfo(tcp *net.TCPConn) (info unix.TCPInfo, unacknowledged int) {
+	control(tcp, func(fd int) {
+		if got, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+			info = *got
+		}
+		if info.State != unix.BPF_TCP_CLOSE { // a reset drops the queue and leaves the count
+			unacknowledged, _ = unix.IoctlGetInt(fd, unix.SIOCOUTQ)
+		}
+	})
+	return info, unacknowledged
+}
+
+func inspect(tcp *net.TCPConn) tcpState {
+	info, unacknowledged := tcpInfo(tcp)
+	return tcpState{unacknowledged: unacknowledged, retrying: info.Retransmits > 0 || info.Probes > 0, segmentsIn: info.Segs_in}
+}
+
+// undelivered returns how many bytes the peer has yet to acknowledge, leaving out the
+// last surplus bytes and a FIN.
+func undelivered(tcp *net.TCPConn, surplus int) int {
+	info, unacknowledged := tcpInfo(tcp)
+	if info.State != unix.BPF_TCP_ESTABLISHED && info.State != unix.BPF_TCP_CLOSE_WAIT {
+		unacknowledged--
+	}
+	return max(0, unacknowledged-surplus)
+}
+
+// peerHasClosed reports whether a FIN or reset has come, even behind unread data.
+func peerHasClosed(tcp *net.TCPConn, _ bool) bool {
+	info, _ := tcpInfo(tcp)
+	return info.State != unix.BPF_TCP_ESTABLISHED
+}
+
+// capBackoff bounds the time between retransmissions and between window probes, which
+// otherwise grows to two minutes. Kernels before 6.15 refuse.
+func capBackoff(tcp *net.TCPConn, most time.Duration) {
+	control(tcp, func(fd int) {
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_RTO_MAX_MS, int(most.Milliseconds()))
+	})
+}

@@ -1,0 +1,42 @@
+//go:build !linux
+
+package iwarp
+
+import (
+	"net"
+	"time"
+)
+
+// socket writes batches through package net, so always on the writer goroutine.
+type socket struct{ tcp *net.TCPConn }
+
+func (s *socket) init(tcp *net.TCPConn) { s.tcp = tcp }
+
+// mss returns the usual segment size on Ethernet.
+func (s *socket) mss() int { return 1448 }
+
+func (s *socket) send(parts [][]byte, wait bool) ([][]byte, error) {
+	if !wait {
+		return parts, nil
+	}
+	left := net.Buffers(parts)
+	_, err := left.WriteTo(s.tcp)
+	return left, err
+}
+
+// inspect leaves a busy connection's vanished peer to the system's own timeout.
+func inspect(*net.TCPConn) tcpState { return tcpState{} }
+
+// undelivered cannot tell, so a drain lasts until the peer closes or its time is up.
+func undelivered(*net.TCPConn, int) int { return 1 }
+
+// peerHasClosed notices a reset. A writer that is under way notices it by itself.
+func peerHasClosed(tcp *net.TCPConn, writing bool) bool {
+	if writing {
+		return false
+	}
+	_, err := tcp.Write(nil)
+	return err != nil
+}
+
+func capBackoff(*net.TCPConn, time.Duration) {}

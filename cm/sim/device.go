@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync/atomic"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/swqp"
@@ -28,16 +29,18 @@ type device struct {
 	fabric *Fabric
 	domain swqp.Domain
 
-	// Guarded by fabric.mu.
-	ids, listeners, registrations int
-	closed                        bool
+	ids, listeners int // guarded by fabric.mu
+
+	// A completion, which runs with fabric.mu held, may close a registration.
+	registrations atomic.Int64
+	closed        atomic.Bool
 }
 
 func (d *device) Limits() cm.Limits { return limits }
 
 // usable returns an error if the device may not be called.
 func (d *device) usable(call string) error {
-	if d.closed {
+	if d.closed.Load() {
 		return d.fabric.violate(fmt.Errorf("sim: %s on a closed transport", call))
 	}
 	return nil
@@ -71,10 +74,10 @@ func (d *device) Close() error {
 	if err := d.usable("Close"); err != nil {
 		return err
 	}
-	d.closed = true
-	if d.ids+d.listeners+d.registrations > 0 {
+	d.closed.Store(true)
+	if registrations := int(d.registrations.Load()); d.ids+d.listeners+registrations > 0 {
 		return d.fabric.violate(fmt.Errorf("sim: transport closed before %d ids, %d listeners and %d registrations",
-			d.ids, d.listeners, d.registrations))
+			d.ids, d.listeners, registrations))
 	}
 	return nil
 }
@@ -118,7 +121,7 @@ func (l *listener) Destroy() {
 type registration struct {
 	cm.Registration
 	device *device
-	closed bool // guarded by fabric.mu
+	closed atomic.Bool
 }
 
 func (d *device) Register(b []byte, access cm.Access) (cm.Registration, error) {
@@ -131,20 +134,15 @@ func (d *device) Register(b []byte, access cm.Access) (cm.Registration, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.registrations++
+	d.registrations.Add(1)
 	return &registration{Registration: r, device: d}, nil
 }
 
-// Close may take the fabric's lock because sim needs no [cm.Op.Memory], so no
-// completion calls it.
 func (r *registration) Close() error {
-	f := r.device.fabric
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if r.closed {
-		return f.violate(errors.New("sim: registration closed twice"))
+	if r.closed.Swap(true) {
+		return r.device.fabric.violate(errors.New("sim: registration closed twice"))
 	}
-	r.closed = true
-	r.device.registrations--
-	return errors.Join(r.device.usable("deregistration"), r.Registration.Close())
+	err := errors.Join(r.device.usable("deregistration"), r.Registration.Close())
+	r.device.registrations.Add(-1)
+	return err
 }

@@ -32,11 +32,14 @@ type Fabric struct {
 
 	// mu guards all the fabric's devices, listeners and ids. Events are sent with
 	// it held, which makes them serial.
-	mu         sync.Mutex
-	ports      ports
-	stats      Stats
+	mu      sync.Mutex
+	ports   ports
+	stats   Stats
+	segment []byte // the one segment in flight
+
+	// breaches may be taken with mu held, and so from a completion.
+	breaches   sync.Mutex
 	violations []error
-	segment    []byte // the one segment in flight
 }
 
 // Stats is what a fabric has seen so far.
@@ -74,12 +77,14 @@ func (f *Fabric) Stats() Stats {
 // Violations returns the first 100 breaches of the transport contract: the calls
 // that would crash or leak on a real device.
 func (f *Fabric) Violations() []error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	f.breaches.Lock()
+	defer f.breaches.Unlock()
 	return slices.Clone(f.violations)
 }
 
 func (f *Fabric) violate(err error) error {
+	f.breaches.Lock()
+	defer f.breaches.Unlock()
 	if len(f.violations) < 100 {
 		f.violations = append(f.violations, err)
 	}

@@ -101,6 +101,9 @@ func (c *id) Resolve(addr string) (done bool, err error) {
 
 func (c *id) Connect(p cm.Params) error {
 	return c.step("Connect", resolved, true, func() error {
+		if err := c.fits(p.PrivateData, limits.ConnectData); err != nil {
+			return err
+		}
 		c.phase = connecting
 		b := c.device.fabric.ports.find(c.remote)
 		if b == nil || b.listener == nil {
@@ -122,6 +125,9 @@ func (c *id) Connect(p cm.Params) error {
 
 func (c *id) Accept(p cm.Params) error {
 	return c.step("Accept", requested, true, func() error {
+		if err := c.fits(p.PrivateData, limits.AcceptData); err != nil {
+			return err
+		}
 		c.phase, c.peer.phase = accepted, replied
 		c.peer.qp.Sink.Event(c.peer.event(cm.EventReply, pad(p.PrivateData, limits.AcceptData)))
 		return nil
@@ -141,6 +147,9 @@ func (c *id) Establish() error {
 
 func (c *id) Reject(data []byte) error {
 	return c.step("Reject", requested, false, func() error {
+		if err := c.fits(data, limits.RejectData); err != nil {
+			return err
+		}
 		c.disconnect(data)
 		return nil
 	})
@@ -189,6 +198,14 @@ func (c *id) disconnect(data []byte) {
 
 func (c *id) event(kind cm.EventKind, data []byte) cm.Event {
 	return cm.Event{Kind: kind, Data: data, Local: &c.local, Remote: &c.remote}
+}
+
+// fits records private data that the caller should have refused.
+func (c *id) fits(data []byte, limit int) error {
+	if len(data) > limit {
+		return c.device.fabric.violate(fmt.Errorf("sim: %d bytes of private data, and the limit is %d", len(data), limit))
+	}
+	return nil
 }
 
 func pad(data []byte, size int) []byte {

@@ -31,8 +31,14 @@ func (c *id) carry(peer *id) {
 		peer.qp.Deliver(append(f.segment[:n], borrowed...))
 		c.qp.Sent(!peer.qp.Closed())
 	}
-	if terminate := peer.qp.Terminate(); terminate != nil {
-		c.qp.Deliver(terminate)
+	peer.terminate(c)
+	c.terminate(peer) // a region was closed while c answered a Read of it
+}
+
+// terminate tells peer of the fault that has closed c, if one has.
+func (c *id) terminate(peer *id) {
+	if segment := c.qp.Terminate(); segment != nil {
+		peer.qp.Deliver(segment)
 		c.peer, peer.peer = nil, nil
 	}
 }

@@ -1,0 +1,141 @@
+package cmtest_test
+
+import (
+	"errors"
+	"flag"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/cmtest"
+	"github.com/wv/wv/cm/sim"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// variant is sim with other limits, and with a change to each outgoing id.
+type variant struct {
+	cm.Transport
+	fabric *sim.Fabric
+	limits func(*cm.Limits)
+	id     func(cm.ID, cm.Sink) cm.ID
+}
+
+func (v variant) Open() (_ cm.Transport, err error) {
+	v.Transport, err = v.fabric.Open()
+	return v, err
+}
+
+func (v variant) Limits() cm.Limits {
+	limits := v.Transport.Limits()
+	if v.limits != nil {
+		v.limits(&limits)
+	}
+	return limits
+}
+
+func (v variant) NewID(sink cm.Sink) (cm.ID, error) {
+	id, err := v.Transport.NewID(sink)
+	if err == nil && v.id != nil {
+		id = v.id(id, sink)
+	}
+	return id, err
+}
+
+// poster is an id with a Post of its own.
+type poster struct {
+	cm.ID
+	post func(cm.ID, *cm.Op) error
+}
+
+func (p poster) Post(op *cm.Op) error { return p.post(p.ID, op) }
+
+func posting(post func(cm.ID, *cm.Op) error) func(cm.ID, cm.Sink) cm.ID {
+	return func(id cm.ID, _ cm.Sink) cm.ID { return poster{id, post} }
+}
+
+func TestSuiteKeepsWithinLimits(t *testing.T) {
+	driver := variant{
+		fabric: sim.NewFabric(sim.Config{}),
+		limits: func(l *cm.Limits) { l.QueueDepth, l.MaxMessage, l.MaxUnregistered = 16, 100_000, 512 },
+		id: posting(func(id cm.ID, op *cm.Op) error {
+			if len(op.Buf) > 100_000 || len(op.Buf) > 512 && op.Memory == nil {
+				return errors.New("the suite broke a limit")
+			}
+			return id.Post(op)
+		}),
+	}
+	cmtest.Run(t, cmtest.Config{Driver: driver, Host: "127.0.0.1"})
+	assert.Empty(t, driver.fabric.Violations())
+}
+
+type lazyDisconnect struct{ cm.ID }
+
+func (lazyDisconnect) Disconnect() {}
+
+type lateEvent struct {
+	cm.ID
+	sink cm.Sink
+}
+
+func (l lateEvent) Destroy() {
+	l.sink.Event(cm.Event{Kind: cm.EventEnded})
+	l.ID.Destroy()
+}
+
+var faults = map[string]struct {
+	driver       variant
+	test, report string
+}{
+	"padding that is not declared": {
+		variant{limits: func(l *cm.Limits) { l.PadsData = false }},
+		"Handshake", "Connect's private data",
+	},
+	"Disconnect that does not flush": {
+		variant{id: func(id cm.ID, _ cm.Sink) cm.ID { return lazyDisconnect{id} }},
+		"EndConnection/Disconnect/active", "Disconnect returned before a recv was complete",
+	},
+	"event after Disconnect": {
+		variant{id: func(id cm.ID, sink cm.Sink) cm.ID { return lateEvent{id, sink} }},
+		"EndConnection/Disconnect/active", `event "ended" after Disconnect`,
+	},
+	"second completion": {
+		variant{id: posting(func(id cm.ID, op *cm.Op) error {
+			defer op.Done.Complete(len(op.Buf), nil)
+			return id.Post(op)
+		})},
+		"EitherSideSendsFirst/active", "a send completed twice",
+	},
+	"Write to the wrong place": {
+		variant{id: posting(func(id cm.ID, op *cm.Op) error {
+			op.Remote.Addr++
+			return id.Post(op)
+		})},
+		"WriteRead/active", "the peer's memory",
+	},
+}
+
+var fault = flag.String("fault", "", "run the suite on a transport with this fault, so that it fails")
+
+// A failing test cannot be observed from within, so each fault gets a process.
+func TestSuiteCatchesFaults(t *testing.T) {
+	if *fault != "" {
+		driver := faults[*fault].driver
+		driver.fabric = sim.NewFabric(sim.Config{})
+		cmtest.Run(t, cmtest.Config{Driver: driver, Host: "127.0.0.1", Timeout: 100 * time.Millisecond})
+		return
+	}
+	self, err := os.Executable()
+	require.NoError(t, err)
+	for name, f := range faults {
+		out, err := exec.CommandContext(t.Context(), self, "-fault", name, "-test.run", "^"+t.Name()+"$/^"+f.test).CombinedOutput()
+		assert.Error(t, err, name)
+		assert.Contains(t, string(out), f.report, name)
+	}
+}

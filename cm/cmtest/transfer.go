@@ -1,0 +1,143 @@
+package cmtest
+
+import (
+	"slices"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+)
+
+// transfer is an Op, and the Completer that holds it to the contract.
+type transfer struct {
+	cm.Op
+	end      *end
+	accepted bool // Post has returned nil; guarded by end.mu
+
+	done chan struct{}
+	n    int
+	err  error
+}
+
+func (e *end) queue(kind cm.OpKind) *[]*transfer {
+	if kind == cm.OpRecv {
+		return &e.recvs
+	}
+	return &e.others
+}
+
+// try posts a transfer. One goroutine at a time may post to each of the two queues.
+func (e *end) try(kind cm.OpKind, b []byte, remote cm.Remote) (*transfer, error) {
+	t := &transfer{end: e, done: make(chan struct{})}
+	t.Op = cm.Op{Kind: kind, Buf: b, Remote: remote, Done: t}
+	if len(b) > e.suite.limits.MaxUnregistered || e.registerAll && len(b) > 0 {
+		var err error
+		if t.Memory, err = e.device.Register(b, cm.Local); err != nil {
+			return nil, err
+		}
+	}
+	e.mu.Lock()
+	*e.queue(kind) = append(*e.queue(kind), t)
+	e.mu.Unlock()
+
+	err := e.id.Post(&t.Op)
+
+	e.mu.Lock()
+	t.accepted = err == nil
+	refused := err != nil && t.dequeue() >= 0
+	e.mu.Unlock()
+	if refused {
+		t.deregister()
+	} else if err != nil {
+		e.suite.breach("a %v completed although Post failed with: %w", kind, err)
+	}
+	return t, err
+}
+
+// dequeue returns the place that t had in its queue, or -1. It needs end.mu.
+func (t *transfer) dequeue() int {
+	queue := t.end.queue(t.Kind)
+	i := slices.Index(*queue, t)
+	if i == 0 {
+		*queue = (*queue)[1:]
+	} else if i > 0 {
+		*queue = slices.Delete(*queue, i, i+1)
+	}
+	return i
+}
+
+func (t *transfer) deregister() {
+	if t.Memory == nil {
+		return
+	}
+	if err := t.Memory.Close(); err != nil {
+		t.end.suite.breach("closing a transfer's Memory: %w", err)
+	}
+}
+
+// Complete implements [cm.Completer].
+func (t *transfer) Complete(n int, err error) {
+	e := t.end
+	e.sinkCall(t.Kind, func() {
+		switch i := t.dequeue(); {
+		case i < 0:
+			e.suite.breach("a %v completed twice, or after Post failed", t.Kind)
+			return
+		case i > 0:
+			e.suite.breach("a %v completed ahead of %d posted earlier", t.Kind, i)
+		case err == nil && !e.connected:
+			e.suite.breach("a %v succeeded before EventEstablished", t.Kind)
+		case err == nil && t.Kind != cm.OpRecv && n != len(t.Buf):
+			e.suite.breach("a %v of %d bytes reported %d", t.Kind, len(t.Buf), n)
+		}
+		t.deregister()
+		t.n, t.err = n, err
+		close(t.done)
+	})
+}
+
+func (t *transfer) wait() error {
+	if _, err := receive(t.end.suite, t.done, "a "+t.Kind.String()); err != nil {
+		return err
+	}
+	return t.err
+}
+
+// succeed waits for success, and returns the bytes moved.
+func (t *transfer) succeed() []byte {
+	t.end.suite.Helper()
+	require.NoError(t.end.suite, t.wait(), "%v of %d bytes", t.Kind, len(t.Buf))
+	return t.Buf[:t.n]
+}
+
+func (e *end) post(kind cm.OpKind, b []byte, remote cm.Remote) *transfer {
+	e.suite.Helper()
+	t, err := e.try(kind, b, remote)
+	require.NoError(e.suite, err, "posting a %v of %d bytes", kind, len(b))
+	return t
+}
+
+func (e *end) send(b []byte) *transfer { return e.post(cm.OpSend, b, cm.Remote{}) }
+func (e *end) recv(n int) *transfer    { return e.post(cm.OpRecv, make([]byte, n), cm.Remote{}) }
+
+// tell moves one message to peer. That also shows that e's earlier Writes are in place.
+func (e *end) tell(peer *end) {
+	e.suite.Helper()
+	in := peer.recv(8)
+	e.send([]byte("hello")).succeed()
+	e.suite.same([]byte("hello"), in.succeed(), "message")
+}
+
+// repeat moves b again and again, one transfer at a time, until one fails.
+func (e *end) repeat(kind cm.OpKind, b []byte, remote cm.Remote, times int) error {
+	for range times {
+		t, err := e.try(kind, b, remote)
+		if err == nil {
+			err = t.wait()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,67 @@
+// Package testnet lets a test run on every transport that is usable here.
+package testnet
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cm/sim"
+)
+
+// Transport is one row of [Transports].
+type Transport struct {
+	// Name names the subtest.
+	Name string
+	// Host is a local address to listen on.
+	Host string
+	// Driver returns a driver whose providers reach each other.
+	Driver func(testing.TB) cm.Driver
+}
+
+// Transports is the table. A file with a build constraint appends its rows in init.
+var Transports = []Transport{
+	{"sim", loopback, func(t testing.TB) cm.Driver { return Fabric(t, sim.Config{}) }},
+	{"iwarp", loopback, func(testing.TB) cm.Driver { return iwarp.Driver{} }},
+}
+
+const loopback = "127.0.0.1"
+
+// Fabric returns a fabric that fails the test, at its end, for each breach of the
+// transport contract.
+func Fabric(t testing.TB, config sim.Config) *sim.Fabric {
+	fabric := sim.NewFabric(config)
+	t.Cleanup(func() { assert.Empty(t, fabric.Violations()) })
+	return fabric
+}
+
+// Each runs test as a subtest on each transport.
+func Each(t *testing.T, test func(*testing.T, *Net)) {
+	for _, transport := range Transports {
+		t.Run(transport.Name, func(t *testing.T) { test(t, transport.Net(t)) })
+	}
+}
+
+// EachMode is like [Each], with the further subtests "async" and "sync".
+func EachMode(t *testing.T, test func(*testing.T, *Net)) {
+	for _, transport := range Transports {
+		t.Run(transport.Name, func(t *testing.T) {
+			Modes(t, func(t *testing.T, sync bool) {
+				n := transport.Net(t)
+				n.Sync = sync
+				test(t, n)
+			})
+		})
+	}
+}
+
+// Modes runs test as the subtests "async" and "sync".
+func Modes(t *testing.T, test func(t *testing.T, sync bool)) {
+	t.Run("async", func(t *testing.T) { test(t, false) })
+	t.Run("sync", func(t *testing.T) { test(t, true) })
+}
+
+// Net returns a fresh network of this transport.
+func (tr Transport) Net(t testing.TB) *Net { return &Net{Driver: tr.Driver(t), Host: tr.Host} }

@@ -1,0 +1,73 @@
+package rdmanet
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/wv/wv/cm"
+)
+
+// ErrIncompatible means that the peer does not use this package, or uses another
+// version of its protocol.
+var ErrIncompatible = errors.New("incompatible peer")
+
+const (
+	magic     = "wvnc"
+	version   = 1
+	helloSize = len(magic) + 4
+)
+
+type helloKind uint8
+
+const (
+	helloRequest helloKind = iota + 1
+	helloAccept
+	helloReject // by the application
+	helloRefuse // by this package
+)
+
+// hello is one side's part of the handshake.
+type hello struct {
+	kind helloKind
+	data []byte
+}
+
+// marshal returns private data for a transport that carries limit bytes.
+func (h hello) marshal(limit int) ([]byte, error) {
+	if most := min(limit-helloSize, math.MaxUint16); len(h.data) > most {
+		return nil, fmt.Errorf("%w: private data is %d bytes, and rdmanet carries at most %d here", cm.ErrLimit, len(h.data), most)
+	}
+	b := append([]byte(magic), version, byte(h.kind))
+	b = binary.BigEndian.AppendUint16(b, uint16(len(h.data)))
+	return append(b, h.data...), nil
+}
+
+// parseHello returns a hello whose data is part of b.
+func parseHello(b []byte) (hello, error) {
+	rest, ok := bytes.CutPrefix(b, []byte(magic))
+	switch {
+	case ok && len(rest) > 0 && rest[0] != version:
+		return hello{}, fmt.Errorf("%w: it speaks rdmanet version %d, and this side version %d", ErrIncompatible, rest[0], version)
+	case !ok || len(b) < helloSize:
+		return hello{}, errNotRdmanet
+	}
+	kind, length, data := helloKind(rest[1]), int(binary.BigEndian.Uint16(rest[2:])), b[helloSize:]
+	if kind < helloRequest || kind > helloRefuse || length > len(data) {
+		return hello{}, errNotRdmanet
+	}
+	return hello{kind, data[:length:length]}, nil
+}
+
+var errNotRdmanet = fmt.Errorf("%w: it does not speak rdmanet", ErrIncompatible)
+
+// expectHello returns the data of a hello of the given kind.
+func expectHello(b []byte, kind helloKind) ([]byte, error) {
+	h, err := parseHello(b)
+	if err == nil && h.kind != kind {
+		return nil, errNotRdmanet // such as a server that echoes the request
+	}
+	return h.data, err
+}

@@ -1,0 +1,182 @@
+package rdmanet
+
+import (
+	"math/rand/v2"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/sim"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/testnet"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// link is a listener, and a provider from which to dial it.
+type link struct {
+	client, server *endpoint.Provider
+	listener       net.Listener
+}
+
+func newLink(t testing.TB, n *testnet.Net, config ListenConfig) link {
+	t.Helper()
+	k := link{client: n.Provider(t, endpoint.Config{}), server: n.Provider(t, endpoint.Config{})}
+	var err error
+	k.listener, err = config.Listen(k.server, n.AnyPort())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = k.listener.Close() })
+	return k
+}
+
+func (k link) addr() string { return k.listener.Addr().String() }
+
+func (k link) dial(t testing.TB, data []byte) (net.Conn, error) {
+	return (&Dialer{PrivateData: data}).Dial(testnet.Context(t), k.client, k.addr())
+}
+
+func (k link) accept(t testing.TB) *Conn {
+	t.Helper()
+	c, err := k.listener.Accept()
+	require.NoError(t, err)
+	return c.(*Conn)
+}
+
+func (k link) connect(t testing.TB) (dialed, accepted *Conn) {
+	t.Helper()
+	c, err := k.dial(t, nil)
+	require.NoError(t, err)
+	return c.(*Conn), k.accept(t)
+}
+
+// pipe returns a connection on which a call fails instead of hanging.
+func pipe(t testing.TB, n *testnet.Net) (k link, dialed, accepted *Conn) {
+	t.Helper()
+	k = newLink(t, n, ListenConfig{})
+	dialed, accepted = k.connect(t)
+	require.NoError(t, dialed.SetDeadline(time.Now().Add(testnet.Patience)))
+	require.NoError(t, accepted.SetDeadline(time.Now().Add(testnet.Patience)))
+	return k, dialed, accepted
+}
+
+// rawClient completes the handshake by hand, and returns both ends.
+func (k link) rawClient(t testing.TB) (*endpoint.Endpoint, *Conn) {
+	t.Helper()
+	ep, err := k.client.NewEndpoint()
+	require.NoError(t, err)
+	for range receiveBuffers {
+		ep.Recv(make([]byte, 64))
+	}
+	require.NoError(t, ep.Connect(k.addr(), cm.Params{PrivateData: []byte(emptyRequest)}).Wait(testnet.Context(t)))
+	return ep, k.accept(t)
+}
+
+const emptyRequest = "wvnc\x01\x01\x00\x00"
+
+func simNet(t testing.TB) *testnet.Net {
+	return &testnet.Net{Driver: testnet.Fabric(t, sim.Config{}), Host: "127.0.0.1"}
+}
+
+func random(n int) []byte {
+	b := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b)
+	return b
+}
+
+func write(t testing.TB, c net.Conn, b []byte) {
+	t.Helper()
+	_, err := c.Write(b)
+	require.NoError(t, err)
+}
+
+// nic is sim made more like a device: every transfer needs registered memory, and
+// Sends can be held up.
+type nic struct {
+	cm.Driver
+	registrations atomic.Int64
+
+	mu      sync.Mutex
+	holding bool
+	held    []heldSend
+}
+
+type heldSend struct {
+	id cm.ID
+	op *cm.Op
+}
+
+func nicNet(t testing.TB) (*nic, *testnet.Net) {
+	n := simNet(t)
+	d := &nic{Driver: n.Driver}
+	n.Driver = d
+	return d, n
+}
+
+// hold starts or stops holding up the Sends of dialed connections.
+func (d *nic) hold(holding bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, s := range d.held {
+		if err := s.id.Post(s.op); err != nil {
+			s.op.Done.Complete(0, err)
+		}
+	}
+	d.holding, d.held = holding, nil
+}
+
+func (d *nic) Open() (cm.Transport, error) {
+	t, err := d.Driver.Open()
+	return nicTransport{t, d}, err
+}
+
+type nicTransport struct {
+	cm.Transport
+	nic *nic
+}
+
+func (t nicTransport) Limits() cm.Limits {
+	limits := t.Transport.Limits()
+	limits.MaxUnregistered, limits.QueueDepth = 0, 16
+	return limits
+}
+
+func (t nicTransport) Register(b []byte, access cm.Access) (cm.Registration, error) {
+	t.nic.registrations.Add(1)
+	return t.Transport.Register(b, access)
+}
+
+func (t nicTransport) NewID(sink cm.Sink) (cm.ID, error) {
+	id, err := t.Transport.NewID(sink)
+	return nicID{id, t.nic}, err
+}
+
+type nicID struct {
+	cm.ID
+	nic *nic
+}
+
+func (id nicID) Post(op *cm.Op) error {
+	id.nic.mu.Lock()
+	defer id.nic.mu.Unlock()
+	if op.Kind != cm.OpSend || !id.nic.holding {
+		return id.ID.Post(op)
+	}
+	id.nic.held = append(id.nic.held, heldSend{id.ID, op})
+	return nil
+}
+
+func (id nicID) Disconnect() {
+	id.ID.Disconnect()
+	id.nic.hold(false) // fails the held Sends
+}
+
+func (id nicID) Destroy() {
+	id.Disconnect()
+	id.ID.Destroy()
+}

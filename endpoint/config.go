@@ -53,9 +53,9 @@ func (c *Config) complete() error {
 func fill[T int | int64 | time.Duration](name string, field *T, fallback, most T) error {
 	switch {
 	case *field < 0:
-		return fmt.Errorf("Config.%s is %v, want a positive value, or 0 for the default", name, *field)
+		return fmt.Errorf("the setting Config.%s is %v, want a positive value, or 0 for the default", name, *field)
 	case *field > most:
-		return fmt.Errorf("Config.%s is %v, want at most %v", name, *field, most)
+		return fmt.Errorf("the setting Config.%s is %v, want at most %v", name, *field, most)
 	}
 	*field = cmp.Or(*field, fallback)
 	return nil

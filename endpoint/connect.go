@@ -3,6 +3,7 @@ package endpoint
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 
@@ -18,14 +19,29 @@ type handshake struct {
 	params cm.Params
 }
 
+// failure returns the request's result for the transport's err. An Accept fails
+// because its client has gone, however the transport words that.
+func (h *handshake) failure(err error) error {
+	if err == nil || h.op == "accept" {
+		return disconnected(err)
+	}
+	return err
+}
+
+// answered reports whether a Connect's result came from its destination.
+func answered(err error) bool {
+	_, rejected := errors.AsType[*cm.RejectError](err)
+	return err == nil || rejected || errors.Is(err, cm.ErrRefused)
+}
+
 // Dial makes an endpoint, connects it and waits. On failure it frees the endpoint.
 func (p *Provider) Dial(ctx context.Context, addr string, params cm.Params) (*Endpoint, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, p.opError("connect", typedAddr(addr), err)
 	}
-	ep, err := p.NewEndpoint()
+	ep, err := p.newOutgoing()
 	if err != nil {
-		return nil, err
+		return nil, p.opError("connect", typedAddr(addr), err)
 	}
 	if err := ep.Connect(addr, params).Wait(ctx); err != nil {
 		ep.Free()
@@ -96,10 +112,12 @@ func (ep *Endpoint) Reject(data []byte) error {
 	err := ep.answer(onReject, data, ep.provider.limits.RejectData)
 	if err == nil {
 		ep.enter()
-		err = ep.id.Reject(bytes.Clone(data))
+		if err = ep.id.Reject(bytes.Clone(data)); err != nil {
+			err = disconnected(err)
+		}
 		ep.id.Disconnect()
 		ep.leave()
-		ep.ended(nil, false)
+		ep.ended(nil)
 	}
 	return ep.opError("reject", err)
 }
@@ -146,7 +164,7 @@ func (ep *Endpoint) runStep() {
 
 		ep.mu.Lock()
 		if err != nil {
-			ep.abortHandshake(err, disconnected(err))
+			ep.abortHandshake(ep.handshake.failure(err), disconnected(err))
 		}
 		again = resolved && ep.move(onResolved)
 	}
@@ -168,13 +186,13 @@ func deviceCall(id cm.ID, state State, target string, params cm.Params) (resolve
 }
 
 // finishHandshake completes the Connect or Accept, if one is pending, and gives up
-// its turn. answered says that the result came from the peer. It needs ep.mu.
-func (ep *Endpoint) finishHandshake(err error, answered bool) {
+// its turn. It needs ep.mu.
+func (ep *Endpoint) finishHandshake(err error) {
 	h := &ep.handshake
 	if h.op == "" {
 		return
 	}
-	ep.provider.handshakes.leave(ep, answered)
+	ep.provider.handshakes.leave(ep, answered(err))
 	ep.complete(&h.packet, h.op, 0, err)
 	h.op, h.params = "", cm.Params{}
 }
@@ -186,7 +204,7 @@ func (ep *Endpoint) abortHandshake(err, cause error) {
 		return
 	}
 	aborted := ep.beginDisconnect(onAbort, cause)
-	ep.finishHandshake(err, false)
+	ep.finishHandshake(err)
 	if aborted {
 		ep.disconnect()
 	}

@@ -1,7 +1,6 @@
 package endpoint
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/wv/wv/cm"
@@ -18,7 +17,7 @@ func (ep *Endpoint) Disconnect() *irp.Request {
 	defer ep.mu.Unlock()
 	switch {
 	case ep.beginDisconnect(onDisconnect, nil):
-		ep.finishHandshake(cm.ErrDisconnected, false)
+		ep.finishHandshake(cm.ErrDisconnected)
 		ep.disconnect()
 	case ep.state == Disconnecting:
 		return ep.watch(opDisconnect)
@@ -68,12 +67,11 @@ func (ep *Endpoint) disconnect() {
 	ep.enter()
 	ep.id.Disconnect()
 	ep.leave()
-	ep.ended(nil, false)
+	ep.ended(nil)
 }
 
-// ended is the one way into Disconnected. answered says that the peer declined a
-// handshake. It needs ep.mu.
-func (ep *Endpoint) ended(err error, answered bool) {
+// ended is the one way into Disconnected. It needs ep.mu.
+func (ep *Endpoint) ended(err error) {
 	if transitions[ep.state][onEnded] == 0 {
 		return
 	}
@@ -81,7 +79,7 @@ func (ep *Endpoint) ended(err error, answered bool) {
 		ep.cause = disconnected(err)
 	}
 	ep.move(onEnded)
-	ep.finishHandshake(cmp.Or(err, cm.ErrDisconnected), answered)
+	ep.finishHandshake(ep.handshake.failure(err))
 	ep.notifyWatchers(ep.cause)
 }
 

@@ -52,12 +52,17 @@ func (p *Provider) newEndpoint(state State) *Endpoint {
 
 // NewEndpoint returns an idle endpoint for an outgoing connection.
 func (p *Provider) NewEndpoint() (*Endpoint, error) {
+	ep, err := p.newOutgoing()
+	return ep, p.opError("new endpoint", nil, err)
+}
+
+func (p *Provider) newOutgoing() (*Endpoint, error) {
 	ep := p.newEndpoint(Idle)
 	ep.logged = p.log.enabled()
 	ep.callers = 1 // so that Close, once it can see ep, waits for its id
 	err := p.add(ep)
 	if err != nil {
-		return nil, p.opError("new endpoint", nil, err)
+		return nil, err
 	}
 	id, err := p.transport.NewID((*sink)(ep))
 	ep.mu.Lock()
@@ -69,7 +74,7 @@ func (p *Provider) NewEndpoint() (*Endpoint, error) {
 	ep.mu.Unlock()
 	if err != nil {
 		ep.Free()
-		return nil, p.opError("new endpoint", nil, err)
+		return nil, err
 	}
 	return ep, nil
 }

@@ -1,10 +1,6 @@
 package endpoint
 
-import (
-	"errors"
-
-	"github.com/wv/wv/cm"
-)
+import "github.com/wv/wv/cm"
 
 // sink is the Endpoint as the transport sees it.
 type sink Endpoint
@@ -17,8 +13,7 @@ func (s *sink) Event(e cm.Event) {
 	defer ep.mu.Unlock()
 	switch {
 	case e.Kind == cm.EventEnded:
-		_, rejected := errors.AsType[*cm.RejectError](e.Err)
-		ep.ended(e.Err, rejected || errors.Is(e.Err, cm.ErrRefused))
+		ep.ended(e.Err)
 	case ep.stepped != ep.state:
 		// It answers a call that has not been made.
 	case e.Kind == cm.EventResolved && ep.move(onResolved):
@@ -28,7 +23,7 @@ func (s *sink) Event(e cm.Event) {
 		ep.work.Insert(&ep.step)
 	case e.Kind == cm.EventEstablished && ep.move(onEstablished):
 		ep.learn(e)
-		ep.finishHandshake(nil, true)
+		ep.finishHandshake(nil)
 	}
 }
 

@@ -56,7 +56,7 @@ func (ep *Endpoint) shut() bool {
 func (ep *Endpoint) finish() {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	ep.finishHandshake(net.ErrClosed, false)
+	ep.finishHandshake(net.ErrClosed)
 	ep.notifyWatchers(net.ErrClosed)
 	ep.provider.remove(ep)
 	ep.gone = true

@@ -46,8 +46,13 @@ func (p *Provider) listen(addr string) (*Listener, error) {
 	}
 	l.addr = l.inner.Addr()
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.listeners.PushBack(&l.member, l)
+	late := p.stage >= draining
+	p.mu.Unlock()
+	if late {
+		_ = l.Close() // never fails
+		return nil, net.ErrClosed
+	}
 	return l, nil
 }
 

@@ -127,11 +127,12 @@ func (p *Provider) watchConnections() (ends []*irp.Request) {
 	return ends
 }
 
-// closeListeners moves on to stage s, and lets the calls already under way finish.
+// closeListeners moves on to stage s. For closing, it also lets the calls already
+// under way finish. Draining admits new ones, so there it could wait for ever.
 func (p *Provider) closeListeners(s stage) {
 	p.mu.Lock()
 	p.stage = max(p.stage, s)
-	for p.callers > 0 {
+	for s == closing && p.callers > 0 {
 		p.quiet.Wait()
 	}
 	listeners := p.listeners.Values()

@@ -159,7 +159,7 @@ func (t *transfer) Cancel(cause error) {
 	}
 	t.cancelled = cause
 	if ep.beginDisconnect(onAbort, errCancelled) {
-		ep.finishHandshake(errCancelled, false)
+		ep.finishHandshake(errCancelled)
 		ep.disconnect()
 	}
 }

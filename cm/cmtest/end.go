@@ -115,7 +115,7 @@ func (e *end) Event(event cm.Event) {
 // next returns the next event, which should be one of kinds. EventEnded gives its
 // reason as the error.
 func (e *end) next(kinds ...cm.EventKind) (cm.Event, error) {
-	event, err := receive(e.suite, e.events, fmt.Sprint("event ", kinds))
+	event, err := receive(e.suite, e.events, fmt.Sprintf("event %q", kinds))
 	switch {
 	case err != nil || slices.Contains(kinds, event.Kind):
 	case event.Kind != cm.EventEnded:

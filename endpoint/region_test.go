@@ -1,0 +1,167 @@
+package endpoint_test
+
+import (
+	"errors"
+	"math"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/irp"
+)
+
+const readWrite = cm.RemoteRead | cm.RemoteWrite
+
+func TestNetBadAccessLosesOnlyItsConnection(t *testing.T) {
+	const size = 64
+	type setup struct {
+		t      *testing.T
+		c      testnet.Pair
+		b      []byte
+		needed cm.Access
+	}
+	changed := func(change func(*cm.Remote)) func(setup) cm.Remote {
+		return func(s setup) cm.Remote {
+			remote := register(s.t, s.c.Server, s.b, readWrite).Remote()
+			change(&remote)
+			return remote
+		}
+	}
+	faults := map[string]func(setup) cm.Remote{
+		"wrong key":        changed(func(r *cm.Remote) { r.Key ^= 0x55 }),
+		"before the start": changed(func(r *cm.Remote) { r.Addr-- }),
+		"past the end":     changed(func(r *cm.Remote) { r.Addr++ }),
+		"offset overflows": changed(func(r *cm.Remote) { r.Addr = math.MaxUint64 - size/2 }),
+		"revoked key": func(s setup) cm.Remote {
+			r := register(s.t, s.c.Server, s.b, readWrite)
+			require.NoError(s.t, r.Close())
+			return r.Remote()
+		},
+		"missing right":    func(s setup) cm.Remote { return register(s.t, s.c.Server, s.b, readWrite&^s.needed).Remote() },
+		"other provider's": func(s setup) cm.Remote { return register(s.t, s.c.Client, s.b, readWrite).Remote() },
+	}
+	transfers := map[cm.Access]func(*endpoint.Endpoint, []byte, cm.Remote) *irp.Request{
+		cm.RemoteRead:  (*endpoint.Endpoint).Read,
+		cm.RemoteWrite: (*endpoint.Endpoint).Write,
+	}
+	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
+		c := n.Pair(t)
+		for name, fault := range faults {
+			t.Run(name, func(t *testing.T) {
+				for needed, transfer := range transfers {
+					// A wider region, whose key the peer lacks, lends it no byte or right.
+					memory, b := pattern(3*size, 1), pattern(size, 2)
+					register(t, c.Server, memory, readWrite)
+					active, passive := testnet.Connect(t, c.Client, c.Listener)
+					err := result(t, transfer(active, b, fault(setup{t, c, memory[size : 2*size], needed})))
+					if needed == cm.RemoteRead { // a Write may succeed once it has left
+						require.ErrorIs(t, err, cm.ErrAccess)
+					}
+					require.ErrorIs(t, result(t, active.NotifyDisconnect()), cm.ErrAccess)
+					_ = result(t, passive.NotifyDisconnect())
+					same(t, pattern(3*size, 1), memory)
+					same(t, pattern(size, 2), b)
+					tell(t, c.Active, c.Passive)
+				}
+			})
+		}
+	})
+}
+
+func TestNetTransferLongerThanItsRemoteIsRefused(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		c := n.Pair(t)
+		open, local := register(t, c.Server, make([]byte, 8), readWrite), register(t, c.Server, make([]byte, 9), cm.Local)
+		assert.Zero(t, local.Remote())
+		for _, remote := range []cm.Remote{open.Remote(), open.Remote().Slice(0, 9), local.Remote()} {
+			require.ErrorIs(t, c.Active.Write(pattern(9, 1), remote).Err(), cm.ErrAccess)
+			require.ErrorIs(t, c.Active.Read(make([]byte, 9), remote).Err(), cm.ErrAccess)
+		}
+		tell(t, c.Active, c.Passive)
+		same(t, make([]byte, 8), open.Bytes())
+	})
+}
+
+func TestNetRegionCloseStopsAWritingPeer(t *testing.T) {
+	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
+		c := n.Pair(t)
+		data := pattern(128<<10, 1)
+		r := register(t, c.Server, make([]byte, len(data)), cm.RemoteWrite)
+		end := c.Active.NotifyDisconnect()
+		succeed(t, c.Active.Write(data, r.Remote()))
+		together(func() {
+			for range 16 {
+				c.Active.Write(data, r.Remote())
+			}
+		}, func() {
+			assert.NoError(t, r.Close())
+			clear(r.Bytes())
+		})
+		c.Active.Write(data, r.Remote())
+		require.ErrorIs(t, result(t, end), cm.ErrAccess)
+		_ = result(t, c.Passive.NotifyDisconnect())
+		same(t, make([]byte, len(data)), r.Bytes())
+	})
+}
+
+func TestNetOwnTransferOutlivesItsRegion(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		c := n.Pair(t)
+		data := pattern(100_000, 1)
+		r := register(t, c.Server, make([]byte, len(data)), readWrite)
+		in := c.Passive.Recv(r.Bytes())
+		require.NoError(t, r.Close())
+		succeed(t, c.Active.Send(data), in)
+		same(t, data, r.Bytes())
+		assert.Zero(t, c.Server.Stats().RegisteredBytes)
+	})
+}
+
+func TestNetRegionOutlivesItsProvider(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		p := n.Provider(t, defaults)
+		leaked, err := p.Alloc(4096, readWrite)
+		require.NoError(t, err)
+		same(t, make([]byte, 4096), leaked.Bytes())
+		racing := register(t, p, make([]byte, 100), readWrite)
+		assert.Equal(t, endpoint.Stats{Regions: 2, RegisteredBytes: 4196}, p.Stats())
+
+		together(func() { assert.NoError(t, racing.Close()) }, func() { assert.NoError(t, p.Close()) })
+		assert.Zero(t, p.Stats())
+		copy(leaked.Bytes(), "still memory")
+		require.NoError(t, leaked.Close())
+		require.NoError(t, leaked.Close())
+		assert.Equal(t, "still memory", string(leaked.Bytes()[:12]))
+	})
+}
+
+func TestNetRegistrationLimitsAndBadInput(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		p := n.Provider(t, endpoint.Config{MaxRegistered: 1000})
+		refusal := func(r *endpoint.Region, err error) error {
+			assert.Nil(t, r)
+			return err
+		}
+		require.ErrorContains(t, refusal(p.Register(nil, cm.Local)), "empty")
+		require.ErrorContains(t, refusal(p.Alloc(0, cm.Local)), "empty")
+		require.ErrorContains(t, refusal(p.Alloc(-1, cm.Local)), "negative")
+		require.ErrorContains(t, refusal(p.Alloc(1, 4)), "unknown access")
+		require.ErrorIs(t, refusal(p.Alloc(math.MaxInt, cm.Local)), cm.ErrLimit)
+		assert.Zero(t, p.Stats())
+
+		whole := register(t, p, make([]byte, 1000), cm.Local)
+		require.ErrorIs(t, refusal(p.Register(make([]byte, 1), cm.Local)), cm.ErrLimit)
+		require.ErrorContains(t, refusal(p.Alloc(1, cm.Local)), "MaxRegistered")
+		part := register(t, p, whole.Bytes()[10:20], cm.RemoteRead)
+		assert.EqualValues(t, 10, part.Remote().Len)
+		assert.Equal(t, endpoint.Stats{Regions: 2, RegisteredBytes: 1000}, p.Stats())
+
+		require.NoError(t, errors.Join(whole.Close(), part.Close()))
+		assert.Zero(t, p.Stats())
+		register(t, p, make([]byte, 1000), cm.Local)
+	})
+}

@@ -1,0 +1,210 @@
+package endpoint_test
+
+import (
+	"context"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/sim"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/hook"
+	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/irp"
+)
+
+func TestSimFreeWaitsForItsRunningCall(t *testing.T) {
+	connect := func(ep *endpoint.Endpoint, l *endpoint.Listener) { ep.Connect(l.Addr().String(), noData) }
+	for name, c := range map[string]struct {
+		passive bool
+		start   func(*endpoint.Endpoint, *endpoint.Listener)
+	}{
+		"Bind":    {false, func(ep *endpoint.Endpoint, _ *endpoint.Listener) { _ = ep.Bind(":0") }},
+		"Post":    {false, func(ep *endpoint.Endpoint, _ *endpoint.Listener) { ep.Recv(nil) }},
+		"Connect": {false, connect},
+		"Accept":  {true, func(ep *endpoint.Endpoint, _ *endpoint.Listener) { ep.Accept(noData) }},
+		"Reject":  {true, func(ep *endpoint.Endpoint, _ *endpoint.Listener) { _ = ep.Reject(nil) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(t *testing.T, n *testnet.Net) {
+				p, spy := spied(t, n, defaults)
+				other := n.Provider(t, defaults)
+				var ep *endpoint.Endpoint
+				if c.passive {
+					l := n.Listen(t, p)
+					call(t, other, l)
+					ep = getRequest(t, l)
+				} else {
+					ep = newEndpoint(t, p)
+				}
+				l, release := n.Listen(t, other), spy.hold(t, name)
+				go c.start(ep, l)
+				synctest.Wait()
+				require.Contains(t, spy.take(), name)
+
+				first, second := background(ep.Free), background(ep.Free)
+				require.False(t, finished(first) || finished(second))
+				require.Empty(t, spy.take())
+				release()
+				require.True(t, finished(first) && finished(second))
+				assert.Contains(t, spy.take(), "Destroy")
+				assert.Zero(t, p.Stats().Requests)
+			})
+		})
+	}
+}
+
+func TestSimFreeNeedsNoIdleWorker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := &testnet.Net{Driver: testnet.Fabric(t, sim.Config{})}
+		p, spy := spied(t, n, endpoint.Config{Workers: 2})
+		l := n.Listen(t, n.Provider(t, defaults))
+		connected, _ := testnet.Connect(t, p, l)
+		disconnected, _ := testnet.Connect(t, p, l)
+		release := spy.hold(t, "Connect")
+		call(t, p, l)
+		call(t, p, l)
+		synctest.Wait()
+		idle := newEndpoint(t, p)
+		queued, freed := call(t, p, l)
+		_, abandoned := call(t, p, l)
+		synctest.Wait()
+		spy.take()
+
+		require.True(t, finished(background(func() {
+			abandoned.Cancel()
+			disconnected.Disconnect()
+			idle.Free()
+			queued.Free()
+			connected.Free()
+		})))
+		require.ErrorIs(t, freed.Err(), net.ErrClosed)
+		require.ErrorIs(t, abandoned.Err(), context.Canceled)
+		release()
+		synctest.Wait()
+		assert.Equal(t, []string{"Disconnect", "Disconnect", "Destroy", "Destroy", "Destroy"}, spy.take(), "queued work never ran")
+	})
+}
+
+func TestSimTrapsFreeWithoutTheFlush(t *testing.T) {
+	for name, c := range map[string]struct {
+		wrap func(cm.Driver) cm.Driver
+		sync bool
+		uses int
+	}{
+		"no flush": {wrap: func(d cm.Driver) cm.Driver { return hook.NoFlush{Driver: d} }, uses: 1},
+		"flush":    {wrap: func(d cm.Driver) cm.Driver { return d }},
+		"sync":     {wrap: func(d cm.Driver) cm.Driver { return hook.NoFlush{Driver: d} }, sync: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				fabric := sim.NewFabric(sim.Config{DeviceDelay: time.Millisecond})
+				n := &testnet.Net{Driver: c.wrap(fabric), Sync: c.sync}
+				p := n.Provider(t, defaults)
+				ep, _ := call(t, p, n.Listen(t, p))
+				synctest.Wait()
+				ep.Free()
+				require.NoError(t, p.Close())
+				assert.Equal(t, c.uses, fabric.Stats().UseAfterDestroy)
+				assert.Len(t, fabric.Violations(), c.uses)
+			})
+		})
+	}
+}
+
+func TestSimOnlySyncModeBlocksTheCaller(t *testing.T) {
+	testnet.Modes(t, func(t *testing.T, sync bool) {
+		synctest.Test(t, func(t *testing.T) {
+			const count, delay = 8, time.Millisecond
+			n := &testnet.Net{Driver: testnet.Fabric(t, sim.Config{DeviceDelay: delay}), Sync: sync}
+			client := n.Provider(t, defaults)
+			l := n.Listen(t, n.Provider(t, defaults))
+			blocked, total := time.Duration(0), 2*delay
+			if sync {
+				blocked, total = delay, 2*count*delay
+			}
+			start := time.Now()
+			var reqs []*irp.Request
+			for range count {
+				before := time.Now()
+				_, connect := call(t, client, l)
+				assert.Equal(t, blocked, time.Since(before))
+				reqs = append(reqs, connect)
+			}
+			for range count {
+				passive, before := getRequest(t, l), time.Now()
+				reqs = append(reqs, passive.Accept(noData))
+				assert.Equal(t, blocked, time.Since(before))
+			}
+			succeed(t, reqs...)
+			assert.Equal(t, total, time.Since(start))
+		})
+	})
+}
+
+func TestSimCloseOrder(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		p, spy := spied(t, n, defaults)
+		register(t, p, make([]byte, 8), cm.Local)
+		newEndpoint(t, p)
+		n.Listen(t, p)
+		spy.take()
+		release := spy.hold(t, "Close")
+		closeIt := func() { assert.NoError(t, p.Close()) }
+		first, second := background(closeIt), background(closeIt)
+		require.False(t, finished(first) || finished(second))
+		assert.Equal(t, []string{"Unlisten", "Destroy", "Deregister", "Close"}, spy.take())
+		release()
+		require.True(t, finished(first) && finished(second))
+	})
+}
+
+func TestSimCloseWaitsForCallsUnderWay(t *testing.T) {
+	for name, start := range map[string]func(*endpoint.Provider){
+		"NewID":    func(p *endpoint.Provider) { _, _ = p.NewEndpoint() },
+		"Listen":   func(p *endpoint.Provider) { _, _ = p.Listen(":0") },
+		"Register": func(p *endpoint.Provider) { _, _ = p.Alloc(8, cm.RemoteRead) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(t *testing.T, n *testnet.Net) {
+				p, spy := spied(t, n, defaults)
+				release := spy.hold(t, name)
+				go start(p)
+				synctest.Wait()
+				closed := background(func() { assert.NoError(t, p.Close()) })
+				require.False(t, finished(closed))
+				release()
+				require.True(t, finished(closed))
+			})
+		})
+	}
+}
+
+func TestSimShutdownStopsListeningDespiteSlowCalls(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		p, spy := spied(t, n, defaults)
+		active, _ := testnet.Connect(t, n.Provider(t, defaults), n.Listen(t, p))
+		spy.take()
+		finishRegister, finishListen := spy.hold(t, "Register"), spy.hold(t, "Listen")
+		go func() { _, _ = p.Alloc(8, cm.Local) }()
+		late := make(chan error, 1)
+		go func() { _, err := p.Listen(":0"); late <- err }()
+		synctest.Wait()
+
+		done := background(func() { assert.NoError(t, p.Shutdown(t.Context())) })
+		synctest.Wait()
+		assert.Contains(t, spy.take(), "Unlisten")
+		finishListen()
+		require.ErrorIs(t, receive(t, late), net.ErrClosed)
+		assert.Zero(t, p.Stats().Listeners)
+		finishRegister()
+		require.False(t, finished(done))
+		active.Free()
+		require.True(t, finished(done))
+	})
+}

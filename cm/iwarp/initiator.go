@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
+	"syscall"
 	"time"
 
 	"github.com/wv/wv/cm"
@@ -71,7 +71,7 @@ func (c *conn) Connect(p cm.Params) error {
 		Data:     p.PrivateData,
 	}
 	// Keep-alive is set up at the first tick, out of the handshake's way.
-	dialer := net.Dialer{KeepAlive: -1}
+	dialer := net.Dialer{KeepAlive: -1, ControlContext: beforeConnect}
 	if c.bound != nil {
 		dialer.LocalAddr = c.bound.Addr()
 		_ = c.bound.Close()
@@ -91,30 +91,21 @@ func (c *conn) Establish() error { return errOutOfOrder }
 
 // dial connects and sends the Request. It reports whether there is a socket to serve.
 func (c *conn) dial(ctx context.Context, dialer net.Dialer) bool {
-	tcp, err := dialTCP(ctx, &dialer, c.target)
+	tcp, err := dialer.DialContext(ctx, "tcp", c.target)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err != nil {
 		c.end(explain(err))
 		return false
 	}
-	c.tcp = tcp
+	c.tcp = tcp.(*net.TCPConn)
 	if !c.qp.Closed() {
 		_ = c.sendFrame() // a failure shows in the read that follows
 	}
 	return true
 }
 
-func dialTCP(ctx context.Context, dialer *net.Dialer, addr string) (*net.TCPConn, error) {
-	if to, err := netip.ParseAddrPort(addr); err == nil && dialer.LocalAddr == nil {
-		return dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, to)
-	}
-	c, err := dialer.DialContext(ctx, "tcp", addr)
-	if err != nil {
-		return nil, err
-	}
-	return c.(*net.TCPConn), nil
-}
+func beforeConnect(_ context.Context, _, _ string, raw syscall.RawConn) error { return delayACKs(raw) }
 
 // sendFrame does not block: the frame is the first thing in the socket's buffer.
 func (c *conn) sendFrame() error {

@@ -41,6 +41,9 @@ func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error)
 	if err != nil {
 		return nil, err
 	}
+	if raw, err := tcp.SyscallConn(); err == nil {
+		_ = delayACKs(raw) // only now, since listen resets it
+	}
 	l := &listener{t: t, tcp: tcp, sink: sink, stop: make(chan struct{})}
 	l.acceptor.Go(l.accept)
 	return l, nil

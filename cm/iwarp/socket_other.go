@@ -4,6 +4,7 @@ package iwarp
 
 import (
 	"net"
+	"syscall"
 	"time"
 )
 
@@ -40,3 +41,5 @@ func peerHasClosed(tcp *net.TCPConn, writing bool) bool {
 }
 
 func capBackoff(*net.TCPConn, time.Duration) {}
+
+func delayACKs(syscall.RawConn) error { return nil }

@@ -86,7 +86,7 @@ func TestConcurrentWritesDoNotInterleave(t *testing.T) {
 }
 
 func TestUnreadBytesAreBounded(t *testing.T) {
-	for _, size := range []int{1, 100, maxPayload/2 + 1, maxPayload, maxPayload + 1, 1 << 20} {
+	for _, size := range []int{16, 1000, maxPayload/2 + 1, maxPayload, maxPayload + 1, 1 << 20} {
 		synctest.Test(t, func(t *testing.T) {
 			_, a, _ := pipe(t, simNet(t))
 			total, piece := 0, make([]byte, size)

@@ -1,0 +1,132 @@
+package load
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/fifo"
+	"github.com/wv/wv/irp"
+)
+
+// The limits of [Serve].
+const (
+	// MaxEcho is the longest message, in bytes. A longer one ends its connection.
+	MaxEcho = 64 << 10
+	// EchoWindow is how many messages a client may leave unanswered on a transport
+	// without [cm.Limits.EarlyMessages]. Other transports push back instead.
+	EchoWindow = 8
+	// MaxClients is how many connections are served at once. More are refused.
+	MaxClients = 1 << 16
+)
+
+// Served is what [Serve] has done.
+type Served struct {
+	Connections, Messages int64
+}
+
+// Serve listens at addr, tells listening where, and serves until ctx ends. It accepts
+// each request with the request's own private data, and sends each message back.
+// What a client does can end only its own connection.
+func Serve(ctx context.Context, driver cm.Driver, config endpoint.Config, addr string, listening func(net.Addr)) (_ Served, err error) {
+	config.MaxEndpoints = MaxClients
+	p, err := endpoint.Open(driver, config)
+	if err != nil {
+		return Served{}, err
+	}
+	defer func() { err = errors.Join(err, p.Close()) }()
+	ln, err := p.Listen(addr)
+	if err != nil {
+		return Served{}, err
+	}
+	listening(ln.Addr())
+
+	e := &echoServer{window: EchoWindow}
+	if p.Limits().EarlyMessages {
+		e.window = 1
+	}
+	err = e.run(ctx, ln)
+	_ = ln.Close() // never fails
+	return Served{e.connections.Load(), e.messages.Load()}, cmp.Or(err, leakError(alive(p)))
+}
+
+type echoServer struct {
+	window                int // receives posted on each connection
+	connections, messages atomic.Int64
+}
+
+// run returns when every endpoint that it took is freed.
+func (e *echoServer) run(ctx context.Context, ln *endpoint.Listener) error {
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	for {
+		ep, err := ln.GetRequest(ctx)
+		if err != nil {
+			if errors.Is(err, ctx.Err()) {
+				return nil
+			}
+			return err
+		}
+		c := &echoConn{ep: ep}
+		for range e.window {
+			c.post()
+		}
+		accept := ep.Accept(cm.Params{PrivateData: ep.PrivateData()})
+		clients.Go(func() {
+			defer c.free()
+			if accept.Wait(ctx) != nil {
+				return
+			}
+			e.connections.Add(1)
+			for c.echo(ctx) == nil {
+				e.messages.Add(1)
+			}
+		})
+	}
+}
+
+type echoBuffer [MaxEcho]byte
+
+// echoBuffers keeps a connection that carries no message from costing its buffers.
+var echoBuffers = sync.Pool{New: func() any { return new(echoBuffer) }}
+
+type echoConn struct {
+	ep     *endpoint.Endpoint
+	posted fifo.Queue[receive]
+}
+
+type receive struct {
+	req *irp.Request
+	buf *echoBuffer
+}
+
+func (c *echoConn) post() {
+	buf := echoBuffers.Get().(*echoBuffer)
+	c.posted.Push(receive{c.ep.Recv(buf[:]), buf})
+}
+
+// echo sends one message back. The echo lets the client send another, so the receive
+// is replaced first.
+func (c *echoConn) echo(ctx context.Context) error {
+	r := c.posted.Pop()
+	defer echoBuffers.Put(r.buf)
+	if err := r.req.Wait(ctx); err != nil {
+		return err
+	}
+	c.post()
+	return c.ep.Send(r.buf[:r.req.N()]).Wait(ctx)
+}
+
+func (c *echoConn) free() {
+	c.ep.Free()
+	for c.posted.Len() > 0 {
+		echoBuffers.Put(c.posted.Pop().buf)
+	}
+}

@@ -1,0 +1,102 @@
+package load
+
+import (
+	"bytes"
+	"context"
+	"net"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/sim"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/irp"
+)
+
+// serve starts Serve, and returns its address and a function that stops it.
+func serve(t *testing.T, driver cm.Driver) (addr string, stop func() Served) {
+	ctx, cancel := context.WithCancel(t.Context())
+	addrs, result := make(chan string, 1), make(chan Served, 1)
+	go func() {
+		served, err := Serve(ctx, driver, endpoint.Config{}, "127.0.0.1:0", func(a net.Addr) { addrs <- a.String() })
+		assert.NoError(t, err)
+		close(addrs)
+		result <- served
+	}()
+	return <-addrs, func() Served {
+		cancel()
+		return <-result
+	}
+}
+
+func dial(t *testing.T, p *endpoint.Provider, addr string) *endpoint.Endpoint {
+	t.Helper()
+	ep, err := p.Dial(t.Context(), addr, cm.Params{PrivateData: []byte("hello")})
+	require.NoError(t, err)
+	assert.True(t, equalPadded(ep.PrivateData(), []byte("hello")))
+	return ep
+}
+
+// echoWindow sends a whole window before it looks at the echoes.
+func echoWindow(t *testing.T, ep *endpoint.Endpoint, size int) {
+	t.Helper()
+	var sent, got [EchoWindow][]byte
+	var recvs [EchoWindow]*irp.Request
+	for i := range EchoWindow {
+		sent[i], got[i] = bytes.Repeat([]byte{byte(i + 1)}, size), make([]byte, MaxEcho)
+		recvs[i] = ep.Recv(got[i])
+		ep.Send(sent[i])
+	}
+	for i, recv := range recvs {
+		require.NoError(t, recv.Wait(t.Context()))
+		require.Equal(t, sent[i], got[i][:recv.N()])
+	}
+}
+
+func TestServeEchoes(t *testing.T) {
+	eachTransport(t, func(t *testing.T, driver cm.Driver) {
+		addr, stop := serve(t, driver)
+		ep := dial(t, open(t, driver), addr)
+		for _, size := range []int{0, 1, 64, MaxEcho, 1000} {
+			echoWindow(t, ep, size)
+		}
+		assert.EqualValues(t, 1, stop().Connections)
+	})
+}
+
+func TestServeCountsMessages(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fabric := sim.NewFabric(sim.Config{})
+		addr, stop := serve(t, fabric)
+		echoWindow(t, dial(t, open(t, fabric), addr), 1)
+		assert.Equal(t, Served{Connections: 1, Messages: EchoWindow}, stop())
+	})
+}
+
+func TestServeOutlivesBadClients(t *testing.T) {
+	eachTransport(t, func(t *testing.T, driver cm.Driver) {
+		addr, stop := serve(t, driver)
+		defer stop()
+		p := open(t, driver)
+		good := dial(t, p, addr)
+
+		long := dial(t, p, addr)
+		long.Send(make([]byte, MaxEcho+1))
+		assert.ErrorIs(t, long.NotifyDisconnect().Wait(t.Context()), cm.ErrTooLong)
+		deaf, message := dial(t, p, addr), make([]byte, MaxEcho)
+		defer deaf.Free() // or else the server's Close waits to deliver its echoes
+		for range 200 {
+			deaf.Send(message)
+		}
+		dial(t, p, addr) // and says nothing
+
+		echoWindow(t, good, 64)
+		r, err := Bench{Driver: driver, Cycles: 200, InFlight: 64, Connect: addr}.Run(t.Context(), new(atomic.Int64))
+		require.NoError(t, err)
+		assert.EqualValues(t, 200, r.Cycles)
+	})
+}

@@ -1,0 +1,106 @@
+// Command wvsim measures and exercises wv. Run "wvsim help" for its commands.
+//
+// The exit status is 1 for a failure or leak, and 2 for wrong usage.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// failure is an error of a command that was used rightly. Any other is wrong usage.
+type failure struct{ error }
+
+// action returns a command's RunE. Its checks of usage belong in PreRunE.
+func action(do func(*cobra.Command) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		if err := do(cmd); err != nil {
+			return failure{err}
+		}
+		return nil
+	}
+}
+
+// run returns the exit status.
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := newRoot(stdout, stderr)
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	_, _ = fmt.Fprintf(stderr, "%s: %v\n", cmd.CommandPath(), err)
+	if errors.As(err, new(failure)) {
+		return 1
+	}
+	if cmd.Name() == "help" {
+		cmd = root
+	}
+	_, _ = fmt.Fprintf(stderr, "\n%s", cmd.UsageString())
+	return 2
+}
+
+func newRoot(stdout, stderr io.Writer) *cobra.Command {
+	root := &cobra.Command{
+		Use:           "wvsim",
+		Short:         "Measure and exercise wv, an RDMA endpoint manager",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	root.AddCommand(newBench(), newCrash(), newServe(), newPing())
+
+	// Left alone, cobra answers a missing or unknown word here with help and success.
+	root.RunE = needCommand
+	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "completion":
+			cmd.RunE = needCommand
+		case "help":
+			cmd.Args = helpTopic
+		}
+	}
+	return root
+}
+
+func needCommand(*cobra.Command, []string) error { return errors.New("a command is missing") }
+
+func helpTopic(help *cobra.Command, args []string) error {
+	if _, rest, err := help.Root().Find(args); err != nil || len(rest) > 0 {
+		return fmt.Errorf("unknown command %q", strings.Join(args, " "))
+	}
+	return nil
+}
+
+func noArgs(_ *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("unexpected argument %q: only flags are accepted", args[0])
+	}
+	return nil
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(unknown)"
+}

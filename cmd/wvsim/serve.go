@@ -1,0 +1,39 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/load"
+)
+
+func newServe() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Accept connections and echo their messages",
+		Long: fmt.Sprintf(`Accept each connection with its own private data, and echo its messages, until
+interrupted. The first line of output is "listening on ADDR".
+
+A message may have %d bytes; a longer one ends its connection. On a transport that
+holds no early messages, a client may leave %d unanswered. Up to %d clients are
+served at once.`, load.MaxEcho, load.EchoWindow, load.MaxClients),
+		Example: "  wvsim serve --listen 127.0.0.1:7471",
+		Args:    noArgs,
+	}
+	transport := addTransport(cmd, realTransport)
+	mode := addChoice(cmd, "mode", "where the work of Accept runs", "async", "sync")
+	workers := addWorkers(cmd)
+	listen := addListen(cmd, "127.0.0.1:0", "address to listen on; port 0 picks a free one")
+	cmd.RunE = action(func(cmd *cobra.Command) error {
+		driver := transportNamed(transport.value).Driver(load.Options{})
+		config := endpoint.Config{Sync: mode.value == "sync", Workers: workers.value}
+		served, err := load.Serve(cmd.Context(), driver, config, listen.value, announce(cmd))
+		if err == nil || served.Connections > 0 {
+			cmd.Printf("served %d connections and echoed %d messages\n", served.Connections, served.Messages)
+		}
+		return err
+	})
+	return cmd
+}

@@ -80,6 +80,7 @@ func (c *conn) Connect(p cm.Params) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	c.cancelDial = cancel
 	c.t.conns.Go(func() {
+		reserveStack[[5000]byte](nil)
 		for c.dial(ctx, dialer) && c.serve() {
 		}
 	})

@@ -92,7 +92,10 @@ func (l *listener) greet(tcp *net.TCPConn) {
 	if full {
 		l.evict(0)
 	}
-	l.t.conns.Go(func() { c.serve() })
+	l.t.conns.Go(func() {
+		reserveStack[[1800]byte](nil)
+		c.serve()
+	})
 }
 
 // evict closes the client that has been silent for longest, if that is at least age.

@@ -32,14 +32,34 @@ func (q *QP) Next(room []byte) (n int, borrowed []byte) {
 		return 0, nil
 	}
 	q.nudge = false
-	switch issue := q.canIssue(); {
-	case q.responses.Len() > 0 && (q.respond || !issue):
+	switch {
+	case q.responseIsNext():
 		return q.nextResponse(room), nil
-	case issue:
+	case q.canIssue():
 		q.lent = true
 		return q.nextTransfer(room)
 	default:
 		return ddp.Header{Op: ddp.OpWrite, Last: true, Key: 1}.Put(room), nil
+	}
+}
+
+func (q *QP) responseIsNext() bool { return q.responses.Len() > 0 && (q.respond || !q.canIssue()) }
+
+// NextSize returns the length that the pending segment would have in unlimited room.
+func (q *QP) NextSize() int64 {
+	if q.responseIsNext() {
+		return ddp.TaggedSize + int64(q.responses.At(0).Size)
+	}
+	if !q.canIssue() {
+		return ddp.TaggedSize
+	}
+	switch op := *q.sends.At(q.issued); op.Kind {
+	case cm.OpRead:
+		return ddp.UntaggedSize + ddp.ReadRequestSize
+	case cm.OpWrite:
+		return ddp.TaggedSize + int64(len(op.Buf)-q.sendOffset)
+	default:
+		return ddp.UntaggedSize + int64(len(op.Buf)-q.sendOffset)
 	}
 }
 

@@ -1,0 +1,76 @@
+package shm
+
+import "bytes"
+
+// maxInFlight is the most bytes of segments that a sender can have in a lane.
+const maxInFlight = maxLoans*chunkSize + ringSize
+
+// receive handles the records that are there now, until the queue pair declines one.
+// The ring then fills up, which pushes back on this connection's sender alone.
+func (c *conn) receive() {
+	if c.stalled = false; c.qp.Closed() {
+		return
+	}
+	err := c.in.refresh()
+	for budget := maxInFlight; err == nil && c.in.left > 0 && !c.qp.Closed() && !c.stalled; {
+		var n int
+		if n, err = c.receiveRecord(); n > budget {
+			err = corrupt("segment length")
+		}
+		budget -= n
+	}
+	if err != nil {
+		c.fail(err)
+	}
+}
+
+// drain takes in all that a peer has left behind, whether or not receives are posted.
+func (c *conn) drain() {
+	c.qp.Unbind()
+	c.receive()
+}
+
+// receiveRecord returns the length of the segment that it has delivered, if any.
+func (c *conn) receiveRecord() (int, error) {
+	k, payload, err := c.in.peek()
+	if err != nil {
+		return 0, err
+	}
+	if c.phase != established {
+		copied := bytes.Clone(payload)
+		c.in.skip(payload) // first, so that the client never repeats a request that was seen
+		c.onHandshake(k, copied)
+		return 0, nil
+	}
+	segment := payload
+	switch k {
+	case kindSegment, kindAsk:
+	case kindPooled:
+		if segment = c.pooled(payload); segment == nil {
+			return 0, corrupt("segment length")
+		}
+	default:
+		return 0, corrupt("record kind")
+	}
+	if c.stalled = k != kindAsk && !c.qp.Deliver(segment); c.stalled {
+		return 0, nil
+	}
+	c.in.skip(payload)
+	if k.wantsAnswer() {
+		c.link.tell(c, newsReady)
+	}
+	return len(segment), nil
+}
+
+// pooled returns the segment that a kindPooled record refers to, or nil.
+func (c *conn) pooled(payload []byte) []byte {
+	if len(payload) != pooledSize {
+		return nil
+	}
+	offset, offsetOK := getWord(payload)
+	n, lengthOK := getWord(payload[wordSize:])
+	if !offsetOK || !lengthOK || n > chunkSize || offset > poolSize-n {
+		return nil
+	}
+	return c.link.header.pools[c.link.side.other()][offset:][:n:n]
+}

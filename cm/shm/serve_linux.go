@@ -1,0 +1,93 @@
+package shm
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// serve handles the peer's news until the link fails or is shut.
+func (l *link) serve() error {
+	var wakeUps [64]byte
+	for gone := false; !l.isShut(); {
+		if err := l.collect(); err != nil {
+			return err
+		}
+		if gone { // and its last news has now been handled
+			break
+		}
+		if l.spin() || !l.inbox.sleep() {
+			continue
+		}
+		_, err := l.socket.Read(wakeUps[:])
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			l.shutIfUnused()
+			err = l.socket.SetReadDeadline(time.Time{})
+		}
+		gone = err != nil
+	}
+	return errPeerGone
+}
+
+// collect handles the news that is there now, oldest first.
+func (l *link) collect() (err error) {
+	if l.notices, err = l.inbox.take(l.notices[:0]); err != nil {
+		return err
+	}
+	raceAcquire()
+	for _, n := range slices.Backward(l.notices) {
+		if err := l.handle(n); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *link) handle(n notice) error {
+	forbidden, last := newsOpen, newsDone
+	if l.side == server {
+		forbidden, last = newsDone, newsClose
+	}
+	if n.news&forbidden != 0 {
+		return corrupt("flags")
+	}
+	if n.news&newsOpen != 0 {
+		if err := l.open(n.index); err != nil {
+			return err
+		}
+	}
+	s := l.reservation.Find(n.index)
+	if s == nil {
+		return corrupt("slab number")
+	}
+	s.Owner().onNews(n.news)
+	if n.news&last != 0 {
+		return l.vacate(s)
+	}
+	return nil
+}
+
+// tell posts news of c's slab, and wakes the peer if it sleeps. A link that is shut
+// says nothing more, so that the peer does not take its end for an orderly one. It
+// needs c.mu.
+func (l *link) tell(c *conn, n news) {
+	if l.isShut() {
+		return
+	}
+	raceRelease()
+	wake, err := l.outbox.post(c.slab.Index(), n)
+	if err != nil {
+		l.shut(err)
+	} else if wake {
+		_ = l.raw.Control(sendWakeUp)
+	}
+}
+
+var wakeUp = []byte{0}
+
+// sendWakeUp never waits, and ignores failure: a full socket wakes the peer anyway,
+// and serve notices a closed one.
+func sendWakeUp(fd uintptr) { _ = unix.Send(int(fd), wakeUp, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) }

@@ -1,0 +1,61 @@
+// Package shm connects processes on one Linux host through shared memory. It needs
+// no device or privilege, and leaves nothing in the file system.
+//
+// Addresses are host:port strings whose host is this machine. The ports are shm's
+// own, apart from TCP's, and each network namespace has its set.
+//
+// The first connection to an address sets up a link: one Unix socket and one shared
+// segment. Each connection is then a page of that segment, and needs no descriptor
+// or mapping of its own. By default, both ends must run as the same user.
+package shm
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/wv/wv/cm"
+)
+
+// Driver opens the transport. The zero value is ready for use. On systems other than
+// Linux, Open fails with an error that matches [errors.ErrUnsupported].
+type Driver struct {
+	// AllowUsers lists the user ids that a peer may have besides this process's
+	// effective one. Each side checks the other, so both must allow it. Root is not
+	// special.
+	AllowUsers []int
+	// MaxConnections is how many connections one client may have to one of this
+	// provider's listeners. A further Connect fails with [cm.ErrLimit]. The default is
+	// 65,536, and the most is 1,048,576.
+	MaxConnections int
+	// MaxClients is how many links each listener holds; a provider needs one for each
+	// address that it connects to. A link without connections makes way for a new one.
+	// If there is none, the new client gets [cm.ErrRefused]. The default is 1,024.
+	MaxClients int
+	// IdleTimeout is how long a listener keeps a link that has no connections. The
+	// default is 30 seconds.
+	IdleTimeout time.Duration
+	// NoSpin stops a busy link from polling for some microseconds before it sleeps.
+	// That saves processor time, and costs latency.
+	NoSpin bool
+}
+
+const maxSlabs = 1 << 20
+
+// Open implements [cm.Driver].
+func (d Driver) Open() (cm.Transport, error) {
+	d.AllowUsers = slices.Clone(d.AllowUsers)
+	d.MaxConnections = cmp.Or(d.MaxConnections, 1<<16)
+	d.MaxClients = cmp.Or(d.MaxClients, 1024)
+	d.IdleTimeout = cmp.Or(d.IdleTimeout, 30*time.Second)
+	switch {
+	case d.MaxConnections < 0 || d.MaxConnections > maxSlabs:
+		return nil, fmt.Errorf("shm: MaxConnections is %d, want 1 to %d", d.MaxConnections, maxSlabs)
+	case d.MaxClients < 0:
+		return nil, fmt.Errorf("shm: MaxClients is %d, want a positive number", d.MaxClients)
+	case d.IdleTimeout < 0:
+		return nil, fmt.Errorf("shm: IdleTimeout is %v, want a positive time", d.IdleTimeout)
+	}
+	return open(d)
+}

@@ -1,0 +1,97 @@
+package shm
+
+import "github.com/wv/wv/internal/swqp"
+
+const (
+	pooledSize = 2 * wordSize // the payload of a kindPooled
+	cacheLine  = 64
+)
+
+// transmit sends what there is room for now. If something is left, the last record
+// is one that the peer answers, and that news brings the link back here.
+//
+// A transfer completes once it is in the segment, which the peer keeps mapped
+// whatever becomes of this side.
+func (c *conn) transmit() {
+	if c.qp.Closed() || !c.qp.Pending() && c.loans.Len() == 0 {
+		return
+	}
+	if err := c.out.refresh(); err != nil {
+		c.fail(err)
+		return
+	}
+	for c.loans.Len() > 0 && c.loans.At(0).until <= c.out.consumed {
+		c.link.pool.giveBack(c.loans.Pop().offset)
+	}
+	told := c.out.written
+	for c.qp.Pending() && c.sendSegment() {
+		if c.out.last == kindPooled { // the peer copies it out while the next goes in
+			c.link.tell(c, newsReady)
+			told = c.out.written
+		}
+	}
+	if c.qp.Pending() && !c.out.last.wantsAnswer() {
+		c.out.commit(kindAsk, 0)
+	}
+	if c.out.written != told {
+		c.link.tell(c, newsReady)
+	}
+	c.qp.Sent(true)
+}
+
+// sendSegment reports whether there was room. A small segment goes in the ring, but
+// leaves half of that for references to the pool. With the pool empty, a large one
+// goes there too, piece by piece: slow, but never held up by other connections.
+func (c *conn) sendSegment() bool {
+	size, room := int(min(c.qp.NextSize(), chunkSize)), c.out.room()
+	switch {
+	case size <= min(room/2, maxPayload):
+		return c.sendInline(maxPayload)
+	case room >= pooledSize && c.findPoolRoom(size):
+		return c.sendPooled()
+	case room >= swqp.MinRoom && c.loans.Len() == 0:
+		return c.sendInline(min(room, maxPayload))
+	}
+	return false
+}
+
+// next writes the queue pair's next segment to room. Its length is 0 if that has failed.
+func (c *conn) next(room []byte) int {
+	n, borrowed := c.qp.Next(room)
+	return n + copy(room[n:], borrowed)
+}
+
+func (c *conn) sendInline(most int) bool {
+	n := c.next(c.out.payload()[:most])
+	if n > 0 {
+		c.out.commit(kindSegment, n)
+	}
+	return n > 0
+}
+
+// findPoolRoom reports whether the newest loan, perhaps a new one, has size bytes left.
+func (c *conn) findPoolRoom(size int) bool {
+	if c.loans.Len() > 0 && c.filled+size <= chunkSize {
+		return true
+	}
+	offset, ok := c.link.pool.borrow(c.loans.Len())
+	if ok {
+		c.loans.Push(loan{offset: offset})
+		c.filled = 0
+	}
+	return ok
+}
+
+func (c *conn) sendPooled() bool {
+	newest := c.loans.At(c.loans.Len() - 1)
+	start := newest.offset + c.filled
+	n := c.next(c.link.header.pools[c.link.side][start : newest.offset+chunkSize])
+	if n > 0 {
+		putWord(c.out.payload(), start)
+		putWord(c.out.payload()[wordSize:], n)
+		c.out.commit(kindPooled, pooledSize)
+		c.filled += (n + cacheLine - 1) &^ (cacheLine - 1)
+		newest.until = c.out.written
+	}
+	return n > 0
+}

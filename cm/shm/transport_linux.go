@@ -1,0 +1,101 @@
+package shm
+
+import (
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/internal/swqp"
+)
+
+const network = "shm"
+
+// transport owns the links.
+//
+// Lock order:
+//
+//	conn.mu
+//	  listener.mu
+//	    transport.mu
+//	      link.mu
+//	        the reservation's lock
+//	  pool.mu, or the domain's lock
+type transport struct {
+	Driver
+	swqp.Domain
+	running  sync.WaitGroup // one goroutine for each link
+	labels   atomic.Uint32  // counts the ports given to unbound clients
+	spinning atomic.Bool    // a link is polling
+
+	mu     sync.Mutex
+	links  list.List[link]
+	routes map[string]*link // the outgoing links that take new connections, by target
+	err    error            // the first failure to release a reservation
+}
+
+func open(d Driver) (cm.Transport, error) {
+	return &transport{Driver: d, routes: make(map[string]*link)}, nil
+}
+
+func (t *transport) Limits() cm.Limits {
+	return cm.Limits{
+		Network:         network,
+		ConnectData:     maxPrivateData,
+		AcceptData:      maxPrivateData,
+		RejectData:      maxPrivateData,
+		QueueDepth:      swqp.QueueDepth,
+		MaxMessage:      swqp.MaxMessage,
+		MaxUnregistered: swqp.MaxMessage,
+		EarlyMessages:   true,
+	}
+}
+
+func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink), nil }
+
+// Close waits for no peer: what is undelivered stays in the peer's own mapping.
+func (t *transport) Close() error {
+	t.mu.Lock()
+	for _, l := range t.links.Values() {
+		l.shut(net.ErrClosed)
+	}
+	t.mu.Unlock()
+	t.running.Wait()
+	return t.err
+}
+
+// route gives c a place on the link to its target, which it starts if there is none.
+// It needs c.mu.
+func (t *transport) route(c *conn) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if l := t.routes[c.target]; l != nil {
+		if err := l.join(c); !errors.Is(err, errStale) {
+			return err
+		}
+	}
+	l := &link{t: t, side: client, target: c.target}
+	t.routes[c.target] = l
+	err := l.join(c)
+	t.start(l)
+	return err
+}
+
+// start runs l's goroutine. It needs t.mu.
+func (t *transport) start(l *link) {
+	t.links.PushBack(&l.member, l)
+	t.running.Go(func() {
+		err := l.run()
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.links.Remove(&l.member)
+		if t.routes[l.target] == l {
+			delete(t.routes, l.target)
+		}
+		if t.err == nil {
+			t.err = err
+		}
+	})
+}

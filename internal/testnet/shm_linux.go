@@ -1,0 +1,12 @@
+package testnet
+
+import (
+	"testing"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/shm"
+)
+
+func init() {
+	Transports = append(Transports, Transport{"shm", loopback, func(testing.TB) cm.Driver { return shm.Driver{} }})
+}

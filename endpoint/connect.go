@@ -111,6 +111,7 @@ func (ep *Endpoint) Reject(data []byte) error {
 	defer ep.mu.Unlock()
 	err := ep.answer(onReject, data, ep.provider.limits.RejectData)
 	if err == nil {
+		ep.provider.totals.add(func(t *Totals) { t.Rejects++ })
 		ep.enter()
 		if err = ep.id.Reject(bytes.Clone(data)); err != nil {
 			err = disconnected(err)
@@ -155,7 +156,7 @@ func (ep *Endpoint) runStep() {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	for again := true; again && ep.stepped != ep.state; {
-		ep.stepped = ep.state
+		ep.stepped, ep.stepping = ep.state, true
 		state, target, params := ep.state, ep.target, ep.handshake.params
 		ep.mu.Unlock()
 
@@ -163,6 +164,7 @@ func (ep *Endpoint) runStep() {
 		resolved, err := deviceCall(ep.id, state, target, params)
 
 		ep.mu.Lock()
+		ep.stepping = false
 		if err != nil {
 			ep.abortHandshake(ep.handshake.failure(err), disconnected(err))
 		}
@@ -192,7 +194,8 @@ func (ep *Endpoint) finishHandshake(err error) {
 	if h.op == "" {
 		return
 	}
-	ep.provider.handshakes.leave(ep, answered(err))
+	took := ep.provider.handshakes.leave(ep, answered(err))
+	ep.provider.totals.add(func(t *Totals) { t.countHandshake(h.op, took, err) })
 	ep.complete(&h.packet, h.op, 0, err)
 	h.op, h.params = "", cm.Params{}
 }

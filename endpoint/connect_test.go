@@ -33,7 +33,7 @@ func TestNetLifeOfAConnection(t *testing.T) {
 		assert.Equal(t, endpoint.Connecting, active.State())
 		assert.Equal(t, endpoint.Requested, passive.State())
 		require.ErrorIs(t, connect.Err(), irp.ErrPending)
-		assert.Equal(t, endpoint.Stats{Endpoints: 1, IDs: 1, Requests: 1}, client.Stats())
+		assert.Equal(t, endpoint.Alive{Endpoints: 1, IDs: 1, Requests: 1}, client.Stats().Alive)
 		same(t, pattern(limits.ConnectData, 1), passive.PrivateData())
 
 		data = pattern(limits.AcceptData, 2)
@@ -47,7 +47,7 @@ func TestNetLifeOfAConnection(t *testing.T) {
 		assert.Equal(t, active.LocalAddr().String(), passive.RemoteAddr().String())
 
 		ends := []*irp.Request{active.NotifyDisconnect(), passive.NotifyDisconnect()}
-		assert.Equal(t, endpoint.Stats{Endpoints: 1, Listeners: 1, IDs: 1, Requests: 1}, server.Stats())
+		assert.Equal(t, endpoint.Alive{Endpoints: 1, Listeners: 1, IDs: 1, Requests: 1}, server.Stats().Alive)
 		succeed(t, active.Disconnect())
 		succeed(t, ends...)
 		for _, ep := range []*endpoint.Endpoint{active, passive} {
@@ -57,22 +57,22 @@ func TestNetLifeOfAConnection(t *testing.T) {
 			assert.Equal(t, endpoint.Freed, ep.State())
 		}
 		same(t, pattern(limits.AcceptData, 2), active.PrivateData())
-		assert.Zero(t, client.Stats())
-		assert.Equal(t, endpoint.Stats{Listeners: 1}, server.Stats())
+		assert.Zero(t, client.Stats().Alive)
+		assert.Equal(t, endpoint.Alive{Listeners: 1}, server.Stats().Alive)
 	})
 }
 
 func TestNetDial(t *testing.T) {
 	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
 		c := n.Pair(t) // its connection keeps other programs off the port
-		addr, before := c.Listener.Addr().String(), c.Client.Stats()
+		addr, before := c.Listener.Addr().String(), c.Client.Stats().Alive
 		dial := func(ctx context.Context) error {
 			ep, err := c.Client.Dial(ctx, addr, noData)
 			if err == nil {
 				assert.Equal(t, endpoint.Connected, ep.State())
 				ep.Free()
 			}
-			assert.Equal(t, before, c.Client.Stats())
+			assert.Equal(t, before, c.Client.Stats().Alive)
 			return err
 		}
 		fails := func(ctx context.Context, want error) {
@@ -90,7 +90,7 @@ func TestNetDial(t *testing.T) {
 		require.NoError(t, c.Listener.Close())
 		fails(testnet.Context(t), cm.ErrRefused)
 		require.NoError(t, c.Client.Close())
-		before = endpoint.Stats{}
+		before = endpoint.Alive{}
 		fails(testnet.Context(t), net.ErrClosed)
 	})
 }

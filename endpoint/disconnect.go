@@ -78,6 +78,9 @@ func (ep *Endpoint) ended(err error) {
 	if ep.state != Disconnecting && (err != nil || ep.state != Connected) {
 		ep.cause = disconnected(err)
 	}
+	if ep.state == Connected && err != nil {
+		ep.provider.totals.add(func(t *Totals) { t.Failures.count(err) })
+	}
 	ep.move(onEnded)
 	ep.finishHandshake(ep.handshake.failure(err))
 	ep.notifyWatchers(ep.cause)

@@ -19,7 +19,7 @@ package endpoint
 //	the transport's locks
 //	└── Listener.mu
 //	    └── Endpoint.mu
-//	        ├── Provider.mu
+//	        ├── Provider.mu, totals.mu
 //	        ├── irp.Sequence
 //	        └── handshakes.mu
 //	            └── workqueue.Queue

@@ -31,7 +31,8 @@ type Endpoint struct {
 	stepped       State     // the last state whose device call has begun
 	binding       bool      // a Bind is under way
 	logged        bool
-	gone          bool // Free has finished
+	stepping      bool // the work is in a device call
+	freeing, gone bool // Free has begun, and finished
 	callers       int  // calls between enter and leave
 	sends, recvs  int  // transfers outstanding
 	handshake     handshake

@@ -14,7 +14,7 @@ import (
 // and from any callback, and each call returns only when the teardown is done.
 func (ep *Endpoint) Free() {
 	if !ep.shut() {
-		return
+		return // another call has done the rest
 	}
 	if !ep.provider.noFlush {
 		ep.flush()
@@ -43,7 +43,12 @@ func (ep *Endpoint) flush() {
 func (ep *Endpoint) shut() bool {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	if ep.move(onFree) {
+	ep.move(onFree)
+	if !ep.freeing {
+		ep.freeing = true
+		if ep.stepping || ep.callers > 0 {
+			ep.provider.totals.add(func(t *Totals) { t.FlushWaits++ })
+		}
 		return true
 	}
 	for !ep.gone {

@@ -1,6 +1,8 @@
 package endpoint
 
 import (
+	"container/heap"
+	"math"
 	"sync"
 	"time"
 
@@ -12,35 +14,49 @@ import (
 //
 // A Connect's time runs from its call, or from its destination's last answer if
 // that came while it waited. So a burst to a healthy server does not time out, while
-// all Connects to a dead one fail after one timeout. Waiters need no timer: those
-// ahead of them have earlier deadlines.
+// all Connects to a dead one fail after one timeout. Waiters need no deadline: those
+// ahead of them have earlier ones.
 type handshakes struct {
 	limit   int
 	timeout time.Duration
+	epoch   time.Time   // times are offsets from it, which are cheaper to read
+	timer   *time.Timer // calls expire
 
 	mu           sync.Mutex
 	destinations map[string]*destination
-	stopped      bool
+	running      deadlines
+	alarm        time.Duration // when the timer fires, or never
 }
+
+const never = time.Duration(math.MaxInt64)
 
 type destination struct {
 	addr     string
 	running  int
 	waiting  list.List[Endpoint]
-	answered time.Time
+	answered time.Duration
 }
 
 // turn is an endpoint's part of that state.
 type turn struct {
-	to     *destination // nil for an Accept
-	since  time.Time    // when it began to wait
-	waiter list.Node[Endpoint]
-	timer  *time.Timer
+	to              *destination // nil for an Accept
+	since, deadline time.Duration
+	waiter          list.Node[Endpoint]
+	place           int // in running, counted from 1; 0 if it is not there
+}
+
+func (h *handshakes) init(config Config) {
+	h.limit, h.timeout = config.MaxHandshakes, min(config.ConnectTimeout, never/2)
+	h.epoch, h.alarm = time.Now(), never
+	h.destinations = make(map[string]*destination)
+	h.timer = time.AfterFunc(time.Hour, h.expire)
+	h.timer.Stop()
 }
 
 // join reports whether ep may start to connect now. If not, its step is queued
 // when its turn comes.
 func (h *handshakes) join(ep *Endpoint, addr string) bool {
+	now := time.Since(h.epoch)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	d := h.destinations[addr]
@@ -48,58 +64,103 @@ func (h *handshakes) join(ep *Endpoint, addr string) bool {
 		d = &destination{addr: addr}
 		h.destinations[addr] = d
 	}
-	ep.turn.to = d
+	ep.turn.to, ep.turn.since = d, now
 	if d.running >= h.limit {
-		ep.turn.since = time.Now()
 		d.waiting.PushBack(&ep.turn.waiter, ep)
 		return false
 	}
 	d.running++
-	ep.turn.timer = time.AfterFunc(h.timeout, ep.timeOut)
+	h.start(ep, now)
 	return true
 }
 
 // watch times an Accept out.
 func (h *handshakes) watch(ep *Endpoint) {
+	now := time.Since(h.epoch)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	ep.turn.timer = time.AfterFunc(h.timeout, ep.timeOut)
+	h.start(ep, now)
 }
 
-// leave undoes join or watch, and passes ep's turn on.
-func (h *handshakes) leave(ep *Endpoint, answered bool) {
+// leave undoes join or watch. For a Connect, it passes the turn on and returns the
+// time since join.
+func (h *handshakes) leave(ep *Endpoint, answered bool) time.Duration {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if ep.turn.timer != nil {
-		ep.turn.timer.Stop()
+	if ep.turn.place > 0 {
+		heap.Remove(&h.running, ep.turn.place-1)
 	}
 	d := ep.turn.to
-	ep.turn.to, ep.turn.timer = nil, nil
+	ep.turn.to = nil
 	if d == nil || d.waiting.Remove(&ep.turn.waiter) {
-		return
+		return 0
 	}
-	next := d.waiting.Front()
-	if next == nil || h.stopped {
-		if d.running--; d.running == 0 {
-			delete(h.destinations, d.addr)
-		}
-		return
-	}
-	d.waiting.Remove(&next.turn.waiter)
-	now := time.Now()
+	now := time.Since(h.epoch)
 	if answered {
 		d.answered = now
 	}
-	left := h.timeout - min(now.Sub(next.turn.since), now.Sub(d.answered))
-	next.turn.timer = time.AfterFunc(left, next.timeOut)
-	if left > 0 {
-		next.work.Insert(&next.step)
+	if next := d.waiting.Front(); next != nil {
+		d.waiting.Remove(&next.turn.waiter)
+		if h.start(next, max(next.turn.since, d.answered)); next.turn.deadline > now {
+			next.work.Insert(&next.step)
+		}
+	} else if d.running--; d.running == 0 {
+		delete(h.destinations, d.addr)
+	}
+	return now - ep.turn.since
+}
+
+func (h *handshakes) start(ep *Endpoint, from time.Duration) {
+	ep.turn.deadline = from + h.timeout
+	heap.Push(&h.running, ep)
+	h.arm()
+}
+
+// arm only ever brings the alarm forward, so that most handshakes leave the timer alone.
+func (h *handshakes) arm() {
+	if len(h.running) > 0 && h.running[0].turn.deadline < h.alarm {
+		h.alarm = h.running[0].turn.deadline
+		h.timer.Reset(h.alarm - time.Since(h.epoch))
 	}
 }
 
-// stop keeps waiters from starting while the provider frees them all.
-func (h *handshakes) stop() {
+// expire times one handshake out. The timer is armed again first, so that a device
+// which is slow to disconnect delays no other timeout.
+func (h *handshakes) expire() {
+	var late *Endpoint
 	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.stopped = true
+	if len(h.running) > 0 && h.running[0].turn.deadline <= time.Since(h.epoch) {
+		late = heap.Pop(&h.running).(*Endpoint)
+	}
+	h.alarm = never
+	h.arm()
+	h.mu.Unlock()
+	if late != nil {
+		late.timeOut()
+	}
+}
+
+// deadlines is a [heap.Interface] with the earliest deadline first.
+type deadlines []*Endpoint
+
+func (d deadlines) Len() int           { return len(d) }
+func (d deadlines) Less(i, j int) bool { return d[i].turn.deadline < d[j].turn.deadline }
+
+func (d deadlines) Swap(i, j int) {
+	d[i], d[j] = d[j], d[i]
+	d[i].turn.place, d[j].turn.place = i+1, j+1
+}
+
+func (d *deadlines) Push(x any) {
+	ep := x.(*Endpoint)
+	*d = append(*d, ep)
+	ep.turn.place = len(*d)
+}
+
+func (d *deadlines) Pop() any {
+	last := len(*d) - 1
+	ep := (*d)[last]
+	(*d)[last], ep.turn.place = nil, 0
+	*d = (*d)[:last]
+	return ep
 }

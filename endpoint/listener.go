@@ -131,7 +131,11 @@ func (l *listenSink) Request(id cm.ID, e cm.Event) cm.Sink {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.err != nil || len(l.backlog) == cap(l.backlog) || p.add(ep) != nil {
+	if l.err != nil {
+		return nil
+	}
+	if len(l.backlog) == cap(l.backlog) || p.add(ep) != nil {
+		p.totals.add(func(t *Totals) { t.BacklogDrops++ })
 		return nil
 	}
 	p.ids.Add(1)

@@ -21,7 +21,7 @@ func TestNetPortInUse(t *testing.T) {
 		_, err := p.Listen(l.Addr().String())
 		require.ErrorIs(t, err, syscall.EADDRINUSE)
 		names(t, err, "listen", l.Addr().String())
-		assert.Zero(t, p.Stats())
+		assert.Zero(t, p.Stats().Alive)
 	})
 }
 
@@ -68,7 +68,7 @@ func TestNetListenerCloseRejectsOnlyTheUntaken(t *testing.T) {
 
 		closeIt := func() {
 			assert.NoError(t, c.Listener.Close())
-			assert.Equal(t, endpoint.Stats{Endpoints: 2, IDs: 2}, c.Server.Stats())
+			assert.Equal(t, endpoint.Alive{Endpoints: 2, IDs: 2}, c.Server.Stats().Alive)
 		}
 		together(closeIt, closeIt, closeIt)
 		require.ErrorAs(t, result(t, untaken), new(*cm.RejectError))

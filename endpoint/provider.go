@@ -30,6 +30,7 @@ type Provider struct {
 	log        *stateLog
 	handshakes handshakes
 	closer     closer
+	totals     totals
 
 	ids, requests atomic.Int64
 
@@ -69,13 +70,9 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 		queue:     workqueue.New(config.Workers),
 		memory:    regpool.New(t, config.MaxRegistered),
 		log:       newStateLog(config.Logger),
-		handshakes: handshakes{
-			limit:        config.MaxHandshakes,
-			timeout:      config.ConnectTimeout,
-			destinations: make(map[string]*destination),
-		},
 	}
 	p.quiet.L = &p.mu
+	p.handshakes.init(config)
 	_, p.noFlush = driver.(hook.NoFlush)
 	return p, nil
 }
@@ -91,9 +88,9 @@ func (p *Provider) Limits() cm.Limits { return p.limits }
 // call returns only when the teardown is done.
 func (p *Provider) Close() error {
 	return p.closer.do(func() error {
-		p.handshakes.stop()
 		p.closeListeners(closing)
 		p.freeEndpoints()
+		p.handshakes.timer.Stop()
 		err := p.memory.Close()
 		p.queue.Close()
 		err = errors.Join(err, p.transport.Close())
@@ -142,11 +139,18 @@ func (p *Provider) closeListeners(s stage) {
 	}
 }
 
-// freeEndpoints frees in parallel, since a device may be slow to destroy an id.
+// freeEndpoints shuts them all first, so that none reacts to another's end. Then it
+// frees in parallel, since a device may be slow to destroy an id.
 func (p *Provider) freeEndpoints() {
+	endpoints := p.allEndpoints()
+	for _, ep := range endpoints {
+		ep.mu.Lock()
+		ep.move(onFree)
+		ep.mu.Unlock()
+	}
 	var g errgroup.Group
 	g.SetLimit(p.config.Workers + 1) // one is left even if every worker is in a slow call
-	for _, ep := range p.allEndpoints() {
+	for _, ep := range endpoints {
 		g.Go(func() error {
 			ep.Free()
 			return nil

@@ -39,7 +39,7 @@ func TestNetBadAddress(t *testing.T) {
 		}
 		require.ErrorContains(t, ep.Connect(n.AnyPort(), noData).Err(), "port 0")
 		assert.Equal(t, endpoint.Idle, ep.State())
-		assert.Equal(t, endpoint.Stats{Endpoints: 1, IDs: 1}, p.Stats())
+		assert.Equal(t, endpoint.Alive{Endpoints: 1, IDs: 1}, p.Stats().Alive)
 	})
 }
 

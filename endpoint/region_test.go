@@ -128,10 +128,10 @@ func TestNetRegionOutlivesItsProvider(t *testing.T) {
 		require.NoError(t, err)
 		same(t, make([]byte, 4096), leaked.Bytes())
 		racing := register(t, p, make([]byte, 100), readWrite)
-		assert.Equal(t, endpoint.Stats{Regions: 2, RegisteredBytes: 4196}, p.Stats())
+		assert.Equal(t, endpoint.Alive{Regions: 2, RegisteredBytes: 4196}, p.Stats().Alive)
 
 		together(func() { assert.NoError(t, racing.Close()) }, func() { assert.NoError(t, p.Close()) })
-		assert.Zero(t, p.Stats())
+		assert.Zero(t, p.Stats().Alive)
 		copy(leaked.Bytes(), "still memory")
 		require.NoError(t, leaked.Close())
 		require.NoError(t, leaked.Close())
@@ -151,17 +151,17 @@ func TestNetRegistrationLimitsAndBadInput(t *testing.T) {
 		require.ErrorContains(t, refusal(p.Alloc(-1, cm.Local)), "negative")
 		require.ErrorContains(t, refusal(p.Alloc(1, 4)), "unknown access")
 		require.ErrorIs(t, refusal(p.Alloc(math.MaxInt, cm.Local)), cm.ErrLimit)
-		assert.Zero(t, p.Stats())
+		assert.Zero(t, p.Stats().Alive)
 
 		whole := register(t, p, make([]byte, 1000), cm.Local)
 		require.ErrorIs(t, refusal(p.Register(make([]byte, 1), cm.Local)), cm.ErrLimit)
 		require.ErrorContains(t, refusal(p.Alloc(1, cm.Local)), "MaxRegistered")
 		part := register(t, p, whole.Bytes()[10:20], cm.RemoteRead)
 		assert.EqualValues(t, 10, part.Remote().Len)
-		assert.Equal(t, endpoint.Stats{Regions: 2, RegisteredBytes: 1000}, p.Stats())
+		assert.Equal(t, endpoint.Alive{Regions: 2, RegisteredBytes: 1000}, p.Stats().Alive)
 
 		require.NoError(t, errors.Join(whole.Close(), part.Close()))
-		assert.Zero(t, p.Stats())
+		assert.Zero(t, p.Stats().Alive)
 		register(t, p, make([]byte, 1000), cm.Local)
 	})
 }

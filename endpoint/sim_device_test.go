@@ -82,7 +82,7 @@ func TestSimFailedCallLeavesNothing(t *testing.T) {
 		} {
 			spy.fail(call, errDevice)
 			require.ErrorIs(t, try(), errDevice, call)
-			assert.Zero(t, p.Stats(), call)
+			assert.Zero(t, p.Stats().Alive, call)
 		}
 	})
 }
@@ -206,7 +206,7 @@ func TestSimRegistersForATransportThatNeedsIt(t *testing.T) {
 		active.Free()
 		assert.Equal(t, []string{"Destroy", "Deregister"}, spy.take())
 		require.ErrorIs(t, in.Err(), net.ErrClosed)
-		assert.Zero(t, p.Stats())
+		assert.Zero(t, p.Stats().Alive)
 	})
 }
 

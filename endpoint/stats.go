@@ -1,7 +1,26 @@
 package endpoint
 
+import (
+	"context"
+	"errors"
+	"math/bits"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/wv/wv/cm"
+)
+
 // Stats is a provider's figures at one moment.
 type Stats struct {
+	Alive
+	Totals
+	// QueueDepth is the number of work items that are queued or running.
+	QueueDepth int
+}
+
+// Alive is what exists now. It is the zero value when nothing has leaked.
+type Alive struct {
 	// Endpoints, Listeners and Regions are those not yet freed or closed. Endpoints
 	// include the requests that wait in a backlog.
 	Endpoints, Listeners, Regions int
@@ -13,12 +32,100 @@ type Stats struct {
 	RegisteredBytes int64
 }
 
+// Totals is what has happened since Open.
+type Totals struct {
+	// Connects and Accepts count those that succeeded, and Rejects this side's calls of Reject.
+	Connects, Accepts, Rejects int64
+	// BacklogDrops counts the requests refused because of Backlog or MaxEndpoints.
+	BacklogDrops int64
+	// FlushWaits counts the Frees that found a device call running, and waited for it.
+	FlushWaits int64
+	// Failures counts the handshakes that failed and the connections that broke.
+	Failures Failures
+	// ConnectLatency has the time from call to completion of each successful Connect.
+	ConnectLatency Histogram
+}
+
+// Failures has a count for each cause.
+type Failures struct {
+	Refused       int64 // cm.ErrRefused
+	Rejected      int64 // *cm.RejectError
+	TimedOut      int64 // ConnectTimeout, or the deadline of a Wait
+	Cancelled     int64 // a handshake was cancelled, or its endpoint freed
+	Unreachable   int64 // cm.ErrUnreachable
+	Access        int64 // cm.ErrAccess
+	Protocol      int64 // cm.ErrProtocol, cm.ErrNoReceive or cm.ErrTooLong
+	DeviceRemoved int64 // cm.ErrDeviceRemoved
+	Other         int64 // such as a reset, or a peer that gave up the handshake
+}
+
+// Histogram counts durations.
+type Histogram struct {
+	// Counts[i] is the number below 2^i microseconds that no earlier count has. The
+	// last has no upper bound.
+	Counts [26]int64
+	// Sum is their total.
+	Sum time.Duration
+}
+
 // Stats returns the current figures. It works after Close too.
-func (p *Provider) Stats() Stats {
-	s := Stats{IDs: int(p.ids.Load()), Requests: int(p.requests.Load())}
+func (p *Provider) Stats() (s Stats) {
+	s.IDs, s.Requests, s.QueueDepth = int(p.ids.Load()), int(p.requests.Load()), p.queue.Len()
 	s.Regions, s.RegisteredBytes = p.memory.Usage()
+	p.totals.mu.Lock()
+	s.Totals = p.totals.Totals
+	p.totals.mu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s.Endpoints, s.Listeners = p.endpoints.Len(), p.listeners.Len()
 	return s
+}
+
+type totals struct {
+	mu sync.Mutex
+	Totals
+}
+
+func (t *totals) add(change func(*Totals)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change(&t.Totals)
+}
+
+func (t *Totals) countHandshake(op string, took time.Duration, err error) {
+	switch {
+	case err != nil:
+		t.Failures.count(err)
+	case op == "accept":
+		t.Accepts++
+	default:
+		t.Connects++
+		h := &t.ConnectLatency
+		h.Counts[min(bits.Len64(uint64(took/time.Microsecond)), len(h.Counts)-1)]++
+		h.Sum += took
+	}
+}
+
+func (f *Failures) count(err error) {
+	_, rejected := errors.AsType[*cm.RejectError](err)
+	switch {
+	case rejected:
+		f.Rejected++
+	case errors.Is(err, cm.ErrRefused):
+		f.Refused++
+	case errors.Is(err, context.DeadlineExceeded):
+		f.TimedOut++
+	case errors.Is(err, context.Canceled), errors.Is(err, errCancelled), errors.Is(err, net.ErrClosed):
+		f.Cancelled++
+	case errors.Is(err, cm.ErrUnreachable):
+		f.Unreachable++
+	case errors.Is(err, cm.ErrAccess):
+		f.Access++
+	case errors.Is(err, cm.ErrProtocol), errors.Is(err, cm.ErrNoReceive), errors.Is(err, cm.ErrTooLong):
+		f.Protocol++
+	case errors.Is(err, cm.ErrDeviceRemoved):
+		f.DeviceRemoved++
+	default:
+		f.Other++
+	}
 }

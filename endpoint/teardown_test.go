@@ -44,7 +44,7 @@ func TestNetEveryTeardownCallWaitsForAllRequests(t *testing.T) {
 			for _, req := range pending {
 				assert.ErrorIs(t, req.Err(), net.ErrClosed)
 			}
-			assert.Zero(t, c.Client.Stats())
+			assert.Zero(t, c.Client.Stats().Alive)
 		}
 		together(check, check, check, check)
 		check()
@@ -86,7 +86,7 @@ func TestNetTeardownNeedsNoAnswer(t *testing.T) {
 			getRequest(t, c.Listener)
 			receive(t, background(func() { teardown(c) }))
 			require.ErrorIs(t, connect.Err(), net.ErrClosed)
-			assert.Zero(t, c.Client.Stats())
+			assert.Zero(t, c.Client.Stats().Alive)
 		}
 	})
 }
@@ -113,10 +113,10 @@ func TestNetFreeRacesTheHandshake(t *testing.T) {
 			together(connect.Cancel, ep.Free)
 			assert.NotErrorIs(t, connect.Err(), irp.ErrPending)
 		}
-		assert.Zero(t, client.Stats())
+		assert.Zero(t, client.Stats().Alive)
 		require.NoError(t, l.Close())
 		receive(t, served)
-		assert.Zero(t, server.Stats())
+		assert.Zero(t, server.Stats().Alive)
 	})
 }
 
@@ -151,7 +151,7 @@ func TestNetCloseRacesEveryCall(t *testing.T) {
 			receive(t, started)
 			require.NoError(t, p.Close())
 			wg.Wait()
-			assert.Zero(t, p.Stats())
+			assert.Zero(t, p.Stats().Alive)
 		}
 		require.NoError(t, server.Close())
 		receive(t, served)
@@ -175,7 +175,7 @@ func TestNetShutdownWaitsForConnections(t *testing.T) {
 		itsPeer.Free()
 		receive(t, done)
 		assert.Equal(t, endpoint.Freed, idle.State())
-		assert.Zero(t, c.Server.Stats())
+		assert.Zero(t, c.Server.Stats().Alive)
 	})
 }
 
@@ -187,7 +187,7 @@ func TestNetShutdownClosesWhenItsContextEnds(t *testing.T) {
 		defer cancel()
 		require.ErrorIs(t, c.Server.Shutdown(ctx), context.DeadlineExceeded)
 		require.ErrorIs(t, in.Err(), net.ErrClosed)
-		assert.Zero(t, c.Server.Stats())
+		assert.Zero(t, c.Server.Stats().Alive)
 		require.NoError(t, c.Server.Shutdown(ctx), "nothing is left to wait for")
 	})
 }
@@ -225,6 +225,22 @@ func TestNetSendSurvivesTeardown(t *testing.T) {
 			same(t, message, got[:in.N()])
 			receive(t, chatted)
 			passive.Free()
+		}
+	})
+}
+
+func TestNetCloseFailsBothEndsOfOneProviderAlike(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		p := n.Provider(t, endpoint.Config{})
+		l := n.Listen(t, p)
+		var pending []*irp.Request
+		for range 20 {
+			active, passive := testnet.Connect(t, p, l)
+			pending = append(pending, active.Recv(nil), passive.Recv(nil), passive.NotifyDisconnect())
+		}
+		require.NoError(t, p.Close())
+		for _, req := range pending {
+			require.ErrorIs(t, req.Err(), net.ErrClosed)
 		}
 	})
 }

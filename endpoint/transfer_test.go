@@ -20,7 +20,7 @@ func TestNetTransfers(t *testing.T) {
 		target := register(t, c.Server, make([]byte, most+1), cm.RemoteRead|cm.RemoteWrite)
 		remote := target.Remote().Slice(1, most+1)
 		region := register(t, c.Client, make([]byte, most+3), cm.Local)
-		before := c.Client.Stats()
+		before := c.Client.Stats().Alive
 		for i, size := range []int{0, 1, 4096, 70_000, most} {
 			for j, b := range [][]byte{make([]byte, size), region.Bytes()[3:][:size]} {
 				data := pattern(size, byte(2*i+j))
@@ -40,7 +40,7 @@ func TestNetTransfers(t *testing.T) {
 				same(t, data, b)
 			}
 		}
-		assert.Equal(t, before, c.Client.Stats())
+		assert.Equal(t, before, c.Client.Stats().Alive)
 	})
 }
 

@@ -216,7 +216,7 @@ func TestClosingUnblocksAndReleases(t *testing.T) {
 				synctest.Wait()
 				start := time.Now()
 				require.NoError(t, closeIt(k, a))
-				assert.Zero(t, k.client.Stats())
+				assert.Zero(t, k.client.Stats().Alive)
 				wg.Wait()
 				assert.Zero(t, time.Since(start))
 				assert.ErrorIs(t, a.CloseWrite(), net.ErrClosed)
@@ -278,7 +278,7 @@ func TestStalledSends(t *testing.T) {
 			require.NoError(t, a.Close())
 			expectStream(t, b, "", io.ErrUnexpectedEOF)
 			synctest.Wait()
-			assert.Zero(t, k.client.Stats())
+			assert.Zero(t, k.client.Stats().Alive)
 		},
 		"a failed Send is not counted": func(t *testing.T, d *nic, _ link, a, b *Conn) {
 			require.NoError(t, a.SetDeadline(time.Time{}))

@@ -54,7 +54,7 @@ func TestDialerCheck(t *testing.T) {
 	c, err := d.Dial(t.Context(), k.client, k.addr())
 	assert.True(t, c == nil, "not even a nil *Conn")
 	assert.ErrorIs(t, err, tooOld)
-	assert.Zero(t, k.client.Stats())
+	assert.Zero(t, k.client.Stats().Alive)
 }
 
 func TestRefusalsGiveTheReason(t *testing.T) {
@@ -76,7 +76,7 @@ func TestRefusalsGiveTheReason(t *testing.T) {
 	_, err = Dial(t.Context(), small, k.addr())
 	assert.ErrorIs(t, err, cm.ErrLimit)
 	require.NoError(t, l.Close())
-	assert.Zero(t, small.Stats())
+	assert.Zero(t, small.Stats().Alive)
 }
 
 func TestForeignServer(t *testing.T) {
@@ -110,7 +110,7 @@ func TestForeignServer(t *testing.T) {
 			err = <-dialed
 			assert.ErrorContains(t, err, c.reason)
 			assert.Equal(t, c.accept || c.data != "", errors.Is(err, ErrIncompatible), "%v", err)
-			assert.Zero(t, client.Stats())
+			assert.Zero(t, client.Stats().Alive)
 			ep.Free()
 		}
 	})
@@ -202,7 +202,7 @@ func TestFullListenerRefuses(t *testing.T) {
 		assert.ErrorIs(t, err, cm.ErrRefused)
 		assert.ErrorContains(t, err, "full")
 		require.NoError(t, k.listener.Close())
-		assert.Zero(t, k.server.Stats())
+		assert.Zero(t, k.server.Stats().Alive)
 	})
 }
 
@@ -254,6 +254,6 @@ func TestDialContext(t *testing.T) {
 		_, err := Dial(ctx, p, silent.Addr().String())
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 		assert.ErrorContains(t, err, "dial sim "+silent.Addr().String())
-		assert.Zero(t, p.Stats())
+		assert.Zero(t, p.Stats().Alive)
 	})
 }

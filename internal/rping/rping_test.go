@@ -37,7 +37,7 @@ func startServer(t *testing.T, driver cm.Driver, maxSize int) (addr string, resu
 	go func() {
 		rounds, err := ServeOne(t.Context(), p, "127.0.0.1:0", maxSize, func(a net.Addr) { addrs <- a.String() })
 		close(addrs)
-		assert.Zero(t, p.Stats())
+		assert.Zero(t, p.Stats().Alive)
 		done <- outcome{rounds, err}
 	}()
 	return <-addrs, done
@@ -63,7 +63,7 @@ func TestBothRoles(t *testing.T) {
 				done, err := Ping(t.Context(), p, addr, rounds, size)
 				assert.Equal(t, outcome{rounds: rounds}, outcome{done, err})
 				assert.Equal(t, outcome{rounds: rounds}, <-served)
-				assert.Zero(t, p.Stats())
+				assert.Zero(t, p.Stats().Alive)
 			}
 		})
 	}

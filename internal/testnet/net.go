@@ -47,7 +47,7 @@ func (n *Net) Provider(t testing.TB, config endpoint.Config) *endpoint.Provider 
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		assert.NoError(t, p.Close())
-		assert.Zero(t, p.Stats(), "after Close")
+		assert.Zero(t, p.Stats().Alive, "after Close")
 	})
 	return p
 }

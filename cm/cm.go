@@ -84,6 +84,14 @@ type ID interface {
 	Destroy()
 }
 
+// Poller is an optional method of an ID. A goroutine that waits for a receive calls it a
+// few times before it sleeps, which can spare a wake-up. The transport must make progress
+// without it. It may overlap other calls as Post does.
+type Poller interface {
+	// Poll takes in what has arrived, without waiting.
+	Poll()
+}
+
 // Listener is a transport's listening address.
 type Listener interface {
 	// Addr returns the address, with the port that was picked.

@@ -31,6 +31,7 @@ type Provider struct {
 	handshakes handshakes
 	closer     closer
 	totals     totals
+	polling    polling
 
 	ids, requests atomic.Int64
 

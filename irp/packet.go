@@ -7,6 +7,13 @@ type Canceler interface {
 	Cancel(cause error)
 }
 
+// Poller is an optional method of a Canceler.
+type Poller interface {
+	// Poll is called by Wait before it sleeps. It may work towards the request's
+	// completion for some microseconds.
+	Poll(*Request)
+}
+
 // Packet is the performer's side of a request, meant to be embedded in the
 // operation's own state. It is used once and must not be copied.
 type Packet struct {

@@ -76,6 +76,9 @@ func (r *Request) cancel(cause error) {
 // first, it cancels the request with ctx.Err(); should completion win that race,
 // the result is the real one.
 func (r *Request) Wait(ctx context.Context) error {
+	if p, ok := r.canceler.(Poller); ok && !r.complete.Load() {
+		p.Poll(r)
+	}
 	if r.complete.Load() {
 		return r.err
 	}

@@ -37,7 +37,7 @@ const (
 // Lock order: conn.mu, then listener.mu or the domain's lock.
 type conn struct {
 	t        *transport
-	in       inbox           // the reader's alone
+	in       inbox           // the reader's, except for Poll
 	listener *listener       // the responder's, until the Request has come
 	greeting list.Node[conn] // guarded by listener.mu
 
@@ -62,6 +62,7 @@ type conn struct {
 	heard   bool      // an FPDU has arrived
 	torn    error     // why a write stopped short; nothing can follow it
 
+	shared *sharedRead   // nil until the first FPDU
 	resume chan struct{} // set while the reader waits for a receive
 	clock  clock
 	ending ending

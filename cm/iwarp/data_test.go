@@ -91,7 +91,9 @@ func TestBadSegmentsGetTheirTerminate(t *testing.T) {
 }
 
 func TestStreamEndsAreNamed(t *testing.T) {
-	terminate := func(payload ...byte) []byte { return fpdu(ddp.Header{Op: ddp.OpTerminate, Last: true, MSN: 1}, payload) }
+	terminate := func(payload ...byte) []byte {
+		return fpdu(ddp.Header{Op: ddp.OpTerminate, Last: true, MSN: 1}, payload)
+	}
 	for name, c := range map[string]struct {
 		wire []byte
 		want error

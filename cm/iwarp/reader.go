@@ -18,12 +18,7 @@ func (c *conn) serve() (redial bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for !c.qp.Closed() {
-		tcp, handshake := c.tcp, c.phase != open
-		c.mu.Unlock()
-		err := c.in.read(tcp, handshake)
-		c.mu.Lock()
-
-		switch {
+		switch err := c.read(); {
 		case c.qp.Closed():
 		case err == nil:
 			c.consume()
@@ -32,13 +27,25 @@ func (c *conn) serve() (redial bool) {
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			c.tick()
 		default:
-			c.ending.peerClosed = true
-			c.end(c.readError(err))
+			c.onReadError(err)
 		}
 		c.react()
 	}
 	c.hangUp()
 	return false
+}
+
+// plainRead waits for input, releasing c.mu meanwhile.
+func (c *conn) plainRead() error {
+	tcp, handshake := c.tcp, c.phase != open
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	return c.in.read(tcp, handshake)
+}
+
+func (c *conn) onReadError(err error) {
+	c.ending.peerClosed = true
+	c.end(c.readError(err))
 }
 
 // readError says what a failed read means in this phase, or nil for an orderly end.

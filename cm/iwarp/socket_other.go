@@ -43,3 +43,7 @@ func peerHasClosed(tcp *net.TCPConn, writing bool) bool {
 func capBackoff(*net.TCPConn, time.Duration) {}
 
 func delayACKs(syscall.RawConn) error { return nil }
+
+type sharedRead struct{}
+
+func (c *conn) read() error { return c.plainRead() }

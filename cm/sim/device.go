@@ -1,148 +1,100 @@
 package sim
 
 import (
-	"errors"
 	"fmt"
-	"net"
-	"sync/atomic"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/swqp"
+	"github.com/wv/wv/internal/list"
 )
 
-const network = "sim"
+// Device is one host's NIC, and the [cm.Driver] for it. Open a provider on a Device,
+// instead of on its fabric, to aim faults at that provider alone.
+type Device struct {
+	Faults
 
-// The private data sizes are those of librdmacm on InfiniBand.
-var limits = cm.Limits{
-	Network:         network,
-	ConnectData:     56,
-	AcceptData:      196,
-	RejectData:      148,
-	PadsData:        true,
-	QueueDepth:      swqp.QueueDepth,
-	MaxMessage:      swqp.MaxMessage,
-	MaxUnregistered: swqp.MaxMessage,
+	// Guarded by fabric.mu.
+	ids       list.List[id]
+	listeners list.List[listener]
+	removed   bool
 }
 
-// device is one transport on the fabric.
-type device struct {
-	fabric *Fabric
-	domain swqp.Domain
-
-	ids, listeners int // guarded by fabric.mu
-
-	// A completion, which runs with fabric.mu held, may close a registration.
-	registrations atomic.Int64
-	closed        atomic.Bool
+// NewDevice adds a device to the fabric. It needs no closing.
+func (f *Fabric) NewDevice() *Device {
+	d := new(Device)
+	d.Faults = Faults{fabric: f, only: d}
+	return d
 }
 
-func (d *device) Limits() cm.Limits { return limits }
-
-// usable returns an error if the device may not be called.
-func (d *device) usable(call string) error {
-	if d.closed.Load() {
-		return d.fabric.violate(fmt.Errorf("sim: %s on a closed transport", call))
+// Open opens a transport on the device.
+func (d *Device) Open() (cm.Transport, error) {
+	if delay := d.fabric.config.DeviceDelay; delay < 0 {
+		return nil, fmt.Errorf("sim: DeviceDelay is %v, want 0 or more", delay)
 	}
-	return nil
-}
-
-func (d *device) NewID(sink cm.Sink) (cm.ID, error) {
-	c := d.newID(sink)
-	d.fabric.mu.Lock()
-	defer d.fabric.mu.Unlock()
-	if err := d.usable("NewID"); err != nil {
+	if err := d.begin(Open); err != nil {
 		return nil, err
 	}
-	d.count(1)
-	return c, nil
-}
-
-func (d *device) newID(sink cm.Sink) *id {
-	c := &id{device: d}
-	c.qp.Config = swqp.Config{Lock: &d.fabric.mu, Sink: sink, Domain: &d.domain}
-	return c
-}
-
-func (d *device) count(ids int) {
-	d.ids += ids
-	d.fabric.stats.IDs += ids
-}
-
-func (d *device) Close() error {
 	d.fabric.mu.Lock()
 	defer d.fabric.mu.Unlock()
-	if err := d.usable("Close"); err != nil {
-		return err
+	if d.removed {
+		return nil, cm.ErrDeviceRemoved
 	}
-	d.closed.Store(true)
-	if registrations := int(d.registrations.Load()); d.ids+d.listeners+registrations > 0 {
-		return d.fabric.violate(fmt.Errorf("sim: transport closed before %d ids, %d listeners and %d registrations",
-			d.ids, d.listeners, registrations))
-	}
-	return nil
+	return &transport{device: d}, nil
 }
 
-type listener struct {
-	device  *device
-	sink    cm.ListenSink
-	binding *binding
-}
+var (
+	errPartition = fmt.Errorf("%w: the network is partitioned", cm.ErrUnreachable)
+	errUnplugged = fmt.Errorf("%w: its device has gone", cm.ErrUnreachable)
+	errKilled    = fmt.Errorf("%w: reset by the peer", cm.ErrDisconnected)
+)
 
-func (d *device) Listen(addr string, sink cm.ListenSink) (cm.Listener, error) {
+// Remove unplugs the device for good. Its listeners, connections and later calls fail
+// with [cm.ErrDeviceRemoved], and its peers' connections with [cm.ErrUnreachable].
+// Its addresses become free. Its providers still need closing.
+func (d *Device) Remove() { d.remove(errUnplugged) }
+
+// Kill is what the death of the device's process looks like from outside: its peers'
+// connections are reset, and fail with [cm.ErrDisconnected]. Otherwise it is like Remove.
+func (d *Device) Kill() { d.remove(errKilled) }
+
+func (d *Device) remove(peersSee error) {
 	d.fabric.mu.Lock()
 	defer d.fabric.mu.Unlock()
-	err := d.usable("Listen")
-	if err != nil {
-		return nil, err
-	}
-	l := &listener{device: d, sink: sink}
-	if l.binding, err = d.fabric.ports.bind(addr, l); err != nil {
-		return nil, err
-	}
-	d.listeners++
-	return l, nil
-}
-
-func (l *listener) Addr() net.Addr { return &l.binding.addr }
-
-func (l *listener) Destroy() {
-	f := l.device.fabric
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if l.sink == nil {
-		_ = f.violate(errors.New("sim: listener destroyed twice"))
+	if d.removed {
 		return
 	}
-	l.sink = nil
-	f.ports.release(l.binding)
-	l.device.listeners--
+	d.removed = true
+	for _, l := range d.listeners.Values() {
+		d.fabric.ports.release(l.binding)
+		l.sink.Fail(cm.ErrDeviceRemoved)
+	}
+	for _, c := range d.ids.Values() {
+		if c.binding != nil {
+			d.fabric.ports.release(c.binding)
+		}
+		if c.peer != nil && c.peer.device == d {
+			c.sever(cm.ErrDeviceRemoved, cm.ErrDeviceRemoved)
+		} else {
+			c.sever(cm.ErrDeviceRemoved, peersSee)
+		}
+	}
 }
 
-type registration struct {
-	cm.Registration
-	device *device
-	closed atomic.Bool
-}
-
-func (d *device) Register(b []byte, access cm.Access) (cm.Registration, error) {
+// Partition cuts the device off from far, or from all others if far is nil. Connections
+// across the cut fail at once with [cm.ErrUnreachable], and so do new ones until the
+// fault is cleared. For a peer that falls silent instead, use Drop and Stall.
+func (d *Device) Partition(far *Device) *Fault {
 	d.fabric.mu.Lock()
 	defer d.fabric.mu.Unlock()
-	if err := d.usable("Register"); err != nil {
-		return nil, err
+	f := d.add(&Fault{kind: kind{action: partition}, far: far})
+	for _, c := range d.ids.Values() {
+		if c.peer != nil && d.cutOff(c.peer.device) {
+			c.sever(errPartition, errPartition)
+		}
 	}
-	r, err := d.domain.Register(b, access)
-	if err != nil {
-		return nil, err
-	}
-	d.registrations.Add(1)
-	return &registration{Registration: r, device: d}, nil
+	return f
 }
 
-func (r *registration) Close() error {
-	if r.closed.Swap(true) {
-		return r.device.fabric.violate(errors.New("sim: registration closed twice"))
-	}
-	err := errors.Join(r.device.usable("deregistration"), r.Registration.Close())
-	r.device.registrations.Add(-1)
-	return err
+func (d *Device) cutOff(far *Device) bool {
+	k := kind{action: partition}
+	return d != far && (d.strike(k, far) != nil || far.strike(k, d) != nil)
 }

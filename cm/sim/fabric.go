@@ -7,11 +7,12 @@
 // has InfiniBand's limits and zero padding. It also records each breach of the
 // transport contract, such as the use of a destroyed id.
 //
+// A test can inject [Faults] into the whole fabric or into one [Device].
+//
 // A host is any name or IP address, and is not looked up. "localhost" is 127.0.0.1.
 package sim
 
 import (
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -28,7 +29,9 @@ type Config struct {
 
 // Fabric is a network, and the [cm.Driver] for devices on it.
 type Fabric struct {
+	Faults
 	config Config
+	faults faultTable
 
 	// mu guards all the fabric's devices, listeners and ids. Events are sent with
 	// it held, which makes them serial.
@@ -56,16 +59,13 @@ type Stats struct {
 
 // NewFabric returns an empty fabric. It needs no closing.
 func NewFabric(config Config) *Fabric {
-	return &Fabric{config: config}
+	f := &Fabric{config: config}
+	f.fabric = f
+	return f
 }
 
-// Open adds a device to the fabric.
-func (f *Fabric) Open() (cm.Transport, error) {
-	if f.config.DeviceDelay < 0 {
-		return nil, fmt.Errorf("sim: DeviceDelay is %v, want 0 or more", f.config.DeviceDelay)
-	}
-	return &device{fabric: f}, nil
-}
+// Open opens a transport on a new device.
+func (f *Fabric) Open() (cm.Transport, error) { return f.NewDevice().Open() }
 
 // Stats returns the current figures.
 func (f *Fabric) Stats() Stats {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/hostport"
+	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/internal/swqp"
 )
 
@@ -29,7 +30,11 @@ const (
 
 // id is guarded by the fabric's lock.
 type id struct {
-	device        *device
+	transport     *transport
+	device        *Device
+	member        list.Node[id] // of device.ids
+	sink          cm.Sink
+	late          []*lateEvent
 	phase         phase
 	destroyed     bool
 	peer          *id // nil before the request and after the end
@@ -39,7 +44,7 @@ type id struct {
 }
 
 // trap records a call that finds the id destroyed.
-func (c *id) trap(call string) error {
+func (c *id) trap(call Call) error {
 	if !c.destroyed {
 		return nil
 	}
@@ -50,7 +55,8 @@ func (c *id) trap(call string) error {
 
 // step runs one call of the handshake, which is valid only in phase want. A slow
 // call spends the device delay first, so that a Destroy meanwhile is trapped too.
-func (c *id) step(call string, want phase, slow bool, do func() error) error {
+func (c *id) step(call Call, want phase, slow bool, do func() error) error {
+	injected := c.device.begin(call)
 	f := c.device.fabric
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -64,12 +70,14 @@ func (c *id) step(call string, want phase, slow bool, do func() error) error {
 		return c.qp.Err()
 	case c.phase != want:
 		return f.violate(fmt.Errorf("sim: %s out of order", call))
+	case injected != nil:
+		return injected
 	}
 	return do()
 }
 
 func (c *id) Bind(addr string) (local net.Addr, err error) {
-	err = c.step("Bind", fresh, false, func() error {
+	err = c.step(Bind, fresh, false, func() error {
 		b, err := c.device.fabric.ports.bind(addr, nil)
 		if err == nil {
 			c.binding, local = b, &b.addr
@@ -80,7 +88,7 @@ func (c *id) Bind(addr string) (local net.Addr, err error) {
 }
 
 func (c *id) Resolve(addr string) (done bool, err error) {
-	return true, c.step("Resolve", fresh, false, func() (err error) {
+	err = c.step(Resolve, fresh, false, func() (err error) {
 		if c.remote, err = parse(addr); err != nil {
 			return err
 		}
@@ -95,58 +103,51 @@ func (c *id) Resolve(addr string) (done bool, err error) {
 			}
 		}
 		c.phase = resolved
+		// The answer is an event only when a fault waits for that.
+		dropped, delayed, copies := c.device.fate(cm.EventResolved)
+		if done = delayed == nil && copies == 1; !done && !dropped {
+			c.enqueue(cm.Event{Kind: cm.EventResolved}, delayed, copies)
+		}
 		return nil
 	})
+	return done, err
 }
 
 func (c *id) Connect(p cm.Params) error {
-	return c.step("Connect", resolved, true, func() error {
+	return c.step(Connect, resolved, true, func() error {
 		if err := c.fits(p.PrivateData, limits.ConnectData); err != nil {
 			return err
 		}
 		c.phase = connecting
-		b := c.device.fabric.ports.find(c.remote)
-		if b == nil || b.listener == nil {
-			c.qp.End(fmt.Errorf("%w: nobody listens there", cm.ErrRefused))
-			return nil
-		}
-		peer := b.listener.device.newID(nil)
-		peer.phase, peer.local, peer.remote = requested, c.remote, c.local
-		peer.qp.Sink = b.listener.sink.Request(peer, peer.event(cm.EventRequest, pad(p.PrivateData, limits.ConnectData)))
-		if peer.qp.Sink == nil {
-			c.qp.End(fmt.Errorf("%w: the listener is full", cm.ErrRefused))
-			return nil
-		}
-		peer.device.count(1)
-		c.peer, peer.peer = peer, c
+		c.request(pad(p.PrivateData, limits.ConnectData))
 		return nil
 	})
 }
 
 func (c *id) Accept(p cm.Params) error {
-	return c.step("Accept", requested, true, func() error {
+	return c.step(Accept, requested, true, func() error {
 		if err := c.fits(p.PrivateData, limits.AcceptData); err != nil {
 			return err
 		}
 		c.phase, c.peer.phase = accepted, replied
-		c.peer.qp.Sink.Event(c.peer.event(cm.EventReply, pad(p.PrivateData, limits.AcceptData)))
+		c.peer.Event(c.peer.event(cm.EventReply, pad(p.PrivateData, limits.AcceptData)))
 		return nil
 	})
 }
 
 func (c *id) Establish() error {
-	return c.step("Establish", replied, false, func() error {
+	return c.step(Establish, replied, false, func() error {
 		for _, end := range []*id{c.peer, c} {
 			end.phase = established
 			end.qp.Start(swqp.ReadDepth, swqp.ReadDepth)
-			end.qp.Sink.Event(end.event(cm.EventEstablished, nil))
+			end.Event(end.event(cm.EventEstablished, nil))
 		}
 		return nil
 	})
 }
 
 func (c *id) Reject(data []byte) error {
-	return c.step("Reject", requested, false, func() error {
+	return c.step(Reject, requested, false, func() error {
 		if err := c.fits(data, limits.RejectData); err != nil {
 			return err
 		}
@@ -156,23 +157,25 @@ func (c *id) Reject(data []byte) error {
 }
 
 func (c *id) Disconnect() {
+	_ = c.device.begin(Disconnect)
 	c.device.fabric.mu.Lock()
 	defer c.device.fabric.mu.Unlock()
-	if c.trap("Disconnect") == nil {
+	if c.trap(Disconnect) == nil {
 		c.disconnect(nil)
 	}
 }
 
 func (c *id) Destroy() {
+	_ = c.device.begin(Destroy)
 	f := c.device.fabric
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if c.trap("Destroy") != nil {
+	if c.trap(Destroy) != nil {
 		return
 	}
 	c.disconnect(nil)
 	c.destroyed = true
-	c.device.count(-1)
+	c.transport.forget(c)
 	if c.binding != nil {
 		f.ports.release(c.binding)
 	}
@@ -181,6 +184,7 @@ func (c *id) Destroy() {
 // disconnect ends both sides. An unanswered request is rejected with data.
 func (c *id) disconnect(data []byte) {
 	c.qp.Disconnect()
+	c.late = nil
 	peer := c.peer
 	if peer == nil {
 		return
@@ -192,7 +196,18 @@ func (c *id) disconnect(data []byte) {
 	case requested:
 		peer.qp.End(&cm.RejectError{Data: pad(data, limits.RejectData)})
 	default:
-		peer.qp.End(fmt.Errorf("%w: the peer gave up the handshake", cm.ErrDisconnected))
+		peer.qp.End(errGaveUp)
+	}
+}
+
+var errGaveUp = fmt.Errorf("%w: the peer gave up the handshake", cm.ErrDisconnected)
+
+// sever breaks the connection, with a cause for each side.
+func (c *id) sever(here, there error) {
+	c.qp.End(here)
+	if peer := c.peer; peer != nil {
+		c.peer, peer.peer = nil, nil
+		peer.qp.End(there)
 	}
 }
 

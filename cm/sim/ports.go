@@ -70,6 +70,7 @@ func (p *ports) bind(addr string, l *listener) (*binding, error) {
 	return b, nil
 }
 
+// release may be called again.
 func (p *ports) release(b *binding) {
 	port := b.addr.Port
 	p.bound[port] = slices.DeleteFunc(p.bound[port], func(other *binding) bool { return other == b })

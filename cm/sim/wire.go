@@ -1,23 +1,52 @@
 package sim
 
-import "github.com/wv/wv/cm"
+import (
+	"errors"
+
+	"github.com/wv/wv/cm"
+)
 
 const segmentSize = 32 << 10
 
 func (c *id) Post(op *cm.Op) error {
+	injected := c.device.begin(Post)
 	c.device.fabric.mu.Lock()
 	defer c.device.fabric.mu.Unlock()
-	if err := c.trap("Post"); err != nil {
+	if err := c.trap(Post); err != nil {
 		return err
+	}
+	if injected != nil {
+		if !errors.Is(injected, cm.ErrLimit) {
+			c.sever(injected, errKilled)
+		}
+		return injected
 	}
 	if err := c.qp.Post(op); err != nil {
 		return err
 	}
-	for peer := c.peer; c.peer != nil && (c.qp.Pending() || peer.qp.Pending()); {
+	c.pump()
+	return nil
+}
+
+// pump moves all that either end has to send.
+func (c *id) pump() {
+	peer := c.peer
+	pending := func() bool { return c.peer != nil && (c.qp.Pending() || peer.qp.Pending()) }
+	if !pending() {
+		return
+	}
+	for _, end := range [...]*id{c, peer} {
+		if f := end.device.strike(kind{action: stall}, nil); f != nil {
+			f.postpone(c.pump)
+			return
+		}
+	}
+	c.deliver(true) // no transfer succeeds before EventEstablished
+	peer.deliver(true)
+	for pending() {
 		c.carry(peer)
 		peer.carry(c)
 	}
-	return nil
 }
 
 // carry moves one segment from c to peer. As on InfiniBand, a transfer succeeds

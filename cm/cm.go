@@ -130,9 +130,6 @@ type Limits struct {
 	// HidesFaults is true if a peer is not told why its transfer was refused, so that
 	// the end may look like an orderly one. Kernel iWARP devices are like that.
 	HidesFaults bool
-	// HidesAbandonment is true if the passive side learns only by answering that the
-	// peer has given its request up.
-	HidesAbandonment bool
 	// CloseAwaitsHandshakes is true if [Transport.Close] also waits until each Connect
 	// that was abandoned has its answer or times out.
 	CloseAwaitsHandshakes bool

@@ -142,6 +142,14 @@ func asReceived(p *endpoint.Provider, data []byte, limit int) []byte {
 	return append(bytes.Clone(data), make([]byte, limit-len(data))...)
 }
 
+// faulted checks the reason for which a connection has ended, unless p's transport hides it.
+func faulted(t *testing.T, p *endpoint.Provider, err, reason error) {
+	t.Helper()
+	if !p.Limits().HidesFaults {
+		require.ErrorIs(t, err, reason)
+	}
+}
+
 // names checks that err names the operation and the address.
 func names(t *testing.T, err error, op, addr string) {
 	t.Helper()

@@ -59,9 +59,10 @@ func TestNetBadAccessLosesOnlyItsConnection(t *testing.T) {
 					active, passive := testnet.Connect(t, c.Client, c.Listener)
 					err := result(t, transfer(active, b, fault(setup{t, c, memory[size : 2*size], needed})))
 					if needed == cm.RemoteRead { // a Write may succeed once it has left
-						require.ErrorIs(t, err, cm.ErrAccess)
+						require.ErrorIs(t, err, cm.ErrDisconnected)
+						faulted(t, c.Client, err, cm.ErrAccess)
 					}
-					require.ErrorIs(t, result(t, active.NotifyDisconnect()), cm.ErrAccess)
+					faulted(t, c.Client, result(t, active.NotifyDisconnect()), cm.ErrAccess)
 					_ = result(t, passive.NotifyDisconnect())
 					same(t, pattern(3*size, 1), memory)
 					same(t, pattern(size, 2), b)
@@ -102,7 +103,7 @@ func TestNetRegionCloseStopsAWritingPeer(t *testing.T) {
 			clear(r.Bytes())
 		})
 		c.Active.Write(data, r.Remote())
-		require.ErrorIs(t, result(t, end), cm.ErrAccess)
+		faulted(t, c.Client, result(t, end), cm.ErrAccess)
 		_ = result(t, c.Passive.NotifyDisconnect())
 		same(t, make([]byte, len(data)), r.Bytes())
 	})

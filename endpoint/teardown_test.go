@@ -79,11 +79,14 @@ func TestNetTeardownLeavesBuffersAlone(t *testing.T) {
 
 func TestNetTeardownNeedsNoAnswer(t *testing.T) {
 	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
-		for _, teardown := range teardowns {
+		for name, teardown := range teardowns {
 			c := testnet.Pair{Client: n.Provider(t, defaults), Listener: n.Listen(t, n.Provider(t, defaults))}
 			var connect *irp.Request
 			c.Active, connect = call(t, c.Client, c.Listener)
-			getRequest(t, c.Listener)
+			passive := getRequest(t, c.Listener)
+			if name == "Close" && c.Client.Limits().CloseAwaitsHandshakes {
+				connect.OnComplete(func(error) { passive.Free() })
+			}
 			receive(t, background(func() { teardown(c) }))
 			require.ErrorIs(t, connect.Err(), net.ErrClosed)
 			assert.Zero(t, c.Client.Stats().Alive)

@@ -73,7 +73,7 @@ func TestNetEarlyMessage(t *testing.T) {
 		end := c.Passive.NotifyDisconnect()
 		out := c.Active.Send([]byte("early"))
 		if !c.Server.Limits().EarlyMessages {
-			require.ErrorIs(t, errors.Join(result(t, out), result(t, end), result(t, c.Active.NotifyDisconnect())), cm.ErrNoReceive)
+			faulted(t, c.Client, errors.Join(result(t, out), result(t, end), result(t, c.Active.NotifyDisconnect())), cm.ErrNoReceive)
 			return
 		}
 		succeed(t, out)

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
@@ -20,6 +19,14 @@ func (s *suite) size(n int) int { return min(n, s.limits.MaxMessage) }
 
 // depth returns n, or the most transfers that may be outstanding.
 func (s *suite) depth(n int) int { return min(n, s.limits.QueueDepth) }
+
+// faulted checks the reason for which a connection has ended, unless it is hidden.
+func (s *suite) faulted(err, reason error) {
+	s.Helper()
+	if !s.limits.HidesFaults {
+		require.ErrorIs(s, err, reason)
+	}
+}
 
 // eachSize runs test on sizes around the usual boundaries and the transport's own,
 // first with a Memory only where one is needed and then with one everywhere.
@@ -154,7 +161,7 @@ func testEarlyMessages(s *suite) {
 		s.eachSide(func(s *suite, a, b *end) {
 			// InfiniBand tells only the sender why, and iWARP may tell only the receiver.
 			err := errors.Join(a.send([]byte("early")).wait(), a.ended(), b.ended())
-			require.ErrorIs(s, err, cm.ErrNoReceive)
+			s.faulted(err, cm.ErrNoReceive)
 		})
 		return
 	}
@@ -245,7 +252,7 @@ func testAccessFaults(s *suite) {
 				if kind == cm.OpRead { // a Write may succeed once it has left
 					require.Error(s, err)
 				}
-				require.ErrorIs(s, errors.Join(err, a.ended()), cm.ErrAccess)
+				s.faulted(errors.Join(err, a.ended()), cm.ErrAccess)
 				_ = b.ended() // a NIC may not say why
 				s.same(pattern(3*size, 1), memory, "the peer's memory")
 				s.same(pattern(size, 2), t.Buf, "the transfer's buffer")
@@ -269,7 +276,7 @@ func testDeregisterUnderWrites(s *suite) {
 		},
 	)
 	err := a.repeat(cm.OpWrite, data, remote, 1)
-	assert.ErrorIs(s, errors.Join(err, a.ended()), cm.ErrAccess)
+	s.faulted(errors.Join(err, a.ended()), cm.ErrAccess)
 	_ = b.ended()
 	s.same(make([]byte, len(data)), memory, "memory after Close")
 }

@@ -1,3 +1,5 @@
+//go:build !(rdma && guest)
+
 package testnet
 
 import (

@@ -1,0 +1,95 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/wv/wv/internal/hostport"
+)
+
+// isName reports whether looking host up may wait for the network.
+func isName(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err != nil && host != ""
+}
+
+// lookUp returns one address for host:port. Of a name's addresses, it prefers one
+// of the device's own, and then one of the same family as the device's first.
+func (t *transport) lookUp(ctx context.Context, addr string) (netip.AddrPort, error) {
+	host, port, err := hostport.Split(addr)
+	if err != nil || host == "" {
+		return netip.AddrPortFrom(netip.IPv6Unspecified(), port), err
+	}
+	ip, err := netip.ParseAddr(host)
+	if err != nil {
+		ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		if err != nil {
+			return netip.AddrPort{}, err
+		}
+		ip = slices.MaxFunc(ips, func(a, b netip.Addr) int { return t.preference(a.Unmap()) - t.preference(b.Unmap()) })
+	}
+	if _, err := strconv.Atoi(ip.Zone()); err != nil && ip.Zone() != "" {
+		link, err := net.InterfaceByName(ip.Zone())
+		if err != nil {
+			return netip.AddrPort{}, fmt.Errorf("zone %q: %w", ip.Zone(), err)
+		}
+		ip = ip.WithZone(strconv.Itoa(link.Index))
+	}
+	return netip.AddrPortFrom(ip.Unmap(), port), nil
+}
+
+func (t *transport) preference(ip netip.Addr) int {
+	switch {
+	case slices.Contains(t.Addrs, ip):
+		return 2
+	case ip.Is4() == t.Addrs[0].Is4() && !ip.IsLoopback():
+		return 1
+	}
+	return 0
+}
+
+// bind gives id a local address: one of the device's, or a wildcard.
+func (t *transport) bind(id cmID, addr netip.AddrPort) (err error) {
+	if addr.Addr() == netip.IPv6Unspecified() {
+		if err := id.allowBothFamilies(); err != nil {
+			return err
+		}
+	}
+	if t.siw && addr.Port() == 0 {
+		err = bindFreeTCPPort(id, addr.Addr())
+	} else {
+		err = id.bind(addr)
+	}
+	switch {
+	case errors.Is(err, syscall.ENODEV), errors.Is(err, syscall.EADDRNOTAVAIL):
+	case err != nil || addr.Addr().IsUnspecified() || id.device() == t.context.device():
+		return err
+	case id.device() != verbsDevice{}:
+		return fmt.Errorf("%v belongs to %s, not %s: open that device, or use one of %v", addr.Addr(), id.device().name(), t.Name, t.Addrs)
+	}
+	return fmt.Errorf("no RDMA device owns %v: use one of %s's addresses, %v", addr.Addr(), t.Name, t.Addrs)
+}
+
+// bound returns a new kernel id with that local address.
+func (t *transport) bound(s serial, addr netip.AddrPort) (cmID, error) {
+	id, err := t.events.newID(s)
+	if err != nil {
+		return cmID{}, err
+	}
+	if err := t.bind(id, addr); err != nil {
+		return cmID{}, errors.Join(err, id.close())
+	}
+	return id, nil
+}
+
+// The connection manager's port space is modelled on TCP's, and users of net expect
+// this type.
+func netAddr(a netip.AddrPort) net.Addr { return net.TCPAddrFromAddrPort(a) }

@@ -1,0 +1,102 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+)
+
+var errNoDevice = errors.New("no RDMA device was found: load the NIC's driver and ib_uverbs, and install ibverbs-providers; " +
+	"without a NIC, use the iwarp transport, or add a software device with \"rdma link add\"")
+
+// devices describes the named device, or all if the name is empty. Of the others it
+// gives only the names.
+func devices(name string) (all []Device, err error) {
+	err = eachDevice(func(d verbsDevice) {
+		device := Device{Name: d.name()}
+		if name == "" || name == device.Name {
+			device.Err = device.describe(d)
+		}
+		all = append(all, device)
+	})
+	if err != nil && !errors.Is(err, syscall.ENOSYS) { // which means a kernel without ib_uverbs
+		return nil, err
+	}
+	if len(all) == 0 {
+		return nil, errNoDevice
+	}
+	slices.SortFunc(all, func(a, b Device) int { return cmp.Compare(a.Name, b.Name) })
+	return all, nil
+}
+
+// describe fills d in, and returns why it is not usable.
+func (d *Device) describe(device verbsDevice) error {
+	context, err := device.open()
+	if err != nil {
+		return deviceFileError(err, "ib_uverbs")
+	}
+	defer context.close() //nolint:errcheck // nothing was made on it
+	a, err := context.query()
+	switch {
+	case err != nil:
+		return err
+	case a.iwarp:
+		d.Kind = "iWARP"
+	case a.ethernet:
+		d.Kind = "RoCE"
+	default:
+		d.Kind = "InfiniBand"
+	}
+	if !a.active {
+		return errors.New("no port is active: check the cable, that the interface is up, and on InfiniBand the subnet manager")
+	}
+	if d.Addrs, err = ownedAddrs(device); err == nil && len(d.Addrs) == 0 {
+		return errors.New("it has no IP address: give its network interface one (on InfiniBand, that of IPoIB)")
+	}
+	return err
+}
+
+func deviceFileError(err error, module string) error {
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENODEV) {
+		return fmt.Errorf("%w: load the %s module, and let this user or container open the files in /dev/infiniband", err, module)
+	}
+	return err
+}
+
+// ownedAddrs asks the connection manager which local addresses are the device's.
+func ownedAddrs(device verbsDevice) (owned []netip.Addr, err error) {
+	addrs, err := net.InterfaceAddrs()
+	if err != nil {
+		return nil, err
+	}
+	channel, err := newCMChannel()
+	if err != nil {
+		return nil, deviceFileError(err, "rdma_ucm")
+	}
+	defer channel.close() //nolint:errcheck // never fails
+	for _, addr := range addrs {
+		prefix, err := netip.ParsePrefix(addr.String())
+		if err != nil || !prefix.Addr().IsGlobalUnicast() {
+			continue
+		}
+		probe, err := channel.newID(0)
+		if err != nil {
+			return nil, err
+		}
+		if probe.bind(netip.AddrPortFrom(prefix.Addr(), 0)) == nil && probe.device() == device {
+			owned = append(owned, prefix.Addr())
+		}
+		if err := probe.close(); err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(owned, netip.Addr.Compare) // IPv4 first
+	return owned, nil
+}

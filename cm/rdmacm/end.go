@@ -1,0 +1,158 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"cmp"
+
+	"github.com/wv/wv/cm"
+)
+
+// A connection ends in three steps, each of which any goroutine may take, once:
+//
+//  1. end or Disconnect moves to the phase ending, in which nothing more is posted.
+//  2. finish takes the buffers back from the device, and completes the transfers.
+//  3. release gives up the kernel's objects.
+//
+// The last is put off while a call is under way or an event is awaited, and taken by
+// whoever ends that. So Disconnect and Destroy wait for neither.
+
+func (id *id) Disconnect() {
+	id.mu.Lock()
+	id.silent = true
+	id.phase = max(id.phase, ending)
+	id.mu.Unlock()
+	id.settle()
+}
+
+func (id *id) Destroy() { id.Disconnect() }
+
+// end is for an end that this side did not ask for. It needs id.mu.
+func (id *id) end(cause error) {
+	if id.phase < ending {
+		id.phase, id.cause = ending, cause
+		id.transport.later(id.settle)
+	}
+}
+
+func (id *id) abort(cause error) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	id.end(cause)
+}
+
+// endError returns nil until the connection ends. It needs id.mu.
+func (id *id) endError() error {
+	if id.phase < ending {
+		return nil
+	}
+	return cmp.Or(id.cause, cm.ErrDisconnected)
+}
+
+func (id *id) over() error {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	return id.endError()
+}
+
+// answered notes the awaited event. It needs id.mu.
+func (id *id) answered() {
+	if id.awaiting && id.phase >= ending {
+		id.transport.later(id.settle)
+	}
+	id.awaiting = false
+}
+
+func (id *id) stopWaiting() {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	id.awaiting = false
+}
+
+// settle takes the steps that are left and possible.
+func (id *id) settle() {
+	id.device.Lock()
+	defer id.device.Unlock()
+	id.finish()
+	id.release()
+}
+
+// finish needs id.device. Its device calls fail only if the peer or the device has
+// done their work already.
+func (id *id) finish() {
+	t := id.transport
+	id.mu.Lock()
+	if id.phase == ended {
+		id.mu.Unlock()
+		return
+	}
+	// An iWARP queue pair cannot be destroyed before its handshake is over.
+	inHandshake := t.iwarp && !id.established && (id.calling || id.awaiting)
+	inUse, goodbye := id.recvs.posted+id.sends.posted > 0, id.established && !id.peerGone
+	// InfiniBand repeats a lost goodbye only while the id lives, which keeps its port.
+	if goodbye && !t.iwarp && !id.bound {
+		id.awaiting = true
+	}
+	id.mu.Unlock()
+
+	if goodbye && id.kernel.disconnect() != nil {
+		id.stopWaiting()
+	}
+	if id.qp.exists() && (inUse || inHandshake) {
+		_ = id.qp.halt()
+		id.queue.drain() // before the queue pair goes, which may discard its completions
+	}
+	if !inHandshake {
+		id.destroyQP()
+	}
+
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	if id.stopLookUp != nil {
+		id.stopLookUp()
+	}
+	id.siw.stop()
+	if !id.silent {
+		id.cause = cmp.Or(t.failed(), id.fault, id.cause)
+	}
+	id.flush()
+	if !id.silent {
+		id.sink.Event(cm.Event{Kind: cm.EventEnded, Err: id.cause})
+	}
+	id.phase, id.sink = ended, nil
+}
+
+// release needs id.device.
+func (id *id) release() {
+	id.mu.Lock()
+	if id.calling || id.awaiting {
+		id.mu.Unlock()
+		return
+	}
+	kernel := id.kernel
+	id.kernel = cmID{}
+	id.mu.Unlock()
+
+	id.transport.forget(id.serial)
+	id.destroyQP()
+	if kernel.exists() {
+		_ = kernel.close()
+	}
+}
+
+// destroyQP needs id.device.
+func (id *id) destroyQP() {
+	qp := id.qp
+	if !qp.exists() {
+		return
+	}
+	id.mu.Lock()
+	id.qp = verbsQP{}
+	used := id.recvs.used || id.sends.used
+	id.mu.Unlock()
+	_ = qp.close()
+	if used {
+		id.queue.drain() // so that its completions take no room from the next queue pair
+	}
+	id.transport.queues.leave(id.queue)
+}

@@ -1,0 +1,142 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/wv/wv/cm"
+)
+
+// InfiniBand's reasons for a reject.
+const (
+	reasonNoListener  = 8
+	reasonConsumer    = 28
+	reasonUnsupported = 35
+)
+
+const (
+	// iwarpData is what fits beside the enhanced MPA header in every driver's 8-bit length.
+	iwarpData = 251
+	// rejectData is InfiniBand's limit. iWARP has it too, to leave room for refusal.
+	rejectData = 148
+)
+
+// refusal is sent when a listener is full. An iWARP reject has no reason but its
+// private data, and this is longer than any that an application can give.
+const refusal = "wv: connection refused. The listener is full or closing, and its application has not seen " +
+	"this request. The same request may succeed if it is made again later."
+
+var (
+	errNoListener = fmt.Errorf("%w: nobody listens there", cm.ErrRefused)
+	errFull       = fmt.Errorf("%w: the listener is full, or on another device", cm.ErrRefused)
+	errGaveUp     = fmt.Errorf("%w: the peer gave up during the handshake", cm.ErrDisconnected)
+	errQueuePair  = fmt.Errorf("%w: the device stopped the connection after a request that it could not serve", cm.ErrProtocol)
+)
+
+// eventError returns why an event ends a connection, or nil for an orderly end.
+// calling says that this side's request is unanswered.
+func (t *transport) eventError(e event, calling bool) error {
+	errno := syscall.Errno(max(e.status, -e.status))
+	switch e.kind {
+	case eventAddrError, eventRouteError:
+		return t.noRoute(errno)
+	case eventUnreachable:
+		return fmt.Errorf("%w: no answer to the handshake: %w", cm.ErrUnreachable, errno)
+	case eventRemoval:
+		return cm.ErrDeviceRemoved
+	case eventRejected:
+		if !calling {
+			return errGaveUp
+		}
+		return t.rejectError(e)
+	case eventConnectError:
+		return fmt.Errorf("%w: the handshake failed: %w", cm.ErrProtocol, errno)
+	}
+	switch errno {
+	case 0:
+		return nil
+	case syscall.ETIMEDOUT:
+		return fmt.Errorf("%w: %w", cm.ErrUnreachable, errno)
+	}
+	return fmt.Errorf("%w: %w", cm.ErrDisconnected, errno)
+}
+
+func (t *transport) rejectError(e event) error {
+	switch {
+	case t.iwarp && string(e.data) == refusal, e.status == reasonUnsupported:
+		return errFull
+	// An iWARP NIC gives ECONNREFUSED for a reject too, and then only data tells them apart.
+	case e.status == reasonNoListener, e.status == -int(syscall.ECONNREFUSED) && len(e.data) == 0:
+		return errNoListener
+	case t.iwarp, e.status == reasonConsumer:
+		return &cm.RejectError{Data: e.data}
+	}
+	return fmt.Errorf("%w by the peer's connection manager, with InfiniBand reason %d", cm.ErrRefused, e.status)
+}
+
+func (t *transport) noRoute(err error) error {
+	if errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.EADDRNOTAVAIL) {
+		return fmt.Errorf("%w: no RDMA device leads there: use an address on the network of %s, which has %v", cm.ErrUnreachable, t.Name, t.Addrs)
+	}
+	return fmt.Errorf("%w: %w", cm.ErrUnreachable, err)
+}
+
+// connectError is for siw, which makes its TCP connection inside the call.
+func connectError(err error) error {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	switch errno {
+	case syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE:
+		return errNoListener
+	case syscall.ETIMEDOUT, syscall.EHOSTUNREACH, syscall.ENETUNREACH:
+		return fmt.Errorf("%w: %w", cm.ErrUnreachable, err)
+	}
+	return err
+}
+
+// answerError is for the calls that answer a peer. The kernel sends no event if the
+// peer gives up before them: they fail.
+func answerError(err error) error {
+	if errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+		return fmt.Errorf("%w: %w", errGaveUp, err)
+	}
+	return err
+}
+
+// workError returns why a transfer failed, or nil if it was only cut off.
+func (t *transport) workError(kind cm.OpKind, status workStatus) error {
+	message := kind == cm.OpSend || kind == cm.OpRecv
+	switch {
+	case status == workFlushed, status == workLocalOperation && t.siw: // the socket has closed
+		return nil
+	case status == workNoReceive:
+		return cm.ErrNoReceive
+	case status == workNoAnswer:
+		return fmt.Errorf("%w: %v", cm.ErrUnreachable, status)
+	case status == workRemoteAccess, status == workLocalAccess:
+		return cm.ErrAccess
+	// rxe reports a receive that is too short as an operation error, on both sides.
+	case message && (status == workLocalLength || status == workRemoteInvalid),
+		kind == cm.OpRecv && status == workLocalOperation, kind == cm.OpSend && status == workRemoteOperation:
+		return cm.ErrTooLong
+	}
+	return fmt.Errorf("%w: a %v failed: %v", cm.ErrProtocol, kind, status)
+}
+
+// memoryError explains the failure to make something that needs locked memory.
+func memoryError(what string, err error) error {
+	if !errors.Is(err, syscall.ENOMEM) && !errors.Is(err, syscall.EPERM) {
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) == nil && limit.Cur != unix.RLIM_INFINITY {
+		return fmt.Errorf("%w: no room for %s (%w): the locked-memory limit is %d KiB: raise it with ulimit -l, or systemd's LimitMEMLOCK",
+			cm.ErrLimit, what, err, limit.Cur>>10)
+	}
+	return fmt.Errorf("%w: no room for %s (%w): the device or machine is full: use fewer connections or regions, or a lower QueueDepth",
+		cm.ErrLimit, what, err)
+}

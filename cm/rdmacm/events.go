@@ -1,0 +1,123 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"fmt"
+
+	"github.com/wv/wv/cm"
+)
+
+// nextEvent handles one event of the connection manager.
+func (t *transport) nextEvent() error {
+	e, err := t.events.next()
+	switch {
+	case err != nil:
+		return err
+	case e.kind == eventRequest:
+		t.request(e)
+		return nil
+	case e.kind == eventRemoval && e.device == t.context.device():
+		t.removed()
+	}
+	if id := t.findID(e.serial); id != nil {
+		id.handle(e)
+	}
+	return nil
+}
+
+// handle ignores an event that does not fit the phase.
+func (id *id) handle(e event) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	t := id.transport
+	switch e.kind {
+	case eventAddrChange, eventTimewaitExit:
+		// The first is a hint that a bond has failed over, which the connection may
+		// well survive. The second matters only if queue pairs are reused.
+	case eventAddrResolved:
+		if id.phase == resolving {
+			id.route(e)
+		}
+	case eventRouteResolved:
+		if id.phase == resolving {
+			id.phase = resolved
+			id.sink.Event(cm.Event{Kind: cm.EventResolved})
+		}
+	case eventResponse:
+		if id.phase == connecting {
+			id.phase, id.reads.out = replied, min(id.reads.out, e.reads.out)
+			id.sink.Event(cm.Event{Kind: cm.EventReply, Data: e.data})
+		}
+	case eventEstablished:
+		if t.iwarp {
+			id.answered()
+		}
+		switch id.phase {
+		case connecting:
+			// iWARP drivers disagree on which of the two depths is which.
+			id.reads.out = min(e.reads.in, e.reads.out)
+			id.establish(e.data)
+		case accepting:
+			id.establish(nil)
+		}
+	case eventDisconnected:
+		id.answered()
+		// The peer was connected, so its goodbye has overtaken the handshake's last step.
+		if id.phase == accepting && e.status == 0 {
+			id.establish(nil)
+		}
+		id.end(t.eventError(e, false))
+		id.peerGone = true
+	case eventAddrError, eventRouteError, eventUnreachable, eventRejected, eventConnectError, eventRemoval:
+		id.answered()
+		id.end(t.eventError(e, id.phase == connecting))
+		id.peerGone = true
+	}
+}
+
+// route takes the second step of resolution, which only starts a query. It needs id.mu.
+func (id *id) route(e event) {
+	t := id.transport
+	id.local, id.remote = e.local, e.remote
+	if e.device != t.context.device() {
+		id.end(fmt.Errorf("%w: the route to %v does not leave through %s: open the device that owns %v, or bind to one of %v",
+			cm.ErrUnreachable, e.remote.Addr(), t.Name, e.local.Addr(), t.Addrs))
+	} else if err := id.kernel.resolveRoute(); err != nil {
+		id.end(t.noRoute(err))
+	}
+}
+
+// nextAsync handles one event of the device.
+func (t *transport) nextAsync() error {
+	kind, s, err := t.context.nextAsync()
+	switch {
+	case err != nil:
+		return err
+	case kind == asyncDeviceFatal:
+		t.removed()
+	case kind == asyncCQFailed:
+		t.fail(fmt.Errorf("a completion queue of %s has failed", t.Name))
+	}
+	if id := t.findID(s); id != nil {
+		id.handleAsync(kind)
+	}
+	return nil
+}
+
+func (id *id) handleAsync(kind asyncKind) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	switch {
+	case kind == asyncFirstPacket:
+		if id.phase == accepting {
+			id.kernel.notifyEstablished()
+		}
+	case kind == asyncBadAccess:
+		id.halt(fmt.Errorf("%w: the peer used a wrong key, range or right", cm.ErrAccess))
+	case id.transport.siw:
+		// It also reports the others when the peer merely closes during a transfer.
+	default:
+		id.halt(errQueuePair)
+	}
+}

@@ -1,0 +1,237 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/hostport"
+)
+
+var errOutOfTurn = errors.New("rdmacm: the call does not fit this step of the handshake")
+
+// call moves from one phase to another, and runs f without id.mu. The connection may
+// end meanwhile, but the kernel id stays until f has returned.
+func (id *id) call(from, to phase, f func() error) error {
+	id.mu.Lock()
+	if id.phase != from {
+		defer id.mu.Unlock()
+		return cmp.Or(id.endError(), errOutOfTurn)
+	}
+	id.phase, id.calling = to, true
+	id.mu.Unlock()
+
+	err := f()
+
+	id.mu.Lock()
+	id.calling = false
+	over := id.endError()
+	id.mu.Unlock()
+	if over != nil {
+		id.settle()
+	}
+	if err != nil {
+		return cmp.Or(id.transport.failed(), over, err)
+	}
+	return nil
+}
+
+func (id *id) Bind(addr string) (local net.Addr, err error) {
+	err = id.call(idle, idle, func() error {
+		if id.kernel.exists() {
+			return errOutOfTurn
+		}
+		want, err := id.transport.lookUp(context.Background(), addr)
+		if err != nil {
+			return err
+		}
+		kernel, err := id.transport.bound(id.serial, want)
+		if err != nil {
+			return err
+		}
+		local = netAddr(kernel.local())
+		id.mu.Lock()
+		defer id.mu.Unlock()
+		id.kernel, id.bound = kernel, true
+		return nil
+	})
+	return local, err
+}
+
+func (id *id) Resolve(addr string) (done bool, err error) {
+	host, _, err := hostport.Split(addr)
+	if err != nil {
+		return false, err
+	}
+	return false, id.call(idle, resolving, func() error {
+		if !isName(host) {
+			return id.resolve(context.Background(), addr)
+		}
+		id.mu.Lock()
+		defer id.mu.Unlock()
+		if err := id.endError(); err != nil {
+			return err
+		}
+		ctx, cancel := context.WithCancel(context.Background())
+		id.stopLookUp = cancel
+		id.transport.background.Go(func() {
+			defer cancel()
+			if err := id.resolve(ctx, addr); err != nil {
+				id.abort(err)
+			}
+		})
+		return nil
+	})
+}
+
+// resolve may run after Resolve has returned, so it holds id.device to keep the
+// kernel id alive.
+func (id *id) resolve(ctx context.Context, addr string) error {
+	t := id.transport
+	remote, err := t.lookUp(ctx, addr)
+	if err != nil {
+		return err
+	}
+	if remote.Addr().IsUnspecified() { // as for TCP, it means this machine
+		remote = netip.AddrPortFrom(t.Addrs[0], remote.Port())
+	}
+	id.device.Lock()
+	defer id.device.Unlock()
+	if err := id.over(); err != nil {
+		return err
+	}
+	if !id.kernel.exists() {
+		kernel, err := t.outgoing(id.serial, remote.Addr())
+		if err != nil {
+			return err
+		}
+		id.mu.Lock()
+		id.kernel = kernel
+		id.mu.Unlock()
+	}
+	if err := id.kernel.resolveAddr(remote); err != nil {
+		return t.noRoute(err)
+	}
+	return nil
+}
+
+// outgoing returns a kernel id whose local address is left to the routing table.
+func (t *transport) outgoing(s serial, to netip.Addr) (cmID, error) {
+	switch {
+	case !t.siw:
+		return t.events.newID(s)
+	case to.Is4():
+		return t.bound(s, netip.AddrPortFrom(netip.IPv4Unspecified(), 0))
+	}
+	return t.bound(s, netip.AddrPortFrom(netip.IPv6Unspecified(), 0))
+}
+
+func (id *id) Connect(p cm.Params) error {
+	return id.call(resolved, connecting, func() error {
+		if err := id.offer(cmID.connect, p.PrivateData, qpInit); err != nil {
+			return connectError(err)
+		}
+		return nil
+	})
+}
+
+func (id *id) Accept(p cm.Params) error {
+	return id.call(requested, accepting, func() error {
+		return answerError(id.offer(cmID.accept, p.PrivateData, qpInit, qpReceiving, qpSending))
+	})
+}
+
+// offer makes the queue pair, and sends the request or the reply.
+func (id *id) offer(send func(cmID, uint32, readDepths, []byte) error, data []byte, states ...qpState) error {
+	if id.transport.iwarp {
+		states = states[:1] // the kernel makes the other moves
+	}
+	reads := id.reads // before an answer can change them
+	number, err := id.prepare(states...)
+	if err != nil {
+		return err
+	}
+	id.mu.Lock()
+	err = id.endError()
+	id.awaiting = err == nil && id.transport.iwarp
+	id.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	if err = send(id.kernel, number, reads, data); err != nil {
+		id.stopWaiting()
+	}
+	return err
+}
+
+func (id *id) Establish() error {
+	return id.call(replied, replied, func() error {
+		_, err := id.prepare(qpReceiving, qpSending)
+		if err == nil {
+			err = id.kernel.establish()
+		}
+		if err != nil {
+			return answerError(err)
+		}
+		id.mu.Lock()
+		defer id.mu.Unlock()
+		if id.phase == replied {
+			id.establish(nil)
+		}
+		return nil
+	})
+}
+
+func (id *id) Reject(data []byte) error {
+	defer id.Disconnect()
+	return id.call(requested, requested, func() error { return answerError(id.kernel.reject(data)) })
+}
+
+// prepare takes the queue pair through states, and returns its number. It lets
+// Disconnect in between the steps.
+func (id *id) prepare(states ...qpState) (number uint32, err error) {
+	for _, state := range states {
+		change, err := id.kernel.changeTo(state, id.reads)
+		if err != nil {
+			return 0, err
+		}
+		if number, err = id.move(state, change); err != nil {
+			return 0, err
+		}
+	}
+	return number, nil
+}
+
+func (id *id) move(to qpState, change *qpChange) (number uint32, err error) {
+	id.device.Lock()
+	defer id.device.Unlock()
+	if err := id.over(); err != nil {
+		return 0, err
+	}
+	if to != qpInit {
+		return id.qp.number(), id.qp.modify(change)
+	}
+
+	t := id.transport
+	queue, err := t.queues.join()
+	if err != nil {
+		return 0, err
+	}
+	qp, err := t.domain.pd.newQP(queue.verbs, id.serial, sendDepth, t.limits.QueueDepth)
+	if err != nil {
+		t.queues.leave(queue)
+		return 0, memoryError(fmt.Sprintf("a queue pair of depth %d", t.limits.QueueDepth), err)
+	}
+	err = qp.modify(change)
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	id.queue, id.qp, id.halted = queue, qp, err != nil
+	id.advance() // posts the receives that came before it
+	return qp.number(), err
+}

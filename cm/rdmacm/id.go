@@ -1,0 +1,99 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+
+	"github.com/wv/wv/cm"
+)
+
+// phase only moves forward, and from any phase to ending.
+//
+//	idle -> resolving -> resolved -> connecting -> [replied ->] connected -> ending -> ended
+//	                     requested -> accepting ->              connected -> ...
+//
+// Only InfiniBand and RoCE have replied.
+type phase uint8
+
+const (
+	idle phase = iota
+	resolving
+	resolved
+	connecting
+	replied
+	requested
+	accepting
+	connected
+	ending // the device may still hold buffers
+	ended  // every transfer is complete, and the sink has been dropped
+)
+
+// id is one connection. Its kernel id comes with the first call that needs one, and
+// its queue pair with Connect or Accept. See end.go for how they go.
+type id struct {
+	transport *transport
+	serial    serial
+
+	// device is held for the slow calls that make, move and destroy the queue pair,
+	// and never while waiting for a peer. No reader takes it.
+	device sync.Mutex
+	queue  *completionQueue // of qp
+
+	mu     sync.Mutex // held while calling the sink
+	sink   cm.Sink
+	phase  phase
+	kernel cmID    // fixed while calling is set
+	qp     verbsQP // written with both locks held
+
+	calling       bool // a call from Bind to Reject is under way
+	awaiting      bool // the kernel owes an event, and closing its id before that would block or lose a message
+	bound         bool // by Bind
+	established   bool // the sink has been told so
+	peerGone      bool // the kernel has reported the end, so no goodbye is due
+	local, remote netip.AddrPort
+	reads         readDepths
+	stopLookUp    context.CancelFunc
+
+	recvs, sends workQueue
+	siw          siwState
+
+	halted bool  // the device has failed a transfer, and will do no more
+	fault  error // what it gave as the reason
+	cause  error // why the connection ended; nil if in order
+	silent bool  // this side ended it, so no event is due
+}
+
+func (t *transport) NewID(sink cm.Sink) (cm.ID, error) {
+	id := &id{transport: t, sink: sink, reads: t.readDepths()}
+	if err := t.add(id); err != nil {
+		return nil, err
+	}
+	return id, nil
+}
+
+func (t *transport) add(id *id) error {
+	return t.enrol(func(s serial) { id.serial, t.ids[s] = s, id })
+}
+
+func (t *transport) readDepths() readDepths {
+	return readDepths{in: min(t.readsIn, maxReads), out: min(t.readsOut, maxReads)}
+}
+
+// event needs id.mu.
+func (id *id) event(kind cm.EventKind, data []byte) cm.Event {
+	return cm.Event{Kind: kind, Data: data, Local: netAddr(id.local), Remote: netAddr(id.remote)}
+}
+
+// establish starts the data path. It needs id.mu.
+func (id *id) establish(data []byte) {
+	passive := id.phase == accepting
+	id.phase, id.established = connected, true
+	id.sink.Event(id.event(cm.EventEstablished, data))
+	if id.transport.siw {
+		id.siw.start(passive, id.reads.out > 0)
+	}
+	id.advance()
+}

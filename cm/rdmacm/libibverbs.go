@@ -1,0 +1,351 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+// This file and librdmacm.go hold all calls into C. C keeps no Go pointer: objects
+// are known to it by serial number, and buffers by the address of pinned memory.
+
+/*
+#cgo LDFLAGS: -libverbs
+#include <infiniband/verbs.h>
+
+// These two are macros.
+static int query_port(struct ibv_context *c, uint8_t port, struct ibv_port_attr *a) {
+	return ibv_query_port(c, port, a);
+}
+static struct ibv_mr *reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t n, unsigned access) {
+	return ibv_reg_mr(pd, (void *)addr, n, access);
+}
+
+static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_cq *cq, uintptr_t serial, uint32_t sends, uint32_t recvs) {
+	struct ibv_qp_init_attr a = {
+		.qp_context = (void *)serial, .send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC,
+		.cap = {.max_send_wr = sends, .max_recv_wr = recvs, .max_send_sge = 1, .max_recv_sge = 1},
+	};
+	return ibv_create_qp(pd, &a);
+}
+
+static int post_recv(struct ibv_qp *qp, uint64_t tag, struct ibv_sge sge, int sges) {
+	struct ibv_recv_wr *bad, wr = {.wr_id = tag, .sg_list = &sge, .num_sge = sges};
+	return ibv_post_recv(qp, &wr, &bad);
+}
+
+static int post_send(struct ibv_qp *qp, uint64_t tag, struct ibv_sge sge, int sges, int opcode, uint64_t addr, uint32_t key) {
+	struct ibv_send_wr *bad, wr = {
+		.wr_id = tag, .sg_list = &sge, .num_sge = sges, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED,
+		.wr.rdma = {.remote_addr = addr, .rkey = key},
+	};
+	return ibv_post_send(qp, &wr, &bad);
+}
+
+static struct ibv_cq *next_cq(struct ibv_comp_channel *channel) {
+	struct ibv_cq *cq;
+	void *unused;
+	if (ibv_get_cq_event(channel, &cq, &unused))
+		return NULL;
+	ibv_ack_cq_events(cq, 1);
+	return cq;
+}
+
+static int next_async(struct ibv_context *c, uintptr_t *serial) {
+	struct ibv_async_event e;
+	if (ibv_get_async_event(c, &e))
+		return -1;
+	switch (e.event_type) {
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_COMM_EST:
+		*serial = (uintptr_t)e.element.qp->qp_context;
+	default:
+		break;
+	}
+	ibv_ack_async_event(&e);
+	return e.event_type;
+}
+*/
+import "C"
+
+import (
+	"cmp"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"github.com/wv/wv/cm"
+)
+
+// failed returns the error of a call that has failed and should have set errno.
+func failed(call string, errno error) error {
+	return os.NewSyscallError(call, cmp.Or(errno, error(syscall.EIO)))
+}
+
+// returned is for a call whose result is an errno, which some providers negate.
+func returned(call string, result C.int) error {
+	if result == 0 {
+		return nil
+	}
+	return os.NewSyscallError(call, syscall.Errno(max(result, -result)))
+}
+
+// verbsDevice is the same value for one device throughout the process.
+type verbsDevice struct{ c *C.struct_ibv_device }
+
+// eachDevice calls f with each device, which stays valid only if f opens it.
+func eachDevice(f func(verbsDevice)) error {
+	var n C.int
+	list, errno := C.ibv_get_device_list(&n)
+	if list == nil {
+		return failed("ibv_get_device_list", errno)
+	}
+	defer C.ibv_free_device_list(list)
+	for _, d := range unsafe.Slice(list, n) {
+		f(verbsDevice{d})
+	}
+	return nil
+}
+
+func (d verbsDevice) name() string { return C.GoString(C.ibv_get_device_name(d.c)) }
+
+func (d verbsDevice) open() (verbsContext, error) {
+	c, errno := C.ibv_open_device(d.c)
+	if c == nil {
+		return verbsContext{}, failed("ibv_open_device", errno)
+	}
+	return verbsContext{c}, nil
+}
+
+type verbsContext struct{ c *C.struct_ibv_context }
+
+func (c verbsContext) device() verbsDevice { return verbsDevice{c.c.device} }
+func (c verbsContext) asyncFD() int        { return int(c.c.async_fd) }
+func (c verbsContext) close() error        { return returned("ibv_close_device", C.ibv_close_device(c.c)) }
+
+// attributes are what the transport needs to know of a device.
+type attributes struct {
+	iwarp, siw, ethernet bool
+	active               bool // a port is
+	maxWork, maxCQ       int
+	maxMessage           int
+	readsIn, readsOut    int
+}
+
+func (c verbsContext) query() (attributes, error) {
+	var d C.struct_ibv_device_attr
+	if err := returned("ibv_query_device", C.ibv_query_device(c.c, &d)); err != nil {
+		return attributes{}, err
+	}
+	a := attributes{
+		iwarp: c.c.device.transport_type == C.IBV_TRANSPORT_IWARP, siw: d.vendor_id == siwVendor,
+		maxWork: int(d.max_qp_wr), maxCQ: int(d.max_cqe), maxMessage: maxMessage,
+		readsIn: int(d.max_qp_rd_atom), readsOut: int(d.max_qp_init_rd_atom),
+	}
+	for i := range d.phys_port_cnt {
+		var p C.struct_ibv_port_attr
+		if err := returned("ibv_query_port", C.query_port(c.c, i+1, &p)); err != nil {
+			return attributes{}, err
+		}
+		a.active = a.active || p.state == C.IBV_PORT_ACTIVE
+		a.ethernet = p.link_layer == C.IBV_LINK_LAYER_ETHERNET
+		if p.max_msg_sz != 0 {
+			a.maxMessage = int(min(uint32(a.maxMessage), uint32(p.max_msg_sz)))
+		}
+	}
+	return a, nil
+}
+
+type asyncKind int
+
+const (
+	asyncQPFatal     asyncKind = C.IBV_EVENT_QP_FATAL
+	asyncBadRequest  asyncKind = C.IBV_EVENT_QP_REQ_ERR
+	asyncBadAccess   asyncKind = C.IBV_EVENT_QP_ACCESS_ERR
+	asyncFirstPacket asyncKind = C.IBV_EVENT_COMM_EST
+	asyncCQFailed    asyncKind = C.IBV_EVENT_CQ_ERR
+	asyncDeviceFatal asyncKind = C.IBV_EVENT_DEVICE_FATAL
+)
+
+// nextAsync returns an acknowledged event, and its queue pair's serial number or 0.
+func (c verbsContext) nextAsync() (asyncKind, serial, error) {
+	var s C.uintptr_t
+	kind, errno := C.next_async(c.c, &s)
+	if kind < 0 {
+		return 0, 0, failed("ibv_get_async_event", errno)
+	}
+	return asyncKind(kind), serial(s), nil
+}
+
+type verbsPD struct{ c *C.struct_ibv_pd }
+
+func (c verbsContext) newPD() (verbsPD, error) {
+	pd, errno := C.ibv_alloc_pd(c.c)
+	if pd == nil {
+		return verbsPD{}, failed("ibv_alloc_pd", errno)
+	}
+	return verbsPD{pd}, nil
+}
+
+func (pd verbsPD) close() error { return returned("ibv_dealloc_pd", C.ibv_dealloc_pd(pd.c)) }
+
+type verbsMR struct{ c *C.struct_ibv_mr }
+
+func addressOf(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
+
+// register takes memory that cannot move.
+func (pd verbsPD) register(b []byte, access cm.Access, writable bool) (verbsMR, error) {
+	var flags C.unsigned
+	if writable {
+		flags |= C.IBV_ACCESS_LOCAL_WRITE
+	}
+	if access&cm.RemoteRead != 0 {
+		flags |= C.IBV_ACCESS_REMOTE_READ
+	}
+	if access&cm.RemoteWrite != 0 {
+		flags |= C.IBV_ACCESS_REMOTE_WRITE
+	}
+	mr, errno := C.reg_mr(pd.c, C.uintptr_t(addressOf(b)), C.size_t(len(b)), flags)
+	if mr == nil {
+		return verbsMR{}, failed("ibv_reg_mr", errno)
+	}
+	return verbsMR{mr}, nil
+}
+
+func (mr verbsMR) keys() (local, remote uint32) { return uint32(mr.c.lkey), uint32(mr.c.rkey) }
+func (mr verbsMR) close() error                 { return returned("ibv_dereg_mr", C.ibv_dereg_mr(mr.c)) }
+
+// verbsChannel tells which completion queues have news.
+type verbsChannel struct{ c *C.struct_ibv_comp_channel }
+
+func (c verbsContext) newChannel() (verbsChannel, error) {
+	ch, errno := C.ibv_create_comp_channel(c.c)
+	if ch == nil {
+		return verbsChannel{}, failed("ibv_create_comp_channel", errno)
+	}
+	return verbsChannel{ch}, nil
+}
+
+func (ch verbsChannel) fd() int { return int(ch.c.fd) }
+
+func (ch verbsChannel) close() error {
+	return returned("ibv_destroy_comp_channel", C.ibv_destroy_comp_channel(ch.c))
+}
+
+// next returns a queue whose notification it has acknowledged.
+func (ch verbsChannel) next() (verbsCQ, error) {
+	cq, errno := C.next_cq(ch.c)
+	if cq == nil {
+		return verbsCQ{}, failed("ibv_get_cq_event", errno)
+	}
+	return verbsCQ{cq}, nil
+}
+
+type verbsCQ struct{ c *C.struct_ibv_cq }
+
+func (ch verbsChannel) newCQ(size int) (verbsCQ, error) {
+	cq, errno := C.ibv_create_cq(ch.c.context, C.int(size), nil, ch.c, 0)
+	if cq == nil {
+		return verbsCQ{}, failed("ibv_create_cq", errno)
+	}
+	return verbsCQ{cq}, nil
+}
+
+// arm asks for one notification, of the next completion.
+func (cq verbsCQ) arm() error   { return returned("ibv_req_notify_cq", C.ibv_req_notify_cq(cq.c, 0)) }
+func (cq verbsCQ) close() error { return returned("ibv_destroy_cq", C.ibv_destroy_cq(cq.c)) }
+
+type completion C.struct_ibv_wc
+
+func (c *completion) tag() tag           { return tag(c.wr_id) }
+func (c *completion) result() workStatus { return workStatus(c.status) }
+func (c *completion) bytes() int         { return int(c.byte_len) }
+
+// poll fills the start of batch, and returns that part.
+func (cq verbsCQ) poll(batch []completion) ([]completion, error) {
+	n := C.ibv_poll_cq(cq.c, C.int(len(batch)), (*C.struct_ibv_wc)(&batch[0]))
+	if n < 0 {
+		return nil, failed("ibv_poll_cq", nil)
+	}
+	return batch[:n], nil
+}
+
+type workStatus uint32
+
+const (
+	workDone            workStatus = C.IBV_WC_SUCCESS
+	workFlushed         workStatus = C.IBV_WC_WR_FLUSH_ERR
+	workLocalLength     workStatus = C.IBV_WC_LOC_LEN_ERR
+	workLocalOperation  workStatus = C.IBV_WC_LOC_QP_OP_ERR
+	workLocalAccess     workStatus = C.IBV_WC_LOC_ACCESS_ERR
+	workRemoteAccess    workStatus = C.IBV_WC_REM_ACCESS_ERR
+	workRemoteInvalid   workStatus = C.IBV_WC_REM_INV_REQ_ERR
+	workRemoteOperation workStatus = C.IBV_WC_REM_OP_ERR
+	workNoReceive       workStatus = C.IBV_WC_RNR_RETRY_EXC_ERR
+	workNoAnswer        workStatus = C.IBV_WC_RETRY_EXC_ERR
+)
+
+func (s workStatus) String() string { return C.GoString(C.ibv_wc_status_str(uint32(s))) }
+
+type verbsQP struct{ c *C.struct_ibv_qp }
+
+func (pd verbsPD) newQP(cq verbsCQ, s serial, sends, recvs int) (verbsQP, error) {
+	qp, errno := C.create_qp(pd.c, cq.c, C.uintptr_t(s), C.uint32_t(sends), C.uint32_t(recvs))
+	if qp == nil {
+		return verbsQP{}, failed("ibv_create_qp", errno)
+	}
+	return verbsQP{qp}, nil
+}
+
+func (qp verbsQP) exists() bool   { return qp.c != nil }
+func (qp verbsQP) number() uint32 { return uint32(qp.c.qp_num) }
+func (qp verbsQP) close() error   { return returned("ibv_destroy_qp", C.ibv_destroy_qp(qp.c)) }
+
+type qpState uint32
+
+const (
+	qpInit      qpState = C.IBV_QPS_INIT
+	qpReceiving qpState = C.IBV_QPS_RTR
+	qpSending   qpState = C.IBV_QPS_RTS
+)
+
+// qpChange is a move to another state.
+type qpChange struct {
+	attr C.struct_ibv_qp_attr
+	mask C.int
+}
+
+func (qp verbsQP) modify(c *qpChange) error {
+	return returned("ibv_modify_qp", C.ibv_modify_qp(qp.c, &c.attr, c.mask))
+}
+
+// halt moves the queue pair to the error state.
+func (qp verbsQP) halt() error {
+	return qp.modify(&qpChange{attr: C.struct_ibv_qp_attr{qp_state: C.IBV_QPS_ERR}, mask: C.IBV_QP_STATE})
+}
+
+// work is a request to a queue pair.
+type work struct {
+	kind   cm.OpKind
+	buf    []byte // registered under key
+	key    uint32
+	remote cm.Remote
+}
+
+var opcodes = [...]C.int{cm.OpSend: C.IBV_WR_SEND, cm.OpWrite: C.IBV_WR_RDMA_WRITE, cm.OpRead: C.IBV_WR_RDMA_READ}
+
+// post lists an empty buffer only if listEmpty is set: to some NICs a length of 0
+// means 2 GiB, while siw refuses a receive that lists nothing.
+func (qp verbsQP) post(t tag, w *work, listEmpty bool) error {
+	var sge C.struct_ibv_sge
+	var sges C.int
+	if len(w.buf) > 0 {
+		sge = C.struct_ibv_sge{addr: C.uint64_t(addressOf(w.buf)), length: C.uint32_t(len(w.buf)), lkey: C.uint32_t(w.key)}
+	}
+	if len(w.buf) > 0 || listEmpty {
+		sges = 1
+	}
+	if w.kind == cm.OpRecv {
+		return returned("ibv_post_recv", C.post_recv(qp.c, C.uint64_t(t), sge, sges))
+	}
+	return returned("ibv_post_send",
+		C.post_send(qp.c, C.uint64_t(t), sge, sges, opcodes[w.kind], C.uint64_t(w.remote.Addr), C.uint32_t(w.remote.Key)))
+}

@@ -1,0 +1,285 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+/*
+#cgo LDFLAGS: -lrdmacm
+#include <arpa/inet.h>
+#include <string.h>
+#include <rdma/rdma_cma.h>
+
+static void set_serial(struct rdma_cm_id *id, uintptr_t serial) { id->context = (void *)serial; }
+static uintptr_t get_serial(struct rdma_cm_id *id) { return (uintptr_t)id->context; }
+
+// An address without the unions and byte order of a sockaddr. IPv4 is in its mapped form.
+struct address { struct in6_addr ip; uint32_t zone; uint16_t port; };
+
+static struct sockaddr *pack(struct address *a, struct sockaddr_in6 *out) {
+	*out = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(a->port), .sin6_addr = a->ip, .sin6_scope_id = a->zone};
+	if (IN6_IS_ADDR_V4MAPPED(&a->ip)) {
+		struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(a->port)};
+		memcpy(&v4.sin_addr, a->ip.s6_addr + 12, 4);
+		memcpy(out, &v4, sizeof v4);
+	}
+	return (struct sockaddr *)out;
+}
+
+static struct address unpack(struct sockaddr_in *v4, struct sockaddr_in6 *v6) {
+	if (v4->sin_family == AF_INET6)
+		return (struct address){v6->sin6_addr, v6->sin6_scope_id, ntohs(v6->sin6_port)};
+	struct address a = {.ip.s6_addr = {[10] = 0xff, [11] = 0xff}, .port = ntohs(v4->sin_port)};
+	memcpy(a.ip.s6_addr + 12, &v4->sin_addr, 4);
+	return a;
+}
+
+static struct address local_of(struct rdma_cm_id *id) { return unpack(&id->route.addr.src_sin, &id->route.addr.src_sin6); }
+static struct address remote_of(struct rdma_cm_id *id) { return unpack(&id->route.addr.dst_sin, &id->route.addr.dst_sin6); }
+
+static int bind_to(struct rdma_cm_id *id, struct address a) {
+	struct sockaddr_in6 s;
+	return rdma_bind_addr(id, pack(&a, &s));
+}
+
+static int resolve_to(struct rdma_cm_id *id, struct address a, int timeout_ms) {
+	struct sockaddr_in6 s;
+	return rdma_resolve_addr(id, NULL, pack(&a, &s), timeout_ms);
+}
+
+static int connect_or_accept(struct rdma_cm_id *id, int accept, struct rdma_conn_param p, void *data) {
+	p.private_data = data;
+	return accept ? rdma_accept(id, &p) : rdma_connect(id, &p);
+}
+
+static struct rdma_conn_param *param_of(struct rdma_cm_event *e) { return &e->param.conn; }
+*/
+import "C"
+
+import (
+	"net/netip"
+	"strconv"
+	"unsafe"
+)
+
+// check is for a call that returns -1 and sets errno.
+func check(call string, result C.int, errno error) error {
+	if result == 0 {
+		return nil
+	}
+	return failed(call, errno)
+}
+
+// forgetRemovedDevices makes librdmacm close the context that it keeps on a device
+// that has gone. The removal of a software device waits for that.
+func forgetRemovedDevices() {
+	if list := C.rdma_get_devices(nil); list != nil {
+		C.rdma_free_devices(list)
+	}
+}
+
+type cmChannel struct{ c *C.struct_rdma_event_channel }
+
+func newCMChannel() (cmChannel, error) {
+	ch, errno := C.rdma_create_event_channel()
+	if ch == nil {
+		return cmChannel{}, failed("rdma_create_event_channel", errno)
+	}
+	return cmChannel{ch}, nil
+}
+
+func (ch cmChannel) fd() int { return int(ch.c.fd) }
+
+func (ch cmChannel) close() error {
+	C.rdma_destroy_event_channel(ch.c)
+	return nil
+}
+
+type eventKind uint32
+
+const (
+	eventAddrResolved  eventKind = C.RDMA_CM_EVENT_ADDR_RESOLVED
+	eventAddrError     eventKind = C.RDMA_CM_EVENT_ADDR_ERROR
+	eventRouteResolved eventKind = C.RDMA_CM_EVENT_ROUTE_RESOLVED
+	eventRouteError    eventKind = C.RDMA_CM_EVENT_ROUTE_ERROR
+	eventRequest       eventKind = C.RDMA_CM_EVENT_CONNECT_REQUEST
+	eventResponse      eventKind = C.RDMA_CM_EVENT_CONNECT_RESPONSE
+	eventConnectError  eventKind = C.RDMA_CM_EVENT_CONNECT_ERROR
+	eventUnreachable   eventKind = C.RDMA_CM_EVENT_UNREACHABLE
+	eventRejected      eventKind = C.RDMA_CM_EVENT_REJECTED
+	eventEstablished   eventKind = C.RDMA_CM_EVENT_ESTABLISHED
+	eventDisconnected  eventKind = C.RDMA_CM_EVENT_DISCONNECTED
+	eventRemoval       eventKind = C.RDMA_CM_EVENT_DEVICE_REMOVAL
+	eventAddrChange    eventKind = C.RDMA_CM_EVENT_ADDR_CHANGE
+	eventTimewaitExit  eventKind = C.RDMA_CM_EVENT_TIMEWAIT_EXIT
+)
+
+// event is a copy of an event, and outlives its id.
+type event struct {
+	kind   eventKind
+	status int    // 0, a negated errno, or InfiniBand's reason for a reject
+	serial serial // for a request, the listener's
+	data   []byte
+	reads  readDepths
+	// Each is only as complete as the id was at this event.
+	device        verbsDevice
+	local, remote netip.AddrPort
+	// request is the new id of an eventRequest, which the receiver must close.
+	request cmID
+}
+
+// readDepths are how many Reads may be under way towards this side, and from it.
+type readDepths struct{ in, out int }
+
+// next returns an event that it has acknowledged, since closing an id waits for that.
+func (ch cmChannel) next() (event, error) {
+	var c *C.struct_rdma_cm_event
+	if result, errno := C.rdma_get_cm_event(ch.c, &c); result != 0 {
+		return event{}, failed("rdma_get_cm_event", errno)
+	}
+	defer C.rdma_ack_cm_event(c)
+	id, p := cmID{c.id}, C.param_of(c)
+	e := event{
+		kind: eventKind(c.event), status: int(c.status), serial: serial(C.get_serial(c.id)),
+		reads:  readDepths{in: int(p.responder_resources), out: int(p.initiator_depth)},
+		device: id.device(), local: id.local(), remote: fromC(C.remote_of(c.id)),
+	}
+	if p.private_data_len > 0 {
+		e.data = C.GoBytes(p.private_data, C.int(p.private_data_len))
+	}
+	if e.kind == eventRequest {
+		e.request = id // it has inherited the listener's serial number
+	}
+	return e, nil
+}
+
+// toC takes an address whose zone, if any, is an interface's number.
+func toC(a netip.AddrPort) (c C.struct_address) {
+	*(*[16]byte)(unsafe.Pointer(&c.ip)) = a.Addr().As16()
+	zone, _ := strconv.Atoi(a.Addr().Zone()) // 0 for none
+	c.zone, c.port = C.uint32_t(zone), C.uint16_t(a.Port())
+	return c
+}
+
+func fromC(c C.struct_address) netip.AddrPort {
+	ip := netip.AddrFrom16(*(*[16]byte)(unsafe.Pointer(&c.ip))).Unmap()
+	if c.zone != 0 && ip.IsLinkLocalUnicast() {
+		ip = ip.WithZone(strconv.Itoa(int(c.zone)))
+	}
+	return netip.AddrPortFrom(ip, uint16(c.port))
+}
+
+// cmID never owns a queue pair. If it did, librdmacm would move that queue pair
+// inside rdma_get_cm_event, on the event reader and unguarded against its destruction.
+type cmID struct{ c *C.struct_rdma_cm_id }
+
+func (ch cmChannel) newID(s serial) (cmID, error) {
+	var id cmID
+	if result, errno := C.rdma_create_id(ch.c, &id.c, nil, C.RDMA_PS_TCP); result != 0 {
+		return cmID{}, failed("rdma_create_id", errno)
+	}
+	id.setSerial(s)
+	return id, nil
+}
+
+func (id cmID) exists() bool          { return id.c != nil }
+func (id cmID) setSerial(s serial)    { C.set_serial(id.c, C.uintptr_t(s)) }
+func (id cmID) local() netip.AddrPort { return fromC(C.local_of(id.c)) }
+
+// device is the zero value until the id has an address that a device owns.
+func (id cmID) device() verbsDevice {
+	if id.c.verbs == nil {
+		return verbsDevice{}
+	}
+	return verbsDevice{id.c.verbs.device}
+}
+
+// close also tells the peer, in the way that the handshake's state calls for.
+func (id cmID) close() error {
+	result, errno := C.rdma_destroy_id(id.c)
+	return check("rdma_destroy_id", result, errno)
+}
+
+// allowBothFamilies lets a listener on :: take IPv4 too, whatever the system's default.
+func (id cmID) allowBothFamilies() error {
+	var off C.int
+	result, errno := C.rdma_set_option(id.c, C.RDMA_OPTION_ID, C.RDMA_OPTION_ID_AFONLY, unsafe.Pointer(&off), C.sizeof_int)
+	return check("rdma_set_option", result, errno)
+}
+
+func (id cmID) bind(a netip.AddrPort) error {
+	result, errno := C.bind_to(id.c, toC(a))
+	return check("rdma_bind_addr", result, errno)
+}
+
+// listen asks for the longest backlog that the kernel allows by default.
+func (id cmID) listen() error {
+	result, errno := C.rdma_listen(id.c, 1024)
+	return check("rdma_listen", result, errno)
+}
+
+const resolveTimeoutMS = 10_000
+
+func (id cmID) resolveAddr(a netip.AddrPort) error {
+	result, errno := C.resolve_to(id.c, toC(a), resolveTimeoutMS)
+	return check("rdma_resolve_addr", result, errno)
+}
+
+func (id cmID) resolveRoute() error {
+	result, errno := C.rdma_resolve_route(id.c, resolveTimeoutMS)
+	return check("rdma_resolve_route", result, errno)
+}
+
+// changeTo returns what takes the id's queue pair to a state.
+func (id cmID) changeTo(state qpState, reads readDepths) (*qpChange, error) {
+	c := new(qpChange)
+	c.attr.qp_state = uint32(state)
+	result, errno := C.rdma_init_qp_attr(id.c, &c.attr, &c.mask)
+	c.attr.max_dest_rd_atomic, c.attr.max_rd_atomic = C.uint8_t(reads.in), C.uint8_t(reads.out)
+	return c, check("rdma_init_qp_attr", result, errno)
+}
+
+// param allows the most retries for a lost packet, and none for a missing receive.
+func param(qp uint32, reads readDepths, data []byte) C.struct_rdma_conn_param {
+	return C.struct_rdma_conn_param{
+		qp_num: C.uint32_t(qp), private_data_len: C.uint8_t(len(data)), retry_count: 7, flow_control: 1,
+		responder_resources: C.uint8_t(reads.in), initiator_depth: C.uint8_t(reads.out),
+	}
+}
+
+func pointerTo(b []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(b)) }
+
+func (id cmID) connect(qp uint32, reads readDepths, data []byte) error {
+	result, errno := C.connect_or_accept(id.c, 0, param(qp, reads, data), pointerTo(data))
+	return check("rdma_connect", result, errno)
+}
+
+func (id cmID) accept(qp uint32, reads readDepths, data []byte) error {
+	result, errno := C.connect_or_accept(id.c, 1, param(qp, reads, data), pointerTo(data))
+	return check("rdma_accept", result, errno)
+}
+
+func (id cmID) establish() error {
+	result, errno := C.rdma_establish(id.c)
+	return check("rdma_establish", result, errno)
+}
+
+// notifyEstablished stands in for the handshake's last message, if that was lost.
+func (id cmID) notifyEstablished() {
+	C.rdma_notify(id.c, C.IBV_EVENT_COMM_EST) // fails if the message has come after all
+}
+
+func (id cmID) reject(data []byte) error {
+	result, errno := C.rdma_reject(id.c, pointerTo(data), C.uint8_t(len(data)))
+	return check("rdma_reject", result, errno)
+}
+
+// rejectAsUnsupported gives InfiniBand's reasonUnsupported, the only one besides
+// reasonConsumer that a program may give.
+func (id cmID) rejectAsUnsupported() error {
+	result, errno := C.rdma_reject_ece(id.c, nil, 0)
+	return check("rdma_reject_ece", result, errno)
+}
+
+func (id cmID) disconnect() error {
+	result, errno := C.rdma_disconnect(id.c)
+	return check("rdma_disconnect", result, errno)
+}

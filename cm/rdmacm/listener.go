@@ -1,0 +1,101 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+
+	"github.com/wv/wv/cm"
+)
+
+type listener struct {
+	transport *transport
+	serial    serial
+	kernel    cmID
+	addr      net.Addr
+
+	mu   sync.Mutex    // held while calling the sink
+	sink cm.ListenSink // nil after Destroy or a failure
+}
+
+func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error) {
+	local, err := t.lookUp(context.Background(), addr)
+	if err != nil {
+		return nil, err
+	}
+	l := &listener{transport: t, sink: sink}
+	if err := t.enrol(func(s serial) { l.serial, t.listeners[s] = s, l }); err != nil {
+		return nil, err
+	}
+	if l.kernel, err = t.bound(l.serial, local); err == nil {
+		l.addr = netAddr(l.kernel.local())
+		err = l.kernel.listen()
+	}
+	if err != nil {
+		l.Destroy()
+		return nil, errors.Join(t.failed(), err)
+	}
+	return l, nil
+}
+
+func (l *listener) Addr() net.Addr { return l.addr }
+
+func (l *listener) Destroy() {
+	l.mu.Lock()
+	l.sink = nil
+	l.mu.Unlock()
+	l.transport.forget(l.serial)
+	if l.kernel.exists() {
+		_ = l.kernel.close() // fails only for an id that the kernel no longer has
+	}
+}
+
+func (l *listener) fail(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.sink != nil {
+		l.sink.Fail(err)
+		l.sink = nil
+	}
+}
+
+// request offers an incoming connection to its listener, or refuses it. A listener on
+// a wildcard address also gets other devices' requests.
+func (t *transport) request(e event) {
+	if l := t.findListener(e.serial); l != nil && e.device == t.context.device() && l.offer(e) {
+		return
+	}
+	t.later(func() {
+		// These fail only if the peer or the device has gone.
+		if t.iwarp {
+			_ = e.request.reject([]byte(refusal))
+		} else {
+			_ = e.request.rejectAsUnsupported()
+		}
+		_ = e.request.close()
+	})
+}
+
+// offer reports whether the sink took the request.
+func (l *listener) offer(e event) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	t := l.transport
+	id := &id{transport: t, phase: requested, kernel: e.request, local: e.local, remote: e.remote}
+	id.reads = readDepths{in: t.readDepths().in, out: min(t.readDepths().out, e.reads.out)}
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	if l.sink == nil || t.add(id) != nil {
+		return false
+	}
+	e.request.setSerial(id.serial)
+	id.sink = l.sink.Request(id, id.event(cm.EventRequest, e.data))
+	if id.sink == nil {
+		id.phase, id.kernel = ended, cmID{}
+		t.forget(id.serial)
+	}
+	return id.sink != nil
+}

@@ -1,0 +1,77 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"syscall"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/list"
+)
+
+// domain is the protection domain.
+type domain struct {
+	pd  verbsPD
+	siw bool
+
+	mu sync.Mutex
+	// live keeps the pinners reachable: the runtime panics if it collects one in use.
+	live list.List[registration]
+}
+
+type registration struct {
+	domain   *domain
+	member   list.Node[registration]
+	pinner   runtime.Pinner
+	mr       verbsMR
+	key      uint32 // for this side's transfers
+	remote   cm.Remote
+	access   cm.Access
+	readOnly bool
+}
+
+func (d *domain) register(b []byte, access cm.Access) (*registration, error) {
+	r := &registration{domain: d, access: access, remote: cm.Remote{Addr: addressOf(b), Len: uint64(len(b))}}
+	r.pinner.Pin(&b[0])
+	var err error
+	r.mr, err = d.pd.register(b, access, true)
+	if errors.Is(err, syscall.EFAULT) && access&cm.RemoteWrite == 0 { // such as a file mapped for reading
+		r.readOnly = true
+		r.mr, err = d.pd.register(b, access, false)
+	}
+	if err != nil {
+		r.pinner.Unpin()
+		return nil, memoryError(fmt.Sprintf("%d bytes of registered memory", len(b)), err)
+	}
+	r.key, r.remote.Key = r.mr.keys()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.live.PushBack(&r.member, r)
+	return r, nil
+}
+
+func (r *registration) Remote() cm.Remote { return r.remote }
+
+func (r *registration) Close() error {
+	err := r.end()
+	if r.domain.siw && r.access&cm.RemoteWrite != 0 {
+		awaitPlacement()
+	}
+	return err
+}
+
+func (r *registration) end() error {
+	// EIO means that the kernel has released it along with a removed device.
+	if err := r.mr.close(); err != nil && !errors.Is(err, syscall.EIO) {
+		return err // the device may still use the memory, so it stays pinned
+	}
+	r.pinner.Unpin()
+	r.domain.mu.Lock()
+	defer r.domain.mu.Unlock()
+	r.domain.live.Remove(&r.member)
+	return nil
+}

@@ -1,0 +1,229 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/fifo"
+)
+
+// sendDepth is how many Sends, Writes and Reads the device holds for one connection.
+// The rest wait in the workQueue, which keeps idle connections cheap. Receives can't
+// wait like that: a message that finds none ends the connection.
+const sendDepth = 31
+
+// tag names a transfer to the device. From the top it holds the id's serial number,
+// one bit for a receive, and the low bits of the transfer's number in its queue.
+type tag uint64
+
+const (
+	numberBits = 20
+	numberMask = 1<<numberBits - 1
+	recvBit    = 1 << numberBits
+	maxDepth   = 1 << (numberBits - 2) // leaves numbers for the transport's own transfers
+)
+
+func (t tag) serial() serial { return serial(t >> (numberBits + 1)) }
+
+type transfer struct {
+	work
+	op     *cm.Op        // nil for one of the transport's own
+	bounce bounceBuffer  // stands in for op.Buf, if it exists
+	sink   *registration // made for this Read alone
+	done   bool          // the device has succeeded
+	n      int
+}
+
+// workQueue holds transfers in posting order until they are complete.
+type workQueue struct {
+	fifo.Queue[transfer]
+	first  uint64 // the number of the oldest
+	posted int    // how many of the oldest the device has been given
+	busy   int    // how many of those it has not finished
+	ops    int    // how many are the caller's
+	used   bool   // the device has been given any
+}
+
+func (id *id) Post(op *cm.Op) error {
+	t := transfer{op: op, work: work{kind: op.Kind, remote: op.Remote}}
+	if err := id.transport.stage(&t); err != nil {
+		return cmp.Or(id.over(), err)
+	}
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	q := &id.sends
+	if op.Kind == cm.OpRecv {
+		q = &id.recvs
+	}
+	if err := id.admit(op, q); err != nil {
+		t.unstage()
+		return err
+	}
+	q.Push(t)
+	q.ops++
+	id.advance()
+	return nil
+}
+
+func (id *id) admit(op *cm.Op, q *workQueue) error {
+	switch {
+	case id.phase >= ending:
+		return id.endError()
+	case op.Kind != cm.OpRecv && id.phase != connected:
+		return errOutOfTurn
+	case q.ops >= id.transport.limits.QueueDepth:
+		return fmt.Errorf("%w: the queue is full with %d transfers: raise Driver.QueueDepth", cm.ErrLimit, q.ops)
+	case op.Kind == cm.OpRead && id.reads.out == 0:
+		return fmt.Errorf("%w: the peer accepts no Reads", cm.ErrLimit)
+	}
+	return nil
+}
+
+// stage finds registered memory for a transfer.
+func (t *transport) stage(x *transfer) (err error) {
+	b := x.op.Buf
+	memory, registered := x.op.Memory.(*registration)
+	switch {
+	case len(b) == 0:
+	case x.kind == cm.OpRead && t.iwarp:
+		// iWARP answers a Read by writing, and shows the peer the key for that. So the
+		// key must open these bytes alone, and only for now.
+		if x.sink, err = t.domain.register(b, cm.RemoteWrite); err == nil {
+			x.buf, x.key = b, x.sink.key
+		}
+	case registered:
+		if memory.readOnly && x.fills() {
+			return fmt.Errorf("%w: the buffer is read-only memory", cm.ErrLimit)
+		}
+		x.buf, x.key = b, memory.key
+	case len(b) > maxBounce:
+		return fmt.Errorf("%w: a transfer of more than %d bytes needs registered memory", cm.ErrLimit, maxBounce)
+	default:
+		x.bounce, err = t.bounce.get(len(b))
+		x.buf, x.key = x.bounce.bytes, x.bounce.key
+		if !x.fills() {
+			copy(x.buf, b)
+		}
+	}
+	return err
+}
+
+func (x *transfer) fills() bool { return x.kind == cm.OpRecv || x.kind == cm.OpRead }
+
+func (x *transfer) unstage() {
+	x.bounce.put()
+	if x.sink != nil {
+		_ = x.sink.end() // fails only if the device has gone
+	}
+}
+
+// advance completes what is due, and gives the device what it can take. It needs id.mu.
+func (id *id) advance() {
+	if id.phase == connected {
+		id.deliver(&id.recvs, id.recvs.Len())
+		id.deliver(&id.sends, id.siw.deliverable(&id.sends))
+	}
+	if id.qp.exists() {
+		id.feed(&id.recvs, id.transport.limits.QueueDepth, recvBit)
+	}
+	if id.phase == connected && id.prepareSIW() {
+		id.feed(&id.sends, sendDepth, 0)
+	}
+	// iWARP flushes for any end, and an event follows that says more. A handshake
+	// always ends with an event.
+	if id.halted && id.phase == connected && (id.fault != nil || !id.transport.iwarp) {
+		id.end(cmp.Or(id.fault, errQueuePair))
+	}
+}
+
+func (id *id) feed(q *workQueue, depth int, bit tag) {
+	for q.posted < q.Len() && q.busy < depth && !id.halted && id.phase < ending {
+		t := tag(id.serial)<<(numberBits+1) | bit | tag(q.first+uint64(q.posted))&numberMask
+		err := id.qp.post(t, &q.At(q.posted).work, id.transport.siw)
+		q.posted, q.busy, q.used = q.posted+1, q.busy+1, true
+		if err != nil {
+			id.halted = true
+			if !id.transport.siw { // which fails a post only as it closes the connection
+				id.fault = cmp.Or(id.fault, err)
+			}
+		}
+	}
+}
+
+// halt notes that the queue pair has stopped, and why if that is known. It needs id.mu.
+func (id *id) halt(fault error) {
+	id.halted, id.fault = true, cmp.Or(id.fault, fault)
+	id.advance()
+}
+
+// completed records a result. It may come before the event that establishes the
+// connection, and on siw a Send's may come before an earlier Read's.
+func (id *id) completed(c *completion) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	q := &id.sends
+	if c.tag()&recvBit != 0 {
+		q = &id.recvs
+	}
+	i := int((uint64(c.tag()) - q.first) & numberMask)
+	if i >= q.posted {
+		return // flushed already
+	}
+	q.busy--
+	x := q.At(i)
+	if c.result() != workDone {
+		id.halt(id.transport.workError(x.kind, c.result()))
+		return
+	}
+	x.done, x.n = true, len(x.buf)
+	if x.kind == cm.OpRecv {
+		x.n = min(x.n, c.bytes())
+	}
+	id.siw.succeeded(x, q.first+uint64(i))
+	id.advance()
+}
+
+// deliver completes up to n of the oldest transfers, while they have succeeded.
+func (id *id) deliver(q *workQueue, n int) {
+	for ; n > 0 && q.At(0).done; n-- {
+		q.complete(nil)
+	}
+}
+
+// flush completes every transfer, once the device has let go of them. It needs id.mu.
+func (id *id) flush() {
+	if id.established {
+		id.deliver(&id.recvs, id.recvs.Len())
+		if id.silent {
+			id.deliver(&id.sends, id.siw.deliverable(&id.sends))
+		} else {
+			id.deliver(&id.sends, id.sends.Len()) // the peer no longer receives, so nothing is promised
+		}
+	}
+	for _, q := range []*workQueue{&id.sends, &id.recvs} {
+		for q.Len() > 0 {
+			q.complete(id.endError())
+		}
+		q.Queue = fifo.Queue[transfer]{}
+	}
+}
+
+// complete completes the oldest transfer.
+func (q *workQueue) complete(err error) {
+	x := q.Pop()
+	q.first, q.posted = q.first+1, max(q.posted-1, 0)
+	if x.op == nil {
+		return
+	}
+	q.ops--
+	if err != nil {
+		x.n = 0
+	} else if x.bounce.bytes != nil && x.fills() {
+		copy(x.op.Buf, x.buf[:x.n])
+	}
+	x.unstage()
+	x.op.Done.Complete(x.n, err)
+}

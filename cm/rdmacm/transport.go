@@ -1,0 +1,258 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/wv/wv/cm"
+)
+
+const (
+	defaultDepth = 500 // devices round a queue up to a power of two, some after adding to it
+	maxMessage   = 1 << 30
+	maxReads     = 16 // a power of two, since siw rounds it up to one
+	maxChores    = 8  // each may hold a thread
+)
+
+// serial names an id or listener to the kernel. It is never reused, so a late event
+// or completion finds nobody.
+type serial uint64
+
+// transport has a verbs context of its own, apart from the one that librdmacm shares
+// within the process, so that it alone reads that context's events.
+//
+// Lock order:
+//
+//	id.device
+//	  completionQueue.mu
+//	    id.mu
+//	      transport.mu, bouncePool.mu, domain.mu
+//	listener.mu
+//	  id.mu
+type transport struct {
+	Device
+	attributes
+	limits  cm.Limits
+	context verbsContext
+	events  cmChannel
+	domain  domain
+	bounce  bouncePool
+	queues  completionQueues
+
+	undo       []func() error // in order of making
+	readers    []*reader
+	background sync.WaitGroup
+	chores     chan struct{} // a semaphore
+
+	mu        sync.RWMutex
+	last      serial
+	ids       map[serial]*id
+	listeners map[serial]*listener
+	failure   error // why the device is of no more use
+}
+
+func open(d Driver) (cm.Transport, error) {
+	device, err := lookup(d.Device)
+	if err != nil {
+		return nil, err
+	}
+	t := &transport{
+		Device: device, chores: make(chan struct{}, maxChores),
+		ids: make(map[serial]*id), listeners: make(map[serial]*listener),
+	}
+	if err := t.start(d.QueueDepth); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", t.Name, err), t.Close())
+	}
+	return t, nil
+}
+
+func (t *transport) start(depth int) (err error) {
+	if err = t.openContext(); err != nil {
+		return err
+	}
+	t.undo = append(t.undo, t.context.close)
+	if t.attributes, err = t.context.query(); err != nil {
+		return err
+	}
+	if err = t.setLimits(depth); err != nil {
+		return err
+	}
+
+	if t.events, err = newCMChannel(); err != nil {
+		return err
+	}
+	t.undo = append(t.undo, t.events.close)
+	// Only an id with an address hears of its device's removal, so one is kept for that.
+	sentinel, err := t.events.newID(0)
+	if err != nil {
+		return err
+	}
+	t.undo = append(t.undo, sentinel.close)
+	if err = t.bind(sentinel, netip.AddrPortFrom(t.Addrs[0], 0)); err != nil {
+		return err
+	}
+
+	if t.domain.pd, err = t.context.newPD(); err != nil {
+		return err
+	}
+	t.domain.siw, t.bounce.domain = t.siw, &t.domain
+	t.undo = append(t.undo, t.domain.pd.close, t.bounce.close)
+	if t.queues.channel, err = t.context.newChannel(); err != nil {
+		return err
+	}
+	t.undo = append(t.undo, t.queues.channel.close, t.queues.close)
+	if err = t.queues.start(t); err != nil {
+		return err
+	}
+
+	return errors.Join(
+		t.read(t.events.fd(), t.nextEvent),
+		t.read(t.queues.channel.fd(), t.queues.next),
+		t.read(t.context.asyncFD(), t.nextAsync),
+	)
+}
+
+func (t *transport) openContext() error {
+	result := cm.ErrDeviceRemoved
+	err := eachDevice(func(d verbsDevice) {
+		if d.name() == t.Name {
+			t.context, result = d.open()
+		}
+	})
+	return cmp.Or(err, result)
+}
+
+func (t *transport) setLimits(depth int) error {
+	most := min(t.maxWork, t.maxCQ-sendDepth, maxDepth)
+	if depth > most {
+		return fmt.Errorf("%w: QueueDepth is %d, and the device allows at most %d: lower it, or leave it at 0", cm.ErrLimit, depth, most)
+	}
+	t.limits = cm.Limits{
+		Network:         "rdmacm",
+		ConnectData:     56,
+		AcceptData:      196,
+		RejectData:      rejectData,
+		PadsData:        true,
+		QueueDepth:      cmp.Or(depth, min(defaultDepth, most)),
+		MaxMessage:      t.maxMessage,
+		MaxUnregistered: maxBounce,
+	}
+	if t.iwarp {
+		t.limits.ConnectData, t.limits.AcceptData, t.limits.PadsData = iwarpData, iwarpData, false
+		t.limits.HidesFaults, t.limits.CloseAwaitsHandshakes = true, true
+	}
+	return nil
+}
+
+func (t *transport) Limits() cm.Limits { return t.limits }
+
+func (t *transport) Register(b []byte, access cm.Access) (cm.Registration, error) {
+	if err := t.failed(); err != nil {
+		return nil, err
+	}
+	r, err := t.domain.register(b, access)
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Close releases the ids that still wait for the kernel's last event. On iWARP, the
+// kernel holds it up until each unanswered Connect has its answer or times out.
+func (t *transport) Close() error {
+	for _, r := range t.readers {
+		r.stop()
+	}
+	t.background.Wait()
+	for _, id := range t.allIDs() {
+		id.stopWaiting()
+		id.settle()
+	}
+	var errs []error
+	for _, undo := range slices.Backward(t.undo) {
+		errs = append(errs, undo())
+	}
+	if errors.Is(t.failed(), cm.ErrDeviceRemoved) {
+		forgetRemovedDevices()
+		return nil // the kernel has released whatever these calls could not
+	}
+	return errors.Join(errs...)
+}
+
+// later runs a slow device call that a reader must not wait for.
+func (t *transport) later(chore func()) {
+	t.background.Go(func() {
+		t.chores <- struct{}{}
+		defer func() { <-t.chores }()
+		chore()
+	})
+}
+
+// fail ends every listener and connection, and refuses new ones.
+func (t *transport) fail(err error) {
+	t.mu.Lock()
+	first := t.failure == nil
+	t.failure = cmp.Or(t.failure, err)
+	listeners := slices.Collect(maps.Values(t.listeners))
+	t.mu.Unlock()
+	if !first {
+		return
+	}
+	for _, l := range listeners {
+		l.fail(err)
+	}
+	for _, id := range t.allIDs() {
+		id.abort(err)
+	}
+}
+
+func (t *transport) removed() { t.fail(fmt.Errorf("%w: %s", cm.ErrDeviceRemoved, t.Name)) }
+
+func (t *transport) failed() error {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.failure
+}
+
+// enrol calls add with a new serial number and t.mu held, unless the device has failed.
+func (t *transport) enrol(add func(serial)) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.failure == nil {
+		t.last++
+		add(t.last)
+	}
+	return t.failure
+}
+
+func (t *transport) findID(s serial) *id {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.ids[s]
+}
+
+func (t *transport) findListener(s serial) *listener {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.listeners[s]
+}
+
+func (t *transport) allIDs() []*id {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.Collect(maps.Values(t.ids))
+}
+
+func (t *transport) forget(s serial) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.ids, s)
+	delete(t.listeners, s)
+}

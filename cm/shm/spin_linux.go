@@ -3,36 +3,66 @@ package shm
 import (
 	"runtime"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
-	spinTime = 20 * time.Microsecond
-	maxRest  = 64
+	// spinTime outlasts a wake-up, or two sides that had once slept would never meet awake.
+	spinTime = 100 * time.Microsecond
+	// maxAwake bounds a run of spins. Go polls the network promptly only when it has
+	// nothing to run, and other links and the program's sockets depend on that.
+	maxAwake = time.Millisecond
+	// maxRest is the most sleeps between two spins that are in vain.
+	maxRest = 64
+	// A link is crowded for crowdSpins after it has had news of crowd slabs at once.
+	crowd, crowdSpins = 3, 16
 )
 
-// spinner remembers whether polling has paid on a link.
+// spinner decides whether a link polls before it sleeps. A wake-up costs ten times a
+// round trip, so polling pays while traffic is dense, and is given up when it is not.
 type spinner struct {
-	rest, backoff int // sleeps to go before the next spin, and after the next vain one
+	since         time.Time // the first spin after the last sleep
+	rest, backoff int       // sleeps before the next spin, and after the next vain one
+	crowded       int
 }
 
-// spin polls for news for a moment, and reports whether some came.
-func (l *link) spin() bool {
+// spin polls for a moment, and reports whether news came. One link of a transport
+// polls at a time.
+func (l *link) spin() (paid bool) {
 	s := &l.spinner
-	if s.rest > 0 {
+	if s.crowded = max(s.crowded-1, 0); len(l.notices) >= crowd {
+		s.crowded = crowdSpins
+	}
+	if s.rest > 0 && s.crowded == 0 {
 		s.rest--
+	} else if !l.t.NoSpin && !l.t.spinning.Swap(true) {
+		paid = s.poll(&l.inbox)
+		l.t.spinning.Store(false)
+	}
+	if !paid {
+		s.since = time.Time{}
+	}
+	return paid
+}
+
+func (s *spinner) poll(inbox *mailbox) bool {
+	start := time.Now()
+	if s.since.IsZero() {
+		s.since = start
+	} else if start.Sub(s.since) > maxAwake {
 		return false
 	}
-	if l.t.NoSpin || l.t.spinning.Swap(true) {
-		return false
-	}
-	defer l.t.spinning.Store(false)
-	runtime.Gosched()
-	for start := time.Now(); l.inbox.isEmpty(); runtime.Gosched() {
+	// The goroutines that the last news has readied run first.
+	for runtime.Gosched(); inbox.isEmpty(); runtime.Gosched() {
 		if time.Since(start) > spinTime {
 			s.rest, s.backoff = s.backoff, min(2*s.backoff+1, maxRest)
 			return false
 		}
+		if s.crowded > 0 { // the peer has much to do, and may be waiting for this core
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		}
 	}
-	s.backoff = 0
+	s.rest, s.backoff = 0, 0
 	return true
 }

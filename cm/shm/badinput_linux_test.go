@@ -1,0 +1,238 @@
+package shm
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/segment"
+)
+
+func socketOf(addr string) string {
+	a := netip.MustParseAddrPort(addr)
+	return (&address{a.Addr(), a.Port()}).socketName()
+}
+
+// mockListener returns an address, and the socket on which its clients arrive.
+func mockListener(t *testing.T) (string, *net.UnixListener) {
+	b := must(bind(anyPort))
+	defer b.close()
+	ln := must(listenOn(b.sockets[0]))
+	t.Cleanup(func() { _ = ln.Close() })
+	return b.addr.String(), ln
+}
+
+func TestBadWelcome(t *testing.T) {
+	good := welcome{slabs: 1, ip: loopbacks[0]}
+	newer := good.marshal()[:prefixSize]
+	newer[prefixSize-1]++
+	for want, message := range map[string][]byte{
+		"the listener has shm version 2, and this side has version 1": newer,
+		"not wv's shm transport":      []byte("220 hello, this is some other protocol\r\n"),
+		"cut short":                   good.marshal()[:welcomeSize-1],
+		"offers 0 slabs":              welcome{}.marshal(),
+		"offers 1048577 slabs":        welcome{slabs: maxSlabs + 1}.marshal(),
+		"not a sealed memory segment": good.marshal(),
+	} {
+		addr, ln := mockListener(t)
+		baseline, short := held(), must(segment.Create(segmentName, headerSize))
+		connect := must(provider(t, Driver{}).NewEndpoint()).Connect(addr, cm.Params{})
+		socket := must(ln.AcceptUnix())
+		_, _, err := socket.WriteMsgUnix(message, unix.UnixRights(short), nil)
+		require.NoError(t, errors.Join(err, unix.Close(short), socket.Close()))
+		assert.ErrorIs(t, connect.Wait(forever), cm.ErrProtocol)
+		assert.ErrorContains(t, connect.Err(), want)
+		returnsTo(t, baseline)
+	}
+}
+
+func TestCancelGivesUpOnSilentListener(t *testing.T) {
+	addr, ln := mockListener(t)
+	connect := must(provider(t, Driver{}).NewEndpoint()).Connect(addr, cm.Params{})
+	socket := must(ln.Accept())
+	defer func() { _ = socket.Close() }()
+	connect.Cancel()
+	assert.Empty(t, must(io.ReadAll(socket)))
+}
+
+// rogue is one side of a link, played by hand against a provider.
+type rogue struct {
+	socket *net.UnixConn
+	header *header
+	outbox mailbox
+	out    writer // of slab 0
+}
+
+const rogueSlabs = 4
+
+// newRogue returns a rogue that has established a connection with the victim, in slab 0.
+func newRogue(t *testing.T, as side, victim *endpoint.Provider) (*rogue, *endpoint.Endpoint) {
+	r, fd := new(rogue), 0
+	attach := func() {
+		memory := must(segment.Attach(fd, headerSize, rogueSlabs*slabSize))
+		t.Cleanup(func() { assert.NoError(t, errors.Join(memory.Detach(), unix.Close(fd), r.socket.Close())) })
+		r.header = headerOf(memory.Header())
+		r.outbox = mailbox{&r.header.tops[as].word, slabsOf(memory.Body()), as}
+		r.out.lane = &r.outbox.slabs[0][as]
+	}
+	if as == client {
+		ln := must(victim.Listen(anyPort))
+		r.socket = must(net.DialUnix("unix", nil, &net.UnixAddr{Name: socketOf(ln.Addr().String())}))
+		_, fds, err := receiveWelcome(r.socket)
+		require.NoError(t, err)
+		fd = fds[0]
+		attach()
+		r.out.put(kindRequest, make([]byte, requestPrefix), nil)
+		r.tell(0, newsOpen)
+		ep := must(ln.GetRequest(forever))
+		require.NoError(t, ep.Accept(cm.Params{}).Wait(forever))
+		return r, ep
+	}
+	addr, ln := mockListener(t)
+	ep := must(victim.NewEndpoint())
+	connect := ep.Connect(addr, cm.Params{})
+	r.socket, fd = must(ln.AcceptUnix()), must(segment.Create(segmentName, headerSize+rogueSlabs*slabSize))
+	attach()
+	require.NoError(t, welcome{slabs: rogueSlabs, ip: loopbacks[0]}.send(r.socket, fd))
+	eventually(t, "the request", func() bool { return r.outbox.slabs[0][client].news.Load() != 0 })
+	r.out.put(kindAccept, make([]byte, acceptPrefix), nil)
+	r.tell(0, newsReady)
+	require.NoError(t, connect.Wait(forever))
+	return r, ep
+}
+
+func (r *rogue) tell(index int, n news) {
+	_, _ = r.outbox.post(index, n) // it may meet its own damage
+	_, _ = r.socket.Write(wakeUp)  // the victim may have hung up
+}
+
+// pooled sends a reference to the pool.
+func (r *rogue) pooled(offset, n int) {
+	putWord(r.out.payload(), offset)
+	putWord(r.out.payload()[wordSize:], n)
+	r.out.commit(kindPooled, pooledSize)
+}
+
+// record sends a record with any first word.
+func (r *rogue) record(first uint64) {
+	*(*uint64)(unsafe.Pointer(&r.out.lane.ring[r.out.written])) = first
+	r.out.lane.tail.store(uint32(r.out.written + 64))
+}
+
+func TestBadValuesEndTheLink(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	theirs := func(r *rogue) *lane { return &r.outbox.slabs[0][r.outbox.from.other()] }
+	for name, spoil := range map[string]func(r *rogue){
+		"random tail":          func(r *rogue) { r.out.lane.tail.bits.Store(random.Uint64()) },
+		"one bit of the tail":  func(r *rogue) { r.out.lane.tail.bits.Store(r.out.lane.tail.bits.Load() ^ 8<<random.IntN(60)) },
+		"tail past the ring":   func(r *rogue) { r.out.lane.tail.store(ringSize) },
+		"odd tail":             func(r *rogue) { r.out.lane.tail.store(ringSize - 1) },
+		"random head":          func(r *rogue) { theirs(r).head.bits.Store(random.Uint64()) },
+		"head past the tail":   func(r *rogue) { theirs(r).head.store(1024) },
+		"random length":        func(r *rogue) { r.record(random.Uint64()) },
+		"length past the ring": func(r *rogue) { r.record(seal(1<<31 | uint32(kindSegment))) },
+		"length past the tail": func(r *rogue) { r.record(seal(64<<8 | uint32(kindSegment))) },
+		"unknown kind":         func(r *rogue) { r.out.commit(99, 0) },
+		"second handshake":     func(r *rogue) { r.out.commit(kindAccept, acceptPrefix) },
+		"short reference":      func(r *rogue) { r.out.commit(kindPooled, wordSize) },
+		"offset past the pool": func(r *rogue) { r.pooled(poolSize-63, 64) },
+		"offset wraps":         func(r *rogue) { r.pooled(-32, 64) },
+		"more than a chunk":    func(r *rogue) { r.pooled(0, chunkSize+1) },
+		"random slab number":   func(r *rogue) { r.outbox.top.bits.Store(random.Uint64()) },
+		"slab past the end":    func(r *rogue) { r.outbox.top.store(firstSlab + rogueSlabs) },
+		"slab without news":    func(r *rogue) { r.outbox.top.store(firstSlab + 1) },
+		"slab not in use":      func(r *rogue) { r.tell(1, newsReady) },
+		"slab opened twice":    func(r *rogue) { r.tell(0, newsOpen) },
+		"slab with no request": func(r *rogue) { r.tell(1, newsOpen|newsDone) },
+		"random news": func(r *rogue) {
+			r.outbox.slabs[1][r.outbox.from].news.Store(random.Uint64())
+			r.outbox.top.store(firstSlab + 1)
+		},
+		"their mailbox": func(r *rogue) {
+			theirs(r).news.Store(0)
+			r.header.tops[r.outbox.from.other()].bits.Store(random.Uint64())
+		},
+		"slabs in a loop": func(r *rogue) {
+			r.outbox.slabs[1][r.outbox.from].next.store(firstSlab + 1)
+			r.outbox.slabs[1][r.outbox.from].news.Store(uint64(newsReady) * newsCopies)
+			r.outbox.top.store(firstSlab + 1)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for _, as := range []side{client, server} {
+				r, ep := newRogue(t, as, provider(t, Driver{MaxConnections: rogueSlabs}))
+				recv := ep.Recv(make([]byte, 64))
+				spoil(r)
+				r.tell(0, newsReady)
+				ep.Send(nil)
+				ctx, cancel := context.WithTimeout(t.Context(), patience/4)
+				assert.ErrorIs(t, recv.Wait(ctx), cm.ErrProtocol, "against side %d", as.other())
+				cancel()
+			}
+		})
+	}
+}
+
+// scribble writes random bytes over an index, length or slab number.
+func (l *link) scribble(random *rand.Rand) (alive bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isShut() {
+		return false
+	}
+	lane := &l.slabs[random.IntN(6)][random.IntN(2)]
+	targets := []unsafe.Pointer{
+		unsafe.Pointer(&lane.tail), unsafe.Pointer(&lane.head), unsafe.Pointer(&lane.news), unsafe.Pointer(&lane.next),
+		unsafe.Pointer(&lane.ring[random.IntN(ringSize)]), unsafe.Pointer(&lane.ring[random.IntN(ringSize)]),
+		unsafe.Pointer(&l.header.tops[random.IntN(2)]), unsafe.Pointer(&l.header.retired),
+	}
+	target := (*[wordSize]byte)(targets[random.IntN(len(targets))])
+	for i := random.IntN(wordSize); i < wordSize; i++ {
+		target[i] = byte(random.Uint32())
+	}
+	return true
+}
+
+// Both sides are real and busy, and the server is another process, which must live on.
+func TestRandomBytesUnderTraffic(t *testing.T) {
+	server := spawn(t, "server", anyPort)
+	bystander := dial(t, provider(t, Driver{}), server.said, wantEcho)
+	baseline := held()
+	for seed := range uint64(scale(30, 3000)) {
+		client, random := newSpy(t), rand.New(rand.NewPCG(seed, 0))
+		idle := dial(t, client.provider, server.said, "").NotifyDisconnect()
+		l := client.link()
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		result := make(chan error)
+		go func() { result <- storm(ctx, client.provider, server.said) }()
+		ep := dial(t, client.provider, server.said, wantEcho)
+		for l.scribble(random) && ctx.Err() == nil {
+			// Damage inside a segment can make it part of a longer message, so no wait is long.
+			brief, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
+			if exchange(brief, ep, make([]byte, random.IntN(2000))) != nil {
+				_, _ = client.provider.Dial(brief, server.said, cm.Params{})
+			}
+			cancel()
+		}
+		err := idle.Wait(ctx)
+		require.True(t, errors.Is(err, cm.ErrProtocol) || errors.Is(err, cm.ErrUnreachable), "seed %d: %v", seed, err)
+		require.NoError(t, ctx.Err(), "seed %d", seed)
+		cancel()
+		<-result
+		require.NoError(t, client.provider.Close())
+		require.Equal(t, baseline, held())
+	}
+	require.NoError(t, exchange(forever, bystander, noise(1, echoSize)))
+}

@@ -1,0 +1,163 @@
+package shm
+
+import (
+	"context"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/irp"
+)
+
+func TestDataBetweenProcesses(t *testing.T) {
+	ep := dial(t, provider(t, Driver{}), spawn(t, "server", anyPort).said, wantEcho)
+	data := noise(1, 2*echoSize)
+	for _, edge := range []int{20, maxPayload, chunkSize, maxLoans * chunkSize} {
+		for size := edge - 20; size <= edge; size++ {
+			require.NoError(t, exchange(forever, ep, data[size:][:size]), "%d bytes", size)
+		}
+	}
+	require.NoError(t, exchange(forever, ep, data[:echoSize]))
+}
+
+func TestSendsAndRejectSurviveExit(t *testing.T) {
+	client := provider(t, Driver{})
+	server := spawn(t, "server", anyPort)
+	ep := dial(t, client, server.said, wantExit)
+	must(server.Wait()) // no receive is posted yet, so some of it is still in the segment
+	for _, want := range lastWords {
+		got := make([]byte, len(want))
+		require.NoError(t, ep.Recv(got).Wait(forever))
+		require.True(t, string(want) == string(got))
+	}
+	assert.ErrorIs(t, ep.NotifyDisconnect().Wait(forever), cm.ErrUnreachable)
+
+	_, err := client.Dial(forever, spawn(t, "server", anyPort).said, cm.Params{PrivateData: []byte(wantRejectExit)})
+	var rejected *cm.RejectError
+	require.ErrorAs(t, err, &rejected)
+	assert.Equal(t, "bye", string(rejected.Data))
+}
+
+func TestDeathIsNoticedWhilePushingBack(t *testing.T) {
+	server := spawn(t, "server", anyPort)
+	ep := dial(t, provider(t, Driver{}), server.said, wantEcho)
+	data := noise(1, echoSize)
+	require.NoError(t, irp.WaitAll(forever, ep.Send(data), ep.Send(data)))
+	ep.Send(data)
+	blocked := ep.Send(data) // the server waits to echo the first, and so takes no more
+	server.kill()
+	assert.ErrorIs(t, blocked.Wait(forever), cm.ErrUnreachable)
+}
+
+func TestStoppedPeerStallsNothingElse(t *testing.T) {
+	stopped, healthy := spawn(t, "server", anyPort), spawn(t, "server", anyPort)
+	baseline, client, newcomer := held(), provider(t, Driver{}), provider(t, Driver{})
+	ep := dial(t, client, stopped.said, wantEcho)
+	stopped.stop(t)
+
+	data := noise(1, echoSize)
+	pending := []*irp.Request{ep.Send(data)}
+	for range 64 { // more than there are workers: on a link, and for one
+		pending = append(pending,
+			must(client.NewEndpoint()).Connect(stopped.said, cm.Params{}),
+			must(newcomer.NewEndpoint()).Connect(stopped.said, cm.Params{}))
+	}
+	require.NoError(t, exchange(forever, dial(t, client, healthy.said, wantEcho), data))
+	require.NoError(t, exchange(forever, dial(t, newcomer, healthy.said, wantEcho), data))
+	for _, req := range pending {
+		require.ErrorIs(t, req.Err(), irp.ErrPending)
+	}
+	require.NoError(t, client.Close())
+	require.NoError(t, newcomer.Close())
+	assert.Equal(t, baseline, held())
+}
+
+// ORC's mapper asked the peer to release, over a link that had closed by then.
+func TestReleaseAfterTheLinkHasClosed(t *testing.T) {
+	baseline, client := held(), provider(t, Driver{})
+	server := spawn(t, "server", anyPort)
+	recv := dial(t, client, server.said, "").Recv(nil)
+	require.Equal(t, baseline.segments+1, held().segments)
+	server.kill()
+	require.ErrorIs(t, recv.Wait(forever), cm.ErrUnreachable)
+	require.NoError(t, client.Close())
+	assert.Equal(t, baseline, held())
+}
+
+// The lock holds up the dead link's goroutine until there is a successor.
+func TestRequestOnDeadLinkGoesToTheSuccessor(t *testing.T) {
+	server, client := spawn(t, "server", anyPort), newSpy(t)
+	dial(t, client.provider, server.said, "")
+	l := client.link()
+	server.stop(t)
+	connect := must(client.provider.NewEndpoint()).Connect(server.said, cm.Params{})
+	eventually(t, "a second slab", func() bool { return l.reservation.Find(1) != nil })
+	second := l.reservation.Find(1).Owner()
+	second.mu.Lock()
+	server.kill()
+	spawn(t, "server", server.said)
+	second.mu.Unlock()
+	assert.NoError(t, connect.Wait(forever))
+}
+
+// killAtRandom kills c within 20 ms, and returns how long the survivor then takes to settle.
+func killAtRandom(c *child, settle func()) time.Duration {
+	time.Sleep(rand.N(20 * time.Millisecond))
+	start := time.Now()
+	c.kill()
+	settle()
+	return time.Since(start)
+}
+
+// checkSlowest holds the long run to a second. The short one must pass on any machine.
+func checkSlowest(t *testing.T, slowest time.Duration) {
+	t.Logf("the slowest recovery took %v", slowest)
+	if *long {
+		assert.Less(t, slowest, time.Second)
+	}
+}
+
+func TestKillServer(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), 5*patience)
+	defer cancel()
+	client := provider(t, Driver{})
+	bystander := dial(t, client, spawn(t, "server", anyPort).said, wantEcho)
+	baseline, slowest := held(), time.Duration(0)
+	for range scale(8, 200) {
+		server, result := spawn(t, "server", anyPort), make(chan error)
+		go func() { result <- storm(ctx, client, server.said) }()
+		slowest = max(slowest, killAtRandom(server, func() {
+			err := <-result
+			require.NotErrorIs(t, err, errWrongData)
+			require.NotErrorIs(t, err, cm.ErrProtocol)
+			require.NotErrorIs(t, err, context.DeadlineExceeded)
+		}))
+		require.NoError(t, exchange(ctx, bystander, []byte("still here")))
+		require.Zero(t, client.Stats().Requests)
+		returnsTo(t, baseline)
+	}
+	checkSlowest(t, slowest)
+}
+
+func TestKillClient(t *testing.T) {
+	server, addr := serveHere(t, Driver{}, anyPort)
+	bystander := dial(t, provider(t, Driver{}), addr, "")
+	other := dial(t, provider(t, Driver{}), addr, wantEcho)
+	eventually(t, "the server's requests", func() bool { return server.Stats().Requests == 3 })
+	baseline, before, slowest := held(), server.Stats(), time.Duration(0)
+	for range scale(8, 200) {
+		slowest = max(slowest, killAtRandom(spawn(t, "storm", addr), func() {
+			eventually(t, "the server's requests and endpoints", func() bool {
+				now := server.Stats()
+				return now.Requests == before.Requests && now.Endpoints == before.Endpoints && held() == baseline
+			})
+		}))
+		require.NoError(t, exchange(forever, other, []byte("still here")))
+	}
+	assert.NoError(t, bystander.Send(nil).Wait(forever))
+	checkSlowest(t, slowest)
+}

@@ -1,0 +1,27 @@
+package shm
+
+import (
+	"errors"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestOpenChecksTheDriver(t *testing.T) {
+	for field, drivers := range map[string][]Driver{
+		"MaxConnections": {{MaxConnections: -1}, {MaxConnections: maxSlabs + 1}},
+		"MaxClients":     {{MaxClients: -1}},
+		"IdleTimeout":    {{IdleTimeout: -1}},
+	} {
+		for _, d := range drivers {
+			_, err := d.Open()
+			assert.ErrorContains(t, err, field)
+		}
+	}
+	if transport, err := (Driver{}).Open(); runtime.GOOS != "linux" {
+		assert.ErrorIs(t, err, errors.ErrUnsupported)
+	} else if assert.NoError(t, err) {
+		assert.NoError(t, transport.Close())
+	}
+}

@@ -36,6 +36,8 @@ type Event struct {
 	Local, Remote net.Addr
 	// Err is the reason for EventEnded, or nil if the peer disconnected in order.
 	Err error
+	// Held is how many early messages can still be received after EventEnded.
+	Held int
 }
 
 // EventKind says what happened.

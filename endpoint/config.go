@@ -17,9 +17,9 @@ type Config struct {
 	// Workers is how many slow device calls can overlap. The default is 32, and the
 	// most is 10,000.
 	Workers int
-	// ConnectTimeout bounds a Connect or Accept. A Connect that waits its turn (see
-	// MaxHandshakes) starts afresh whenever its destination answers another. The
-	// default is 10 seconds.
+	// ConnectTimeout bounds a Connect or Accept. In a burst, a Connect's time starts
+	// afresh whenever its destination answers one that was ahead of it. The default is
+	// 10 seconds.
 	ConnectTimeout time.Duration
 	// Backlog is how many requests a listener holds for GetRequest. Further ones are
 	// refused. The default is 4,096, and the most is 1,048,576.

@@ -51,6 +51,9 @@ func (ep *Endpoint) live() bool {
 	return ep.state != Idle && ep.state != Disconnected && ep.state != Freed
 }
 
+// busy reports whether Shutdown waits for the endpoint. It needs ep.mu.
+func (ep *Endpoint) busy() bool { return ep.live() || ep.state == Disconnected && ep.held > 0 }
+
 // beginDisconnect moves to Disconnecting, if the table allows. The caller then
 // calls disconnect. It needs ep.mu.
 func (ep *Endpoint) beginDisconnect(in input, cause error) bool {
@@ -89,6 +92,7 @@ func (ep *Endpoint) ended(err error) {
 const (
 	opDisconnect = "disconnect"
 	opNotify     = "notify disconnect"
+	opShutdown   = "shutdown"
 	maxWatchers  = 4096
 )
 
@@ -107,10 +111,14 @@ func (ep *Endpoint) watch(op string) *irp.Request {
 }
 
 func (ep *Endpoint) notifyWatchers(cause error) {
-	for w := ep.watchers.Front(); w != nil; w = ep.watchers.Front() {
-		if w.op == opDisconnect && ep.state == Disconnected {
+	for range ep.watchers.Len() {
+		switch w := ep.watchers.Front(); {
+		case w.op == opShutdown && ep.busy():
+			ep.watchers.Remove(&w.member)
+			ep.watchers.PushBack(&w.member, w)
+		case w.op == opDisconnect && ep.state == Disconnected:
 			w.finish(nil)
-		} else {
+		default:
 			w.finish(cause)
 		}
 	}

@@ -35,6 +35,7 @@ type Endpoint struct {
 	freeing, gone bool // Free has begun, and finished
 	callers       int  // calls between enter and leave
 	sends, recvs  int  // transfers outstanding
+	held          int  // messages that the transport still has after the end
 	handshake     handshake
 	watchers      list.List[watcher]
 	target        string // the address given to Connect
@@ -77,6 +78,7 @@ func (p *Provider) newOutgoing() (*Endpoint, error) {
 		ep.Free()
 		return nil, err
 	}
+	p.ledger.Add("endpoint", ep)
 	return ep, nil
 }
 

@@ -13,6 +13,9 @@ func (s *sink) Event(e cm.Event) {
 	defer ep.mu.Unlock()
 	switch {
 	case e.Kind == cm.EventEnded:
+		if ep.state == Connected {
+			ep.held = e.Held
+		}
 		ep.ended(e.Err)
 	case ep.stepped != ep.state:
 		// It answers a call that has not been made.

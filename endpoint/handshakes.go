@@ -12,10 +12,10 @@ import (
 // handshakes limits the Connects under way to each destination, and times every
 // handshake out.
 //
-// A Connect's time runs from its call, or from its destination's last answer if
-// that came while it waited. So a burst to a healthy server does not time out, while
-// all Connects to a dead one fail after one timeout. Waiters need no deadline: those
-// ahead of them have earlier ones.
+// A Connect's time runs from its call, or from when its destination last answered one
+// that was not much younger. So a burst to a slow but steady server does not time out,
+// while all Connects to a dead one fail after one timeout, and so does one that a busy
+// server ignores. Waiters need no deadline: those ahead of them have earlier ones.
 type handshakes struct {
 	limit   int
 	timeout time.Duration
@@ -31,10 +31,11 @@ type handshakes struct {
 const never = time.Duration(math.MaxInt64)
 
 type destination struct {
-	addr     string
-	running  int
-	waiting  list.List[Endpoint]
-	answered time.Duration
+	addr    string
+	running int
+	waiting list.List[Endpoint]
+	// When the last answer came, and when its Connect was called.
+	answered, answeredSince time.Duration
 }
 
 // turn is an endpoint's part of that state.
@@ -42,7 +43,8 @@ type turn struct {
 	to              *destination // nil for an Accept
 	since, deadline time.Duration
 	waiter          list.Node[Endpoint]
-	place           int // in running, counted from 1; 0 if it is not there
+	overdue         bool // its turn came too late to start
+	place           int  // in running, counted from 1; 0 if it is not there
 }
 
 func (h *handshakes) init(config Config) {
@@ -97,12 +99,15 @@ func (h *handshakes) leave(ep *Endpoint, answered bool) time.Duration {
 	}
 	now := time.Since(h.epoch)
 	if answered {
-		d.answered = now
+		d.answered, d.answeredSince = now, ep.turn.since
 	}
 	if next := d.waiting.Front(); next != nil {
 		d.waiting.Remove(&next.turn.waiter)
-		if h.start(next, max(next.turn.since, d.answered)); next.turn.deadline > now {
+		h.start(next, max(next.turn.since, d.answered))
+		if next.turn.deadline > now {
 			next.work.Insert(&next.step)
+		} else {
+			next.turn.overdue = true
 		}
 	} else if d.running--; d.running == 0 {
 		delete(h.destinations, d.addr)
@@ -129,8 +134,14 @@ func (h *handshakes) arm() {
 func (h *handshakes) expire() {
 	var late *Endpoint
 	h.mu.Lock()
-	if len(h.running) > 0 && h.running[0].turn.deadline <= time.Since(h.epoch) {
-		late = heap.Pop(&h.running).(*Endpoint)
+	for now := time.Since(h.epoch); late == nil && len(h.running) > 0 && h.running[0].turn.deadline <= now; {
+		t := &h.running[0].turn
+		if d := t.to; d != nil && !t.overdue && d.answered+h.timeout > now && d.answeredSince <= t.since+h.timeout/10 {
+			t.deadline = d.answered + h.timeout
+			heap.Fix(&h.running, 0)
+		} else {
+			late = heap.Pop(&h.running).(*Endpoint)
+		}
 	}
 	h.alarm = never
 	h.arm()

@@ -25,6 +25,7 @@ type Provider struct {
 	transport  cm.Transport
 	limits     cm.Limits
 	noFlush    bool
+	ledger     *hook.Ledger // nil unless a test looks for leaks
 	queue      *workqueue.Queue
 	memory     *regpool.Pool
 	log        *stateLog
@@ -75,6 +76,9 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 	p.quiet.L = &p.mu
 	p.handshakes.init(config)
 	_, p.noFlush = driver.(hook.NoFlush)
+	if tracked, ok := driver.(hook.Tracked); ok {
+		p.ledger = tracked.Ledger
+	}
 	return p, nil
 }
 
@@ -101,8 +105,9 @@ func (p *Provider) Close() error {
 }
 
 // Shutdown closes the listeners, waits until every connection and handshake has
-// ended, and then calls Close. Outgoing connections can still be made meanwhile. If
-// ctx ends first, it closes all the same and returns ctx's error.
+// ended and the messages that had arrived are received, and then calls Close. Outgoing
+// connections can still be made meanwhile. If ctx ends first, it calls Close all the
+// same, which ctx does not cut short, and returns ctx's error.
 func (p *Provider) Shutdown(ctx context.Context) error {
 	p.closeListeners(draining)
 	for ends := p.watchConnections(); len(ends) > 0; ends = p.watchConnections() {
@@ -117,8 +122,8 @@ func (p *Provider) Shutdown(ctx context.Context) error {
 func (p *Provider) watchConnections() (ends []*irp.Request) {
 	for _, ep := range p.allEndpoints() {
 		ep.mu.Lock()
-		if ep.live() {
-			ends = append(ends, ep.watch(opNotify))
+		if ep.busy() {
+			ends = append(ends, ep.watch(opShutdown))
 		}
 		ep.mu.Unlock()
 	}
@@ -136,7 +141,7 @@ func (p *Provider) closeListeners(s stage) {
 	listeners := p.listeners.Values()
 	p.mu.Unlock()
 	for _, l := range listeners {
-		_ = l.Close() // never fails
+		l.close()
 	}
 }
 
@@ -153,7 +158,7 @@ func (p *Provider) freeEndpoints() {
 	g.SetLimit(p.config.Workers + 1) // one is left even if every worker is in a slow call
 	for _, ep := range endpoints {
 		g.Go(func() error {
-			ep.Free()
+			ep.free()
 			return nil
 		})
 	}

@@ -182,3 +182,24 @@ func TestSimConnectionOutlivesTheTimeout(t *testing.T) {
 		tell(t, c.Active, c.Passive)
 	})
 }
+
+func TestSimTimeoutFollowsTheAnswersAhead(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		client := n.Provider(t, endpoint.Config{ConnectTimeout: timeout})
+		l := n.Listen(t, n.Provider(t, defaults))
+		_, connects := burst(t, client, l, 200)
+		for range 199 {
+			time.Sleep(timeout / 20)
+			getRequest(t, l).Accept(noData)
+		}
+		getRequest(t, l) // and never answer it
+		require.NoError(t, irp.WaitAll(t.Context(), connects[:199]...))
+
+		for range 10 {
+			time.Sleep(timeout / 10)
+			testnet.Connect(t, client, l)
+		}
+		synctest.Wait()
+		assert.ErrorIs(t, connects[199].Err(), context.DeadlineExceeded, "answers to later Connects don't count")
+	})
+}

@@ -146,6 +146,12 @@ func (t *transfer) finish(n int, err error) {
 	t.done = true
 	*ep.outstanding(t.op.Kind)--
 	ep.complete(&t.packet, t.op.Kind.String(), n, err)
+	if ep.held > 0 && t.op.Kind == cm.OpRecv && ep.state == Disconnected {
+		if ep.held--; err != nil {
+			ep.held = 0
+		}
+		ep.notifyWatchers(ep.cause)
+	}
 }
 
 // Cancel implements [irp.Canceler]. A NIC cannot recall one transfer, so on every

@@ -21,7 +21,7 @@ import (
 // own Func, and never runs twice at once. After its first insert it belongs to
 // that Queue, and must not be copied or changed.
 type Work struct {
-	// Func does the work. It must not close the queue, nor flush the queue or
+	// Func does the work, and must return. It must not close the queue, nor flush the queue or
 	// its own owner, since each of those would wait for Func itself.
 	Func func()
 

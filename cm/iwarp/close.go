@@ -16,6 +16,7 @@ const (
 	drainStall    = 5 * time.Second
 	drainLimit    = 30 * time.Second
 	drainInterval = 50 * time.Millisecond
+	maxLingering  = 256
 )
 
 // ending is what decides how the socket is closed.
@@ -50,9 +51,9 @@ func (c *conn) hangUp() {
 	if c.listener != nil {
 		c.listener.forget(c)
 	}
-	tcp, e, torn := c.tcp, c.ending, c.torn != nil
+	tcp, e, torn, established := c.tcp, c.ending, c.torn != nil, c.phase == open
 	// Until its grace period is over, a responder that has heard nothing sends nothing.
-	peerSilent := c.phase != open || !c.frame.Reply && c.out == nil && !c.heard && !c.clock.keepAlive
+	peerSilent := !established || !c.frame.Reply && c.out == nil && !c.heard && !c.clock.keepAlive
 	var terminate []byte
 	if segment := c.qp.Terminate(); segment != nil && !torn {
 		terminate = mpa.FPDU(segment, c.crc)
@@ -69,7 +70,7 @@ func (c *conn) hangUp() {
 	if !e.reset && !e.peerClosed && (!peerSilent || e.owes) {
 		_ = tcp.CloseWrite() // Close would send only a reset if input is unread
 		if e.owes {
-			c.t.drain(tcp, e.surplus)
+			c.t.drain(tcp, e.surplus, established)
 		}
 	}
 	// A FIN behind part of a message might never reach a peer that is pushing back.
@@ -82,7 +83,12 @@ func (c *conn) hangUp() {
 
 // drain discards input until the peer closes. Were the socket closed, one more byte from
 // the peer would make the kernel drop all that it has not yet delivered.
-func (t *transport) drain(tcp *net.TCPConn, surplus int) {
+//
+// Once all is acknowledged, a reset can still cost a peer that is not Linux its unread
+// data. So a connection that carried some stays on, unless too many are doing so.
+func (t *transport) drain(tcp *net.TCPConn, surplus int, established bool) {
+	t.draining.Add(1)
+	defer t.draining.Add(-1)
 	start := time.Now()
 	progressed, least := start, math.MaxInt
 	for now := start; now.Sub(progressed) < drainStall && now.Sub(start) < drainLimit; now = time.Now() {
@@ -91,7 +97,7 @@ func (t *transport) drain(tcp *net.TCPConn, surplus int) {
 			return
 		}
 		left := undelivered(tcp, surplus)
-		if left == 0 && t.closing.Load() {
+		if left == 0 && (!established || t.closing.Load() || t.draining.Load() > maxLingering) {
 			return
 		}
 		if left < least {

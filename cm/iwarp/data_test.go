@@ -13,6 +13,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/mpa"
 	"github.com/wv/wv/internal/testnet"
@@ -196,4 +197,35 @@ func TestCompletedSendReachesAPeerThatHalfCloses(t *testing.T) {
 	require.NoError(t, ep.NotifyDisconnect().Wait(testnet.Context(t)))
 	require.NoError(t, p.Close())
 	assert.Greater(t, len(server.readToEnd()), 100_000)
+}
+
+func TestShutdownWaitsForHeldMessages(t *testing.T) {
+	t.Parallel()
+	p, ctx := provider(t, iwarp.Driver{}), testnet.Context(t)
+	ep, client, _ := accepted(t, listen(t, p), usualRequest)
+	client.write(append(message(1, "one"), message(2, "two")...))
+	client.Close()
+	shutdown := make(chan error)
+	go func() { shutdown <- p.Shutdown(ctx) }()
+
+	require.NoError(t, ep.NotifyDisconnect().Wait(ctx), "comes by itself if nobody receives")
+	assert.Never(t, func() bool { return ep.State() == endpoint.Freed }, 100*time.Millisecond, 10*time.Millisecond)
+	for range 2 {
+		assert.NoError(t, ep.Recv(make([]byte, 3)).Wait(ctx))
+	}
+	assert.NoError(t, <-shutdown)
+}
+
+func TestRejectedClientThatStaysIsNotWaitedFor(t *testing.T) {
+	l := listen(t, provider(t, iwarp.Driver{}))
+	client := dial(t, l)
+	client.write(usualRequest.Marshal())
+	ep, err := l.GetRequest(testnet.Context(t))
+	require.NoError(t, err)
+	ep.Free()
+	require.True(t, client.readFrame(true).Rejected)
+	assert.Eventually(t, func() bool {
+		_, err := client.Write([]byte{0})
+		return err != nil
+	}, 4*time.Second, 10*time.Millisecond, "a drain that ran to its end would take 5 s")
 }

@@ -132,7 +132,6 @@ func (c *conn) onReply(reply *mpa.Frame) {
 		return
 	}
 	c.establish(inbound, outbound, reply.Data)
-	c.tickBy(c.since.Add(grace))
 }
 
 // readDepths returns how many Reads this side serves, and issues, at once, given the
@@ -151,6 +150,7 @@ func readDepths(peer *mpa.Frame) (inbound, outbound int) {
 func (c *conn) establish(inbound, outbound int, data []byte) {
 	c.phase, c.since = open, time.Now()
 	c.frame.Data, c.cancelDial = nil, nil
+	c.tickBy(c.since.Add(grace))
 	c.qp.Start(inbound, outbound)
 	c.qp.Sink.Event(c.event(cm.EventEstablished, data))
 }

@@ -54,8 +54,9 @@ func (d Driver) Open() (cm.Transport, error) {
 type transport struct {
 	Driver
 	swqp.Domain
-	conns   sync.WaitGroup // one goroutine for each socket, which may outlive its id
-	closing atomic.Bool
+	conns    sync.WaitGroup // one goroutine for each socket, which may outlive its id
+	closing  atomic.Bool
+	draining atomic.Int32
 }
 
 func (t *transport) Limits() cm.Limits {

@@ -236,7 +236,7 @@ func TestProviderCloseFailsEverything(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, k.server.Close())
 
-		_, err = b.Read(make([]byte, 1))
+		_, err = io.ReadAll(b) // first gets what had arrived
 		assert.ErrorIs(t, err, net.ErrClosed)
 		_, err = b.Write([]byte("x"))
 		assert.ErrorIs(t, err, net.ErrClosed)
@@ -373,5 +373,17 @@ func TestPeerThatTakesNoCreditFramesIsDropped(t *testing.T) {
 		}
 		_, err := io.ReadAll(a)
 		assert.ErrorIs(t, err, cm.ErrLimit)
+	})
+}
+
+func TestArrivedDataOutlivesShutdown(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		k, dialed, accepted := pipe(t, n)
+		write(t, dialed, []byte("last words"))
+		require.NoError(t, dialed.Close())
+		require.NoError(t, k.server.Shutdown(testnet.Context(t)))
+		got, err := io.ReadAll(accepted)
+		require.NoError(t, err)
+		assert.Equal(t, "last words", string(got))
 	})
 }

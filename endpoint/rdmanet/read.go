@@ -20,16 +20,16 @@ type chunk struct {
 	data []byte // the unread part of buf; its capacity reaches to buf's end
 }
 
-// Read returns what has arrived, even if the connection has ended since. After that
-// it returns [io.EOF] if the peer called Close or CloseWrite. Any other end gives an
-// error that matches both [io.ErrUnexpectedEOF] and the cause.
+// Read returns what has arrived, even if the connection has ended or the provider has
+// closed since. After that it returns [io.EOF] if the peer called Close or CloseWrite.
+// A connection that broke gives an error that matches [io.ErrUnexpectedEOF] and the cause.
 func (c *Conn) Read(b []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for {
 		c.reapReceives()
 		switch {
-		case c.isClosed():
+		case c.closed:
 			return 0, c.opError("read", net.ErrClosed)
 		case len(b) == 0:
 			return 0, nil
@@ -39,6 +39,8 @@ func (c *Conn) Read(b []byte) (int, error) {
 			return c.take(b), nil
 		case c.ledger.peerEnded:
 			return 0, io.EOF
+		case c.isClosed():
+			return 0, c.opError("read", net.ErrClosed)
 		case c.err != nil:
 			return 0, c.opError("read", fmt.Errorf("%w: %w", io.ErrUnexpectedEOF, c.err))
 		}

@@ -94,7 +94,7 @@ func (e *echoServer) run(ctx context.Context, ln *endpoint.Listener) error {
 
 type echoBuffer [MaxEcho]byte
 
-// echoBuffers keeps a connection that carries no message from costing its buffers.
+// echoBuffers spares a short connection from allocating the buffers that it posts.
 var echoBuffers = sync.Pool{New: func() any { return new(echoBuffer) }}
 
 type echoConn struct {

@@ -38,14 +38,18 @@ func newIndex() index { return index{cells: make(map[cell][]*Region)} }
 
 func (x *index) add(r *Region) {
 	c := r.span.cell()
+	r.place = len(x.cells[c])
 	x.cells[c] = append(x.cells[c], r)
 	x.inClass[c.class]++
 }
 
 func (x *index) remove(r *Region) {
 	c := r.span.cell()
-	x.cells[c] = slices.DeleteFunc(x.cells[c], func(other *Region) bool { return other == r })
-	if len(x.cells[c]) == 0 {
+	regions := x.cells[c]
+	last := len(regions) - 1
+	regions[r.place], regions[last].place = regions[last], r.place
+	x.cells[c] = slices.Delete(regions, last, last+1)
+	if last == 0 {
 		delete(x.cells, c)
 	}
 	x.inClass[c.class]--

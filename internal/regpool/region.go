@@ -18,6 +18,7 @@ type Region struct {
 	local  *Ref
 	remote cm.Registration // nil for cm.Local
 	member list.Node[Region]
+	place  int // in its cell of the index
 
 	closing sync.Mutex // held while closing; taken before Pool.mu
 	closed  bool

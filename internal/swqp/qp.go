@@ -183,6 +183,6 @@ func (q *QP) report() {
 	}
 	if !q.reported {
 		q.reported = true
-		q.Sink.Event(cm.Event{Kind: cm.EventEnded, Err: q.cause})
+		q.Sink.Event(cm.Event{Kind: cm.EventEnded, Err: q.cause, Held: q.early.messages.Len()})
 	}
 }

@@ -130,6 +130,9 @@ type Limits struct {
 	// HidesFaults is true if a peer is not told why its transfer was refused, so that
 	// the end may look like an orderly one. Kernel iWARP devices are like that.
 	HidesFaults bool
+	// MayLoseLastSends is true if completed Sends may be lost, as on plain TCP, when
+	// the peer is still sending as this side disconnects.
+	MayLoseLastSends bool
 	// CloseAwaitsHandshakes is true if [Transport.Close] also waits until each Connect
 	// that was abandoned has its answer or times out.
 	CloseAwaitsHandshakes bool

@@ -202,6 +202,9 @@ func TestNetSendSurvivesTeardown(t *testing.T) {
 	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
 		server := n.Provider(t, defaults)
 		l, chatter := n.Listen(t, server), min(256, server.Limits().QueueDepth)
+		if server.Limits().MayLoseLastSends {
+			chatter = 1 // which is heard before the teardown
+		}
 		message := pattern(512<<10, 1)
 		for round := range *survivals {
 			client := n.Provider(t, defaults)

@@ -186,6 +186,9 @@ func testSendSurvivesClose(s *suite) {
 	for range 4 {
 		s.eachSide(func(s *suite, a, b *end) {
 			message, chatter := pattern(s.size(512<<10), 1), s.depth(256)
+			if s.limits.MayLoseLastSends {
+				chatter = 0
+			}
 			in := b.recv(len(message))
 			for range chatter {
 				a.recv(8)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/segment"
 )
 
@@ -132,9 +133,19 @@ func (r *rogue) record(first uint64) {
 }
 
 func TestBadValuesEndTheLink(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
+	random, room := rand.New(rand.NewPCG(1, 2)), make([]byte, 2*maxInFlight)
 	theirs := func(r *rogue) *lane { return &r.outbox.slabs[0][r.outbox.from.other()] }
 	for name, spoil := range map[string]func(r *rogue){
+		"too much in flight": func(r *rogue) {
+			shared := r.out.lane
+			r.out.lane = new(lane)        // so that the records appear all at once
+			for i := range maxLoans + 2 { // one Send, into a receive with room for it all
+				ddp.Header{Op: ddp.OpSend, MSN: 1, Offset: uint64(i * (chunkSize - ddp.UntaggedSize))}.Put(r.header.pools[r.outbox.from][i*chunkSize:])
+				r.pooled(i*chunkSize, chunkSize)
+			}
+			shared.ring = r.out.lane.ring
+			shared.tail.store(uint32(r.out.written))
+		},
 		"random tail":          func(r *rogue) { r.out.lane.tail.bits.Store(random.Uint64()) },
 		"one bit of the tail":  func(r *rogue) { r.out.lane.tail.bits.Store(r.out.lane.tail.bits.Load() ^ 8<<random.IntN(60)) },
 		"tail past the ring":   func(r *rogue) { r.out.lane.tail.store(ringSize) },
@@ -173,7 +184,7 @@ func TestBadValuesEndTheLink(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			for _, as := range []side{client, server} {
 				r, ep := newRogue(t, as, provider(t, Driver{MaxConnections: rogueSlabs}))
-				recv := ep.Recv(make([]byte, 64))
+				recv := ep.Recv(room)
 				spoil(r)
 				r.tell(0, newsReady)
 				ep.Send(nil)

@@ -72,13 +72,13 @@ func check(b *testing.B, err error) {
 }
 
 func BenchmarkThroughput(b *testing.B) {
-	const count = 64
+	const count, size = 64, 1 << 20
 	for _, kind := range []cm.OpKind{cm.OpSend, cm.OpWrite, cm.OpRead} {
 		b.Run(kind.String(), func(b *testing.B) {
 			ep := dial(b, provider(b, Driver{}), spawn(b, "server", anyPort).said, wantSink)
 			var remote cm.Remote
 			check(b, remote.UnmarshalBinary(ep.PrivateData()))
-			data := noise(1, echoSize)
+			data := noise(1, size)
 			check(b, ep.Write(data, remote).Wait(forever)) // or a Read would be of the kernel's one zero page
 			post := map[cm.OpKind]func() *irp.Request{
 				cm.OpSend:  func() *irp.Request { return ep.Send(data) },
@@ -91,8 +91,8 @@ func BenchmarkThroughput(b *testing.B) {
 				}
 				check(b, irp.WaitAll(forever, ep.Recv(nil), ep.Send(nil)))
 			}, socketExchange(b, data, count))
-			b.ReportMetric(count*echoSize*1e3/wv, "wv-MB/s")
-			b.ReportMetric(count*echoSize*1e3/socket, "socket-MB/s")
+			b.ReportMetric(count*size*1e3/wv, "wv-MB/s")
+			b.ReportMetric(count*size*1e3/socket, "socket-MB/s")
 			b.ReportMetric(socket/wv, "wv/socket-rate")
 		})
 	}

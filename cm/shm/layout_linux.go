@@ -33,7 +33,7 @@ const (
 	maxPayload     = 552 // of one record: a request's addresses and private data, rounded up
 	ringSize       = 1360
 
-	chunkSize  = 32 << 10
+	chunkSize  = 64 << 10
 	poolChunks = 1024
 	poolSize   = poolChunks * chunkSize
 )

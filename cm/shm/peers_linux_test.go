@@ -25,6 +25,7 @@ var roles = map[string]func(argument string){
 	"other-user":               serverRole(Driver{}, otherUser),
 	"other-user-allowing-root": serverRole(Driver{AllowUsers: []int{0}}, otherUser),
 	"storm": func(addr string) {
+		stormData()
 		fmt.Println("ready")
 		_ = storm(forever, must(endpoint.Open(Driver{}, endpoint.Config{})), addr)
 	},
@@ -52,10 +53,10 @@ const (
 	wantSink       = "sink"   // like echo, but only empty messages are answered
 	wantExit       = "exit"   // after sending lastWords
 	wantRejectExit = "reject" // and then exit
-	echoSize       = 1 << 20
+	echoSize       = 2 << 20  // more than a connection holds for a slow receiver
 )
 
-var lastWords = [][]byte{noise(1, 10), noise(2, 300<<10), noise(3, 50<<10), nil}
+func lastWords() [][]byte { return [][]byte{noise(1, 10), noise(2, 300<<10), noise(3, 50<<10), nil} }
 
 func noise(seed uint64, n int) []byte {
 	b := make([]byte, n)
@@ -77,7 +78,7 @@ func serve(p *endpoint.Provider, ln *endpoint.Listener) {
 			wg.Go(func() { echo(p, ep, want == wantEcho) })
 		case wantExit:
 			_ = ep.Accept(cm.Params{}).Wait(forever)
-			for _, message := range lastWords {
+			for _, message := range lastWords() {
 				_ = ep.Send(message).Wait(forever)
 			}
 			syscall.Exit(0)
@@ -144,9 +145,11 @@ func exchange(ctx context.Context, ep *endpoint.Endpoint, data []byte) error {
 	return err
 }
 
+var stormData = sync.OnceValue(func() []byte { return noise(0, echoSize) })
+
 // storm keeps connections in every state, until each of its goroutines meets an error.
 func storm(ctx context.Context, p *endpoint.Provider, addr string) error {
-	data := noise(0, echoSize)
+	data := stormData()
 	var wg sync.WaitGroup
 	var errs [4]error
 	for i := range errs {

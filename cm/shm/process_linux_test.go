@@ -16,7 +16,7 @@ import (
 func TestDataBetweenProcesses(t *testing.T) {
 	ep := dial(t, provider(t, Driver{}), spawn(t, "server", anyPort).said, wantEcho)
 	data := noise(1, 2*echoSize)
-	for _, edge := range []int{20, maxPayload, chunkSize, maxLoans * chunkSize} {
+	for _, edge := range []int{20, maxPayload, chunkSize - cacheLine + 10} {
 		for size := edge - 20; size <= edge; size++ {
 			require.NoError(t, exchange(forever, ep, data[size:][:size]), "%d bytes", size)
 		}
@@ -29,7 +29,7 @@ func TestSendsAndRejectSurviveExit(t *testing.T) {
 	server := spawn(t, "server", anyPort)
 	ep := dial(t, client, server.said, wantExit)
 	must(server.Wait()) // no receive is posted yet, so some of it is still in the segment
-	for _, want := range lastWords {
+	for _, want := range lastWords() {
 		got := make([]byte, len(want))
 		require.NoError(t, ep.Recv(got).Wait(forever))
 		require.True(t, string(want) == string(got))

@@ -43,12 +43,13 @@ func (c *conn) transmit() {
 // leaves half of that for references to the pool. With the pool empty, a large one
 // goes there too, piece by piece: slow, but never held up by other connections.
 func (c *conn) sendSegment() bool {
-	size, room := int(min(c.qp.NextSize(), chunkSize)), c.out.room()
-	switch {
-	case size <= min(room/2, maxPayload):
+	header, payload := c.qp.NextSize()
+	payload = min(payload, chunkSize-cacheLine)
+	switch room := c.out.room(); {
+	case header+payload <= min(room/2, maxPayload):
 		return c.sendInline(maxPayload)
-	case room >= pooledSize && c.findPoolRoom(size):
-		return c.sendPooled()
+	case room >= pooledSize && c.findPoolRoom(cacheLine+max(payload, swqp.MinRoom)):
+		return c.sendPooled(header)
 	case room >= swqp.MinRoom && c.loans.Len() == 0:
 		return c.sendInline(min(room, maxPayload))
 	}
@@ -82,15 +83,16 @@ func (c *conn) findPoolRoom(size int) bool {
 	return ok
 }
 
-func (c *conn) sendPooled() bool {
+// sendPooled ends the header on a cache line: Go copies faster to an aligned place.
+func (c *conn) sendPooled(header int) bool {
 	newest := c.loans.At(c.loans.Len() - 1)
-	start := newest.offset + c.filled
+	start := newest.offset + c.filled + cacheLine - header
 	n := c.next(c.link.header.pools[c.link.side][start : newest.offset+chunkSize])
 	if n > 0 {
 		putWord(c.out.payload(), start)
 		putWord(c.out.payload()[wordSize:], n)
 		c.out.commit(kindPooled, pooledSize)
-		c.filled += (n + cacheLine - 1) &^ (cacheLine - 1)
+		c.filled = (start - newest.offset + n + cacheLine - 1) &^ (cacheLine - 1)
 		newest.until = c.out.written
 	}
 	return n > 0

@@ -45,21 +45,21 @@ func (q *QP) Next(room []byte) (n int, borrowed []byte) {
 
 func (q *QP) responseIsNext() bool { return q.responses.Len() > 0 && (q.respond || !q.canIssue()) }
 
-// NextSize returns the length that the pending segment would have in unlimited room.
-func (q *QP) NextSize() int64 {
+// NextSize returns the lengths that the pending segment's parts would have in unlimited room.
+func (q *QP) NextSize() (header, payload int) {
 	if q.responseIsNext() {
-		return ddp.TaggedSize + int64(q.responses.At(0).Size)
+		return ddp.TaggedSize, int(min(q.responses.At(0).Size, MaxMessage))
 	}
 	if !q.canIssue() {
-		return ddp.TaggedSize
+		return ddp.TaggedSize, 0
 	}
 	switch op := *q.sends.At(q.issued); op.Kind {
 	case cm.OpRead:
-		return ddp.UntaggedSize + ddp.ReadRequestSize
+		return ddp.UntaggedSize, ddp.ReadRequestSize
 	case cm.OpWrite:
-		return ddp.TaggedSize + int64(len(op.Buf)-q.sendOffset)
+		return ddp.TaggedSize, len(op.Buf) - q.sendOffset
 	default:
-		return ddp.UntaggedSize + int64(len(op.Buf)-q.sendOffset)
+		return ddp.UntaggedSize, len(op.Buf) - q.sendOffset
 	}
 }
 

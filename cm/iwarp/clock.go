@@ -28,6 +28,11 @@ type clock struct {
 	watching   bool   // data may be unacknowledged, which suspends keep-alive
 	segmentsIn uint32 // how many TCP segments had arrived at the last look
 	unanswered time.Time
+
+	// While the reader pushes back it does not read, so no deadline rouses it. It
+	// alone uses these.
+	nextLook time.Time
+	stalled  time.Time // since when nothing has been read or asked; zero if unknown
 }
 
 // tickBy makes the next tick come no later than t.
@@ -76,32 +81,53 @@ func (c *conn) tick() {
 	}
 }
 
-// startKeepAlive has the kernel give up on an idle connection after at most four
-// fifths of PeerTimeout. Errors are left to the next read.
+// startKeepAlive has the kernel give up on an idle connection after at most two
+// thirds of PeerTimeout. The rest is for a reader that is pushing back to notice, and
+// for its early messages. Errors are left to the next read.
 func (c *conn) startKeepAlive() {
 	c.clock.keepAlive, c.clock.watching = true, true
-	fifth := min(c.t.PeerTimeout/5, time.Hour).Truncate(time.Second)
-	_ = c.tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: fifth, Interval: fifth, Count: 3})
-	capBackoff(c.tcp, fifth)
+	limit := min(c.t.PeerTimeout/3*2, 5*time.Hour)
+	step := max(limit/5, time.Second).Truncate(time.Second)
+	_ = c.tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: step, Interval: step, Count: int(limit/step) - 1})
+	capBackoff(c.tcp, min(step, 2*time.Minute))
 }
 
 // watch ends a connection whose data or window probes go unanswered. TCP_USER_TIMEOUT
 // would also end one whose peer is alive and pushing back.
 func (c *conn) watch(now time.Time) {
 	s := inspect(c.tcp)
-	switch {
-	case !s.retrying || s.segmentsIn != c.clock.segmentsIn || c.clock.unanswered.IsZero():
+	if !s.retrying || s.segmentsIn != c.clock.segmentsIn || c.clock.unanswered.IsZero() {
 		c.clock.unanswered = time.Time{}
 		if s.retrying {
 			c.clock.unanswered = now
 		}
-	case now.Sub(c.clock.unanswered) >= c.t.PeerTimeout*3/5-watchInterval:
+	}
+	// The silence counts too, or a Send to a peer that has long gone would start the wait afresh.
+	if limit := c.t.PeerTimeout / 5 * 3; s.retrying && (now.Sub(c.clock.unanswered) >= limit-watchInterval || s.silence >= limit) {
 		c.ending.reset = true
 		c.end(fmt.Errorf("%w: it has stopped acknowledging data", cm.ErrUnreachable))
 	}
 	c.clock.segmentsIn = s.segmentsIn
 	if c.clock.watching = c.writing || s.unacknowledged > 0; c.clock.watching {
 		c.tickBy(now.Add(watchInterval))
+	}
+}
+
+// look does the timed duties of a reader that is pushing back. The end of the stream is
+// out of its sight, so it asks for the socket's state.
+func (c *conn) look(now time.Time) {
+	c.clock.nextLook = now.Add(watchInterval)
+	switch c.tick(); {
+	case c.qp.Closed():
+	case peerHasClosed(c.tcp, c.writing):
+		c.qp.Unbind()
+	case c.clock.stalled.IsZero():
+		c.clock.stalled = now
+	case now.Sub(c.clock.stalled) >= c.t.PeerTimeout/2-watchInterval:
+		// A dead process's FIN waits behind its data, and its kernel goes on answering
+		// keep-alives. Only data makes that kernel send a reset.
+		c.clock.stalled = now
+		c.qp.Nudge()
 	}
 }
 
@@ -120,4 +146,7 @@ type tcpState struct {
 	unacknowledged int    // bytes, with one for a FIN
 	retrying       bool   // a retransmission or probe awaits its answer
 	segmentsIn     uint32 // how many TCP segments have arrived
+	// silence is the time since the peer last sent data or acknowledged anything. It is 0
+	// while the peer's window is shut, since window probes may be minutes apart.
+	silence time.Duration
 }

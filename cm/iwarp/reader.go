@@ -21,6 +21,7 @@ func (c *conn) serve() (redial bool) {
 		switch err := c.read(); {
 		case c.qp.Closed():
 		case err == nil:
+			c.clock.stalled = time.Time{}
 			c.consume()
 		case err == io.EOF && c.fallBack(): //nolint:errorlint // Read returns it bare
 			return true
@@ -114,8 +115,8 @@ func (c *conn) consumeFPDU() int {
 	return n
 }
 
-// pause stops reading until a receive is posted, so that TCP pushes back. The end of
-// the stream is then out of sight, and the socket's state has to be asked for.
+// pause stops reading until a receive is posted, so that TCP pushes back. A receive
+// does not put the next look off, or a slow receiver would never get to it.
 func (c *conn) pause() {
 	resume := make(chan struct{})
 	c.resume = resume
@@ -123,15 +124,13 @@ func (c *conn) pause() {
 	c.mu.Unlock()
 	select {
 	case <-resume:
-		c.mu.Lock()
-	case <-time.After(watchInterval):
-		c.mu.Lock()
-		c.tick()
-		if !c.qp.Closed() && peerHasClosed(c.tcp, c.writing) {
-			c.qp.Unbind()
-		}
+	case <-time.After(time.Until(c.clock.nextLook)):
 	}
+	c.mu.Lock()
 	c.resume = nil
+	if now := time.Now(); !now.Before(c.clock.nextLook) {
+		c.look(now)
+	}
 }
 
 func (c *conn) resumeReader() {

@@ -105,7 +105,11 @@ func tcpInfo(tcp *net.TCPConn) (info unix.TCPInfo, unacknowledged int) {
 
 func inspect(tcp *net.TCPConn) tcpState {
 	info, unacknowledged := tcpInfo(tcp)
-	return tcpState{unacknowledged: unacknowledged, retrying: info.Retransmits > 0 || info.Probes > 0, segmentsIn: info.Segs_in}
+	s := tcpState{unacknowledged: unacknowledged, retrying: info.Retransmits > 0 || info.Probes > 0, segmentsIn: info.Segs_in}
+	if info.Snd_wnd >= info.Snd_mss {
+		s.silence = time.Duration(min(info.Last_ack_recv, info.Last_data_recv)) * time.Millisecond
+	}
+	return s
 }
 
 // undelivered returns how many bytes the peer has yet to acknowledge, leaving out the

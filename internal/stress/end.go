@@ -1,0 +1,235 @@
+package stress
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/irp"
+)
+
+// end is one side of a connection, which follows its plan on one goroutine.
+type end struct {
+	*plan
+	round *round
+	host  *host
+	name  string
+	peer  *end
+	done  chan struct{} // closed when it needs nothing more of the peer
+
+	ep        *endpoint.Endpoint // nil if it never had one
+	region    *endpoint.Region   // nil if that failed
+	remote    cm.Remote
+	steps     int
+	handshake *request
+	setUp     error // why it had no endpoint, or Reject failed
+
+	inCallback atomic.Bool
+	calledBack [2]atomic.Int64 // the number of the last successful transfer in each queue
+
+	mu       sync.Mutex
+	requests []*request
+	revoked  bool // the region is closed, and the window poisoned
+}
+
+func (r *round) newEnd(h *host, p *plan, role string, number int) *end {
+	e := &end{plan: p, round: r, host: h, name: fmt.Sprint(role, " ", number), done: make(chan struct{})}
+	var err error
+	if e.region, err = h.Register(p.window, cm.RemoteRead|cm.RemoteWrite); r.ok(err) {
+		e.remote = e.region.Remote()
+	}
+	return e
+}
+
+func (e *end) fail(format string, args ...any) {
+	e.round.fail("%s: %w", e.name, fmt.Errorf(format, args...))
+}
+
+// connect is the active end's life.
+func (e *end) connect() {
+	if e.round.unlistened.Load() { // the address may be someone else's by now
+		return
+	}
+	if e.ep, e.setUp = e.host.NewEndpoint(); e.setUp != nil {
+		return
+	}
+	defer e.free()
+	e.live(func() *irp.Request {
+		return e.ep.Connect(e.round.listener.Addr().String(), cm.Params{PrivateData: e.greeting})
+	})
+}
+
+// answer is the passive end's life.
+func (e *end) answer() {
+	defer e.free()
+	e.checkGreeting(e.ep.PrivateData())
+	if e.rejects {
+		e.setUp = e.ep.Reject(e.greeting)
+		return
+	}
+	e.live(func() *irp.Request { return e.ep.Accept(cm.Params{PrivateData: e.greeting}) })
+}
+
+func (e *end) live(shake func() *irp.Request) {
+	finished := sync.OnceFunc(func() { close(e.done) })
+	defer finished()
+	ctx := e.round.ctx
+
+	var receives []*request
+	if !e.receivesLate {
+		receives = e.receive()
+	}
+	e.step(nil)
+	e.handshake = e.track(&request{Request: shake()})
+	e.step(e.handshake)
+	if err := e.handshake.wait(ctx); err != nil {
+		if rejected, ok := errors.AsType[*cm.RejectError](err); ok && e.peer.rejects && len(bytes.Trim(rejected.Data, "\x00")) > 0 {
+			e.checkGreeting(rejected.Data) // Free rejects too, with no data
+		}
+		return
+	}
+	e.checkGreeting(e.ep.PrivateData())
+	ended := e.track(&request{Request: e.ep.NotifyDisconnect()})
+	e.track(&request{Request: e.ep.NotifyDisconnect()}).Cancel() // changes nothing else
+
+	var own []*request
+	for i := range e.transfers {
+		own = append(own, e.transfer(&e.transfers[i]))
+	}
+	if e.receivesLate {
+		receives = e.receive()
+	}
+	for _, req := range append(own, receives...) {
+		_ = req.wait(ctx) // audit judges the results
+		e.step(req)
+	}
+
+	finished()
+	select {
+	case <-e.peer.done:
+	case <-ended.Done():
+	case <-ctx.Done():
+	}
+	switch e.ending {
+	case disconnectFirst:
+		_ = e.track(&request{Request: e.ep.Disconnect()}).wait(ctx)
+	case awaitPeer:
+		if err := ended.wait(ctx); err != nil && e.undisturbed() && e.peer.undisturbed() {
+			e.fail("the peer ended the connection in order, but: %w", err)
+		}
+	}
+}
+
+// receive posts a receive for each of the peer's Sends.
+func (e *end) receive() (receives []*request) {
+	for i, t := range e.peer.transfers {
+		if t.kind == cm.OpSend {
+			buf := make([]byte, min(len(t.data)+i%2*100, e.host.Limits().MaxMessage))
+			receives = append(receives, e.track(&request{
+				Request: e.ep.Recv(buf), transfer: &transfer{kind: cm.OpRecv, data: t.data}, buf: buf, behind: e.peer.transfers[:i],
+			}))
+		}
+	}
+	return receives
+}
+
+func (e *end) transfer(t *transfer) *request {
+	req := &request{transfer: t, buf: make([]byte, len(t.data))}
+	if t.kind != cm.OpRead {
+		copy(req.buf, t.data)
+	}
+	var region *endpoint.Region
+	if t.registered {
+		region, _ = e.host.Register(req.buf, cm.Local) // a transfer can do without
+	}
+	remote := e.peer.remote.Slice(uint64(t.offset), e.peer.remote.Len)
+	switch t.kind {
+	case cm.OpSend:
+		req.Request = e.ep.Send(req.buf)
+	case cm.OpWrite:
+		req.Request = e.ep.Write(req.buf, remote)
+	default:
+		req.Request = e.ep.Read(req.buf, remote)
+	}
+	e.track(req)
+	if region != nil {
+		e.round.ok(region.Close())
+	}
+	if e.step(req); t.awaited {
+		_ = req.wait(e.round.ctx)
+	}
+	return req
+}
+
+// step has the mishap happen if its time has come. The latest request may be nil.
+func (e *end) step(latest *request) {
+	if e.steps++; e.mishap.call == nothing || e.steps != e.mishap.after+1 {
+		return
+	}
+	e.round.counts.Disruptions.Add(1)
+	switch {
+	case e.mishap.from == callback && latest != nil:
+		e.onComplete(latest, func(error) { e.disrupt(latest) })
+	case e.mishap.from == goroutine:
+		e.round.running.Go(func() { e.disrupt(latest) })
+	default:
+		e.disrupt(latest)
+	}
+}
+
+func (e *end) disrupt(latest *request) {
+	switch e.mishap.call {
+	case cancelRequest:
+		if latest != nil {
+			latest.Cancel()
+		}
+	case disconnect:
+		e.track(&request{Request: e.ep.Disconnect()})
+	case free:
+		e.free()
+	case closeRegion:
+		e.closeRegion()
+	case closeListener:
+		e.round.closeListener()
+	case closeProvider, shutdown:
+		e.closeProvider()
+	}
+}
+
+func (e *end) closeProvider() {
+	e.host.closedEarly.Store(true)
+	if e.host == &e.round.server {
+		e.round.unlistened.Store(true)
+	}
+	e.afterTeardown("Close", func() {
+		if e.mishap.call == closeProvider {
+			e.round.ok(e.host.Close())
+			return
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
+		defer cancel()
+		if err := e.host.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {
+			e.round.ok(err)
+		}
+	})
+}
+
+func (e *end) free() { e.afterTeardown("Free", e.ep.Free) }
+
+func (e *end) closeRegion() {
+	if e.region != nil {
+		e.round.ok(e.region.Close())
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.revoked {
+		e.revoked = true
+		poison(e.window)
+	}
+}

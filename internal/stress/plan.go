@@ -1,0 +1,138 @@
+package stress
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/wv/wv/cm"
+)
+
+// plan is what one end of a connection will attempt.
+type plan struct {
+	greeting  []byte // its private data
+	rejects   bool
+	transfers []transfer
+	// window is what its region holds at first: the bytes that the peer reads, and
+	// zeros where the peer writes.
+	window []byte
+	// receivesLate posts the receives after the other transfers, not before the handshake.
+	receivesLate bool
+	mishap       mishap
+	ending       ending
+}
+
+// transfer is a Send, Write or Read.
+type transfer struct {
+	kind       cm.OpKind
+	data       []byte
+	offset     int  // in the peer's window
+	registered bool // its buffer is a region, which is closed while it is under way
+	awaited    bool // the next waits for it
+}
+
+// mishap is an untimely call.
+type mishap struct {
+	call  call
+	after int // how many of the end's steps come first
+	from  caller
+}
+
+type call uint8
+
+const (
+	nothing call = iota
+	cancelRequest
+	disconnect
+	free
+	closeRegion
+	closeListener
+	closeProvider
+	shutdown
+)
+
+type caller uint8
+
+const (
+	itself caller = iota
+	callback
+	goroutine
+)
+
+type ending uint8
+
+const (
+	justFree ending = iota
+	disconnectFirst
+	awaitPeer
+)
+
+func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
+
+const maxSize = 600 << 10 // more than a software transport holds before it pushes back
+
+// noise is where all data comes from. A wrong offset or a mix-up gives other bytes.
+var noise = sync.OnceValue(func() []byte {
+	b := make([]byte, 2*maxSize)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b) // never fails
+	return b
+})
+
+func randomData(rng *rand.Rand, most int) []byte {
+	return noise()[1+rng.IntN(maxSize-1):][:rng.IntN(most+1)]
+}
+
+// poison overwrites a buffer that is the caller's again. The race detector, or the
+// peer, then sees a late read, and poisoned sees a late write.
+func poison(b []byte) {
+	for len(b) > 0 {
+		b = b[copy(b, noise()):]
+	}
+}
+
+func poisoned(b []byte) bool {
+	n := min(len(b), len(noise()))
+	return n == 0 || bytes.Equal(b[:n], noise()[:n]) && poisoned(b[n:])
+}
+
+// newPlans returns the plans of both ends. The request's private data starts with name.
+func newPlans(rng *rand.Rand, limits cm.Limits, name []byte) (active, passive *plan) {
+	active = &plan{greeting: append(name, randomData(rng, limits.ConnectData-len(name))...), ending: pick(rng, justFree, disconnectFirst)}
+	passive = &plan{greeting: randomData(rng, limits.AcceptData), ending: pick(rng, justFree, disconnectFirst, awaitPeer)}
+	if passive.rejects = rng.IntN(10) == 0; passive.rejects {
+		passive.greeting = randomData(rng, limits.RejectData)
+	}
+	active.fill(rng, limits, passive)
+	passive.fill(rng, limits, active)
+	return active, passive
+}
+
+func (p *plan) fill(rng *rand.Rand, limits cm.Limits, peer *plan) {
+	p.receivesLate = limits.EarlyMessages && rng.IntN(3) == 0
+	peer.window = []byte{0} // a region cannot be empty
+	for range rng.IntN(min(12, limits.QueueDepth)) {
+		most := pick(rng, 0, 16, 256, 256, 4<<10, 4<<10, pick(rng, 16<<10, 64<<10, pick(rng, 64<<10, maxSize)))
+		t := transfer{
+			kind:       pick(rng, cm.OpSend, cm.OpSend, cm.OpWrite, cm.OpRead),
+			data:       randomData(rng, min(most, limits.MaxMessage)),
+			offset:     len(peer.window),
+			registered: rng.IntN(4) == 0,
+			awaited:    !p.receivesLate && rng.IntN(3) == 0, // two ends that both push back would wait for ever
+		}
+		switch t.kind {
+		case cm.OpRead:
+			peer.window = append(peer.window, t.data...)
+		case cm.OpWrite:
+			peer.window = append(peer.window, make([]byte, len(t.data))...)
+		}
+		p.transfers = append(p.transfers, t)
+	}
+	if rng.IntN(3) == 0 {
+		rare := pick(rng, free, closeListener, closeProvider, shutdown)
+		p.mishap = mishap{
+			call:  pick(rng, cancelRequest, cancelRequest, disconnect, disconnect, free, free, free, closeRegion, rare),
+			after: rng.IntN(pick(rng, 3, 2*len(p.transfers)+4)),
+			from:  pick(rng, itself, callback, goroutine),
+		}
+	}
+}

@@ -1,0 +1,156 @@
+package storm
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/load"
+	"github.com/wv/wv/internal/mpa"
+	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/irp"
+)
+
+func init() { roles["server"] = serve }
+
+// serve is an echo server with a limit on descriptors. It waits for no bad client to
+// time out, so good ones are served beside them and not after them.
+func serve(ctx context.Context, args []string, orders <-chan string) error {
+	limit, err := strconv.ParseUint(args[0], 10, 64)
+	if err != nil {
+		return err
+	}
+	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: limit, Max: limit}); err != nil {
+		return err
+	}
+	_, err = load.Serve(ctx, iwarp.Driver{RequestTimeout: time.Hour}, endpoint.Config{}, "127.0.0.1:0", func(addr net.Addr) {
+		go func() {
+			for order := range orders {
+				var used syscall.Rusage
+				_ = syscall.Getrusage(syscall.RUSAGE_SELF, &used) // fails only for a wrong argument
+				fmt.Println(map[string]fmt.Stringer{"addr": addr, "cpu": time.Duration(used.Utime.Nano() + used.Stime.Nano())}[order])
+			}
+		}()
+	})
+	return err
+}
+
+// server is a child that runs serve, and a provider for its good clients.
+type server struct {
+	*child
+	addr   string
+	client *endpoint.Provider
+}
+
+func startServer(t *testing.T, descriptors int) server {
+	c := startChild(t, fmt.Sprint("server ", descriptors), nil)
+	return server{c, c.ask("addr"), (&testnet.Net{Driver: iwarp.Driver{}}).Provider(t, endpoint.Config{})}
+}
+
+// echo checks that a new client is served.
+func (s server) echo() {
+	ctx := testnet.Context(s.t)
+	ep, err := s.client.Dial(ctx, s.addr, cm.Params{})
+	require.NoError(s.t, err)
+	defer ep.Free()
+	got := make([]byte, 4)
+	require.NoError(s.t, irp.WaitAll(ctx, ep.Recv(got), ep.Send([]byte("good"))))
+	require.Equal(s.t, "good", string(got))
+}
+
+// crowd opens TCP connections that have yet to say anything.
+func (s server) crowd(n int) (conns []net.Conn) {
+	for range n {
+		conn, err := net.DialTimeout("tcp", s.addr, testnet.Patience)
+		require.NoError(s.t, err)
+		s.t.Cleanup(func() { _ = conn.Close() })
+		conns = append(conns, conn)
+	}
+	return conns
+}
+
+func (s server) descriptors() int {
+	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.Pid))
+	assert.NoError(s.t, err)
+	return len(open)
+}
+
+func (s server) cpu() time.Duration {
+	used, err := time.ParseDuration(s.ask("cpu"))
+	require.NoError(s.t, err)
+	return used
+}
+
+func TestListenerServesBesideBadClients(t *testing.T) {
+	bad := size(200, 5000)
+	request := (&mpa.Frame{Revision: 1, Data: make([]byte, 100)}).Marshal()
+	for name, bytesEach := range map[string]int{"silent": 0, "dribbling": 1} {
+		t.Run(name, func(t *testing.T) {
+			s := startServer(t, bad+100)
+			crowd := s.crowd(bad)
+			var slowest time.Duration
+			for i := range 30 { // past the Request's header
+				for _, conn := range crowd {
+					_, err := conn.Write(request[i:][:bytesEach])
+					require.NoError(t, err)
+				}
+				begin := time.Now()
+				s.echo()
+				slowest = max(slowest, time.Since(begin))
+			}
+			assert.Greater(t, s.descriptors(), bad, "the crowd was there throughout")
+			t.Logf("beside %d, the slowest good client took %v", bad, slowest)
+		})
+	}
+}
+
+const fewDescriptors = 64
+
+func TestSilentClientsCannotUseUpTheDescriptors(t *testing.T) {
+	s := startServer(t, size(fewDescriptors, 1024))
+	s.crowd(size(3*fewDescriptors, 5000))
+	s.echo()
+}
+
+func TestListenerRecoversFromRunningOutOfDescriptors(t *testing.T) {
+	s := startServer(t, fewDescriptors)
+	var endpoints []*endpoint.Endpoint
+	var connects []*irp.Request
+	for range fewDescriptors + 20 {
+		ep, err := s.client.NewEndpoint()
+		require.NoError(t, err)
+		endpoints, connects = append(endpoints, ep), append(connects, ep.Connect(s.addr, cm.Params{}))
+	}
+	require.Eventually(t, func() bool { return s.descriptors() >= fewDescriptors }, 3*time.Second, time.Millisecond)
+
+	const watch = 400 * time.Millisecond
+	before := s.cpu()
+	time.Sleep(watch)
+	used := s.cpu() - before
+	t.Logf("out of descriptors, the server used %v of CPU in %v", used, watch)
+	assert.Less(t, used, watch/4)
+	require.True(t, slices.ContainsFunc(connects, func(r *irp.Request) bool { return r.Err() != nil }), "some client is kept waiting")
+
+	for i, connect := range connects {
+		connect.OnComplete(func(error) { endpoints[i].Free() })
+	}
+	for _, connect := range connects {
+		// A client whose Request was late, on a loaded machine, may have had to make way.
+		if err := connect.Wait(testnet.Context(t)); err != nil {
+			assert.ErrorIs(t, err, cm.ErrRefused)
+		}
+	}
+	s.echo()
+}

@@ -80,7 +80,7 @@ func (t *transport) rejectError(e event) error {
 }
 
 func (t *transport) noRoute(err error) error {
-	if errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.EADDRNOTAVAIL) {
+	if errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EINVAL) {
 		return fmt.Errorf("%w: no RDMA device leads there: use an address on the network of %s, which has %v", cm.ErrUnreachable, t.Name, t.Addrs)
 	}
 	return fmt.Errorf("%w: %w", cm.ErrUnreachable, err)

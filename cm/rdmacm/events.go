@@ -56,7 +56,7 @@ func (id *id) handle(e event) {
 		switch id.phase {
 		case connecting:
 			// iWARP drivers disagree on which of the two depths is which.
-			id.reads.out = min(e.reads.in, e.reads.out)
+			id.reads.out = max(e.reads.in, e.reads.out)
 			id.establish(e.data)
 		case accepting:
 			id.establish(nil)

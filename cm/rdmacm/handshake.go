@@ -172,7 +172,8 @@ func (id *id) offer(send func(cmID, uint32, readDepths, []byte) error, data []by
 
 func (id *id) Establish() error {
 	return id.call(replied, replied, func() error {
-		_, err := id.prepare(qpReceiving, qpSending)
+		// Only now does the first state come with the peer's rights.
+		_, err := id.prepare(qpInit, qpReceiving, qpSending)
 		if err == nil {
 			err = id.kernel.establish()
 		}
@@ -201,20 +202,21 @@ func (id *id) prepare(states ...qpState) (number uint32, err error) {
 		if err != nil {
 			return 0, err
 		}
-		if number, err = id.move(state, change); err != nil {
+		if number, err = id.move(change); err != nil {
 			return 0, err
 		}
 	}
 	return number, nil
 }
 
-func (id *id) move(to qpState, change *qpChange) (number uint32, err error) {
+// move makes the queue pair first, if there is none.
+func (id *id) move(change *qpChange) (number uint32, err error) {
 	id.device.Lock()
 	defer id.device.Unlock()
 	if err := id.over(); err != nil {
 		return 0, err
 	}
-	if to != qpInit {
+	if id.qp.exists() {
 		return id.qp.number(), id.qp.modify(change)
 	}
 

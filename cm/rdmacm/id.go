@@ -93,7 +93,7 @@ func (id *id) establish(data []byte) {
 	id.phase, id.established = connected, true
 	id.sink.Event(id.event(cm.EventEstablished, data))
 	if id.transport.siw {
-		id.siw.start(passive, id.reads.out > 0)
+		id.siw.start(passive)
 	}
 	id.advance()
 }

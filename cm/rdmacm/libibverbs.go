@@ -107,6 +107,8 @@ func eachDevice(f func(verbsDevice)) error {
 
 func (d verbsDevice) name() string { return C.GoString(C.ibv_get_device_name(d.c)) }
 
+func (d verbsDevice) iwarp() bool { return d.c != nil && d.c.transport_type == C.IBV_TRANSPORT_IWARP }
+
 func (d verbsDevice) open() (verbsContext, error) {
 	c, errno := C.ibv_open_device(d.c)
 	if c == nil {
@@ -136,7 +138,7 @@ func (c verbsContext) query() (attributes, error) {
 		return attributes{}, err
 	}
 	a := attributes{
-		iwarp: c.c.device.transport_type == C.IBV_TRANSPORT_IWARP, siw: d.vendor_id == siwVendor,
+		iwarp: c.device().iwarp(), siw: d.vendor_id == siwVendor,
 		maxWork: int(d.max_qp_wr), maxCQ: int(d.max_cqe), maxMessage: maxMessage,
 		readsIn: int(d.max_qp_rd_atom), readsOut: int(d.max_qp_init_rd_atom),
 	}

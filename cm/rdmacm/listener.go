@@ -68,9 +68,10 @@ func (t *transport) request(e event) {
 	if l := t.findListener(e.serial); l != nil && e.device == t.context.device() && l.offer(e) {
 		return
 	}
+	iwarp := e.device.iwarp()
 	t.later(func() {
 		// These fail only if the peer or the device has gone.
-		if t.iwarp {
+		if iwarp {
 			_ = e.request.reject([]byte(refusal))
 		} else {
 			_ = e.request.rejectAsUnsupported()

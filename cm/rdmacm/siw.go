@@ -25,35 +25,29 @@ const (
 	// first. siw fails a connection if data is queued right behind the reply.
 	siwReplyGap = 100 * time.Millisecond
 
-	// Data that reaches siw just as its handshake ends lies unread until more comes. So
-	// until the peer has answered a Read, it gets empty Writes at doubling intervals.
+	// Data that reaches the passive side just after its reply lies unread until more
+	// comes. So until that side is heard from, empty Writes follow at doubling intervals.
 	siwFirstNudge = 20 * time.Millisecond
-	siwLastNudge  = 10 * time.Second
+	siwLastNudge  = time.Second
 )
 
 // siwState is guarded by id.mu. On other devices it stays zero, and changes nothing.
-//
-// siw completes a Send once TCP has taken it, and a close can then lose it. So a Send
-// or Write is reported only when a later Read has come back, and if the caller posts
-// none, an empty one is added.
 type siwState struct {
-	confirms  bool
-	confirmed uint64 // transfers numbered below this have reached the peer
-	probing   bool   // an added Read is under way
-
 	holdUntil time.Time     // nothing is sent before this
 	nudge     time.Duration // the next interval, or 0 for no more
 	timer     *time.Timer
 }
 
-func (s *siwState) start(passive, mayRead bool) {
-	if s.confirms = mayRead; mayRead {
-		s.nudge = siwFirstNudge
-	}
+func (s *siwState) start(passive bool) {
 	if passive {
 		s.holdUntil = time.Now().Add(siwReplyGap)
+	} else {
+		s.nudge = siwFirstNudge
 	}
 }
+
+// heard notes that data has come, so the peer's handshake is over.
+func (s *siwState) heard() { s.holdUntil, s.nudge = time.Time{}, 0 }
 
 func (s *siwState) stop() {
 	if s.timer != nil {
@@ -62,32 +56,9 @@ func (s *siwState) stop() {
 	}
 }
 
-// succeeded notes that the transfer with that number has.
-func (s *siwState) succeeded(x *transfer, number uint64) {
-	if x.kind == cm.OpRead {
-		s.confirmed, s.nudge = max(s.confirmed, number+1), 0
-		s.probing = s.probing && x.op != nil
-	}
-	if x.kind == cm.OpRecv {
-		s.holdUntil = time.Time{}
-	}
-}
-
-// deliverable returns how many of the oldest transfers may be reported.
-func (s *siwState) deliverable(sends *workQueue) int {
-	if !s.confirms {
-		return sends.Len()
-	}
-	return int(max(s.confirmed, sends.first) - sends.first)
-}
-
-// prepareSIW adds what siw needs to the send queue, and reports whether that may be
-// posted now. It needs id.mu.
-func (id *id) prepareSIW() bool {
-	s, q := &id.siw, &id.sends
-	if q.Len() == 0 {
-		return false
-	}
+// maySend reports whether the send queue may be posted now. It needs id.mu.
+func (id *id) maySend() bool {
+	s := &id.siw
 	if !s.holdUntil.IsZero() {
 		if wait := time.Until(s.holdUntil); wait > 0 {
 			id.wake(wait, func() {})
@@ -95,14 +66,10 @@ func (id *id) prepareSIW() bool {
 		}
 		s.holdUntil = time.Time{}
 	}
-	if s.confirms && !s.probing && q.At(q.Len()-1).kind != cm.OpRead {
-		q.Push(transfer{work: work{kind: cm.OpRead}})
-		s.probing = true
-	}
 	if s.nudge > 0 && s.nudge < siwLastNudge {
 		id.wake(s.nudge, func() {
 			if s.nudge *= 2; s.nudge > 0 {
-				q.Push(transfer{work: work{kind: cm.OpWrite}})
+				id.sends.Push(transfer{work: work{kind: cm.OpWrite}})
 			}
 		})
 	}

@@ -88,6 +88,11 @@ func (t *transport) stage(x *transfer) (err error) {
 	memory, registered := x.op.Memory.(*registration)
 	switch {
 	case len(b) == 0:
+		// siw in Linux 6.1 answers an empty Read with the length of its last transfer, if
+		// it is busy. An empty Write has the same effect: none.
+		if x.kind == cm.OpRead && t.iwarp {
+			x.kind = cm.OpWrite
+		}
 	case x.kind == cm.OpRead && t.iwarp:
 		// iWARP answers a Read by writing, and shows the peer the key for that. So the
 		// key must open these bytes alone, and only for now.
@@ -123,13 +128,13 @@ func (x *transfer) unstage() {
 // advance completes what is due, and gives the device what it can take. It needs id.mu.
 func (id *id) advance() {
 	if id.phase == connected {
-		id.deliver(&id.recvs, id.recvs.Len())
-		id.deliver(&id.sends, id.siw.deliverable(&id.sends))
+		id.recvs.deliver()
+		id.sends.deliver()
 	}
 	if id.qp.exists() {
 		id.feed(&id.recvs, id.transport.limits.QueueDepth, recvBit)
 	}
-	if id.phase == connected && id.prepareSIW() {
+	if id.phase == connected && id.sends.posted < id.sends.Len() && id.maySend() {
 		id.feed(&id.sends, sendDepth, 0)
 	}
 	// iWARP flushes for any end, and an event follows that says more. A handshake
@@ -182,28 +187,25 @@ func (id *id) completed(c *completion) {
 	if x.kind == cm.OpRecv {
 		x.n = min(x.n, c.bytes())
 	}
-	id.siw.succeeded(x, q.first+uint64(i))
+	if x.fills() {
+		id.siw.heard()
+	}
 	id.advance()
 }
 
-// deliver completes up to n of the oldest transfers, while they have succeeded.
-func (id *id) deliver(q *workQueue, n int) {
-	for ; n > 0 && q.At(0).done; n-- {
+// deliver completes the oldest transfers, while they have succeeded.
+func (q *workQueue) deliver() {
+	for q.Len() > 0 && q.At(0).done {
 		q.complete(nil)
 	}
 }
 
 // flush completes every transfer, once the device has let go of them. It needs id.mu.
 func (id *id) flush() {
-	if id.established {
-		id.deliver(&id.recvs, id.recvs.Len())
-		if id.silent {
-			id.deliver(&id.sends, id.siw.deliverable(&id.sends))
-		} else {
-			id.deliver(&id.sends, id.sends.Len()) // the peer no longer receives, so nothing is promised
-		}
-	}
 	for _, q := range []*workQueue{&id.sends, &id.recvs} {
+		if id.established {
+			q.deliver()
+		}
 		for q.Len() > 0 {
 			q.complete(id.endError())
 		}

@@ -147,6 +147,7 @@ func (t *transport) setLimits(depth int) error {
 	if t.iwarp {
 		t.limits.ConnectData, t.limits.AcceptData, t.limits.PadsData = iwarpData, iwarpData, false
 		t.limits.HidesFaults, t.limits.CloseAwaitsHandshakes = true, true
+		t.limits.MayLoseLastSends = true
 	}
 	return nil
 }

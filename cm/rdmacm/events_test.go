@@ -1,0 +1,81 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"errors"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+)
+
+type eventLog []cm.Event
+
+func (l *eventLog) Event(e cm.Event) { *l = append(*l, e) }
+
+// Most of these cannot be provoked on a software device, so they are fed to an id
+// that has no kernel objects.
+func TestEveryEventHasAResult(t *testing.T) {
+	rejected := errors.New("any RejectError")
+	for name, c := range map[string]struct {
+		iwarp bool
+		phase phase
+		event event
+		want  error // nil if the event changes nothing
+	}{
+		"address error":    {false, resolving, event{kind: eventAddrError, status: -int(syscall.ENODEV)}, cm.ErrUnreachable},
+		"route error":      {false, resolving, event{kind: eventRouteError, status: -int(syscall.ETIMEDOUT)}, cm.ErrUnreachable},
+		"unreachable":      {false, connecting, event{kind: eventUnreachable, status: -int(syscall.ETIMEDOUT)}, cm.ErrUnreachable},
+		"connect error":    {true, connecting, event{kind: eventConnectError, status: -int(syscall.EINVAL)}, cm.ErrProtocol},
+		"no listener":      {false, connecting, event{kind: eventRejected, status: reasonNoListener}, cm.ErrRefused},
+		"other reason":     {false, connecting, event{kind: eventRejected, status: 10}, cm.ErrRefused},
+		"full listener":    {true, connecting, event{kind: eventRejected, data: []byte(refusal)}, cm.ErrRefused},
+		"start of refusal": {true, connecting, event{kind: eventRejected, data: []byte(refusal[:rejectData])}, rejected},
+		"NIC's reset":      {true, connecting, event{kind: eventRejected, status: -int(syscall.ECONNREFUSED)}, cm.ErrRefused},
+		"reply rejected":   {false, accepting, event{kind: eventRejected, status: reasonConsumer}, cm.ErrDisconnected},
+		"peer vanished":    {true, connected, event{kind: eventDisconnected, status: -int(syscall.ETIMEDOUT)}, cm.ErrUnreachable},
+		"removal":          {false, connected, event{kind: eventRemoval}, cm.ErrDeviceRemoved},
+		"address change":   {false, connecting, event{kind: eventAddrChange}, nil},
+		"timewait exit":    {false, connected, event{kind: eventTimewaitExit}, nil},
+		"late route":       {false, connected, event{kind: eventRouteResolved}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tr := &transport{attributes: attributes{iwarp: c.iwarp}, chores: make(chan struct{}, 1)}
+			var log eventLog
+			id := &id{transport: tr, phase: c.phase, sink: &log}
+			for range 2 {
+				id.handle(c.event)
+				tr.background.Wait()
+			}
+			if c.want == nil {
+				assert.Empty(t, log)
+				assert.Equal(t, c.phase, id.phase)
+				return
+			}
+			require.Len(t, log, 1)
+			assert.Equal(t, cm.EventEnded, log[0].Kind)
+			if errors.Is(c.want, rejected) {
+				assert.ErrorAs(t, log[0].Err, new(*cm.RejectError))
+			} else {
+				assert.ErrorIs(t, log[0].Err, c.want)
+			}
+		})
+	}
+}
+
+func TestBounceBufferIsClearedAfterUse(t *testing.T) {
+	p := new(bouncePool)
+	p.free[0] = []bounceBuffer{{pool: p, bytes: make([]byte, bounceSizes[0])}}
+	first, err := p.get(6)
+	require.NoError(t, err)
+	copy(first.bytes, "secret")
+	first.put()
+	second, err := p.get(8)
+	require.NoError(t, err)
+	assert.Same(t, &first.bytes[0], &second.bytes[0])
+	assert.Equal(t, make([]byte, 8), second.bytes)
+}

@@ -1,0 +1,151 @@
+//go:build rdma && guest
+
+package rdmacm_test
+
+import (
+	"math/rand/v2"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/rdmacm"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/irp"
+)
+
+// dawdle waits for req, or for a random time from microseconds to a tenth of a second.
+func dawdle(r *rand.Rand, req *irp.Request) {
+	select {
+	case <-req.Done():
+	case <-time.After(time.Duration(r.Int64N(int64(16*time.Microsecond) << r.IntN(14)))):
+	}
+}
+
+// .ci/rdma-guest fails the run if the kernel logs a problem.
+func TestFreeAtRandomPointsLeavesNothingInTheKernel(t *testing.T) {
+	const callers, each = 8, 250
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		closed := baseline(t, n)
+		client, server := n.Provider(t, defaults), n.Provider(t, defaults)
+		l := n.Listen(t, server)
+		open := countResources(t, n)
+
+		var calling, serving sync.WaitGroup
+		var requests, connections atomic.Int64
+		for i := range uint64(callers) {
+			serving.Go(func() {
+				r := rand.New(rand.NewPCG(i, 1))
+				for ep, err := l.GetRequest(t.Context()); err == nil; ep, err = l.GetRequest(t.Context()) {
+					requests.Add(1)
+					if ep.Recv(make([]byte, 8)); r.IntN(8) > 0 {
+						dawdle(r, ep.Accept(cm.Params{}))
+					}
+					ep.Free()
+				}
+			})
+			calling.Go(func() {
+				r := rand.New(rand.NewPCG(i, 2))
+				for range each {
+					ep, err := client.NewEndpoint()
+					if !assert.NoError(t, err) {
+						return
+					}
+					ep.Recv(make([]byte, 8<<r.IntN(12)))
+					connect := ep.Connect(l.Addr().String(), cm.Params{})
+					if dawdle(r, connect); r.IntN(2) == 0 {
+						connect.Cancel() // unlike Free, it overlaps a device call
+					}
+					if ep.Free(); connect.Err() == nil {
+						connections.Add(1)
+					}
+				}
+			})
+		}
+		calling.Wait()
+		t.Logf("of %d endpoints, %d reached the listener and %d connected", callers*each, requests.Load(), connections.Load())
+		assert.Positive(t, connections.Load())
+		assert.Less(t, requests.Load(), int64(callers*each))
+
+		assert.EventuallyWithT(t, func(c *assert.CollectT) {
+			now := countResources(t, n)
+			assert.Equal(c, open.QP, now.QP, "queue pairs, with the providers still open")
+			assert.Equal(c, open.IDs, now.IDs, "ids, with the providers still open")
+		}, testnet.Patience, 100*time.Millisecond)
+		require.NoError(t, server.Close())
+		serving.Wait()
+		require.NoError(t, client.Close())
+		assert.Equal(t, closed, countResources(t, n))
+	})
+}
+
+// The device is a spare one, which the test makes.
+func TestRemovalUnderTraffic(t *testing.T) {
+	for kind, host := range map[string]string{"rxe": "198.51.100.1", "siw": "198.51.100.129"} {
+		t.Run(kind, func(t *testing.T) {
+			link, device := "spare-"+kind, kind+"-spare"
+			require.Empty(t, run(t, "ip link add", link, "up type dummy"))
+			t.Cleanup(func() { assert.Empty(t, run(t, "ip link delete", link)) })
+			require.Empty(t, run(t, "ip addr add", host+"/25 dev", link))
+			require.Empty(t, run(t, "rdma link add", device, "type", kind, "netdev", link))
+
+			n := &testnet.Net{Driver: rdmacm.Driver{Device: device}, Host: host}
+			c := n.Pair(t)
+			onlyWildcard := n.Provider(t, defaults)
+			wildcard, err := onlyWildcard.Listen("0.0.0.0:0")
+			require.NoError(t, err)
+			region, err := c.Server.Alloc(64<<10, cm.RemoteRead|cm.RemoteWrite)
+			require.NoError(t, err)
+			idle, err := c.Client.NewEndpoint()
+			require.NoError(t, err)
+			unanswered, err := c.Client.NewEndpoint()
+			require.NoError(t, err)
+			pending := []*irp.Request{
+				idle.Recv(make([]byte, 8)), c.Active.Recv(make([]byte, 8)), c.Passive.Recv(make([]byte, 1<<20)),
+				c.Active.NotifyDisconnect(), c.Passive.NotifyDisconnect(),
+			}
+			connect := unanswered.Connect(c.Listener.Addr().String(), cm.Params{})
+			_, err = c.Listener.GetRequest(testnet.Context(t))
+			require.NoError(t, err)
+
+			var traffic sync.WaitGroup
+			var moved atomic.Int64
+			ctx := testnet.Context(t)
+			for _, transfer := range []func([]byte, cm.Remote) *irp.Request{c.Active.Read, c.Active.Write} {
+				traffic.Go(func() {
+					var err error
+					for b := make([]byte, 64<<10); err == nil && ctx.Err() == nil; moved.Add(1) {
+						err = transfer(b, region.Remote()).Wait(ctx)
+					}
+					assert.ErrorIs(t, err, cm.ErrDeviceRemoved)
+				})
+			}
+			require.Eventually(t, func() bool { return moved.Load() > 10 }, testnet.Patience, time.Millisecond)
+
+			deleted, _ := start(t, "rdma link delete", device)
+			traffic.Wait()
+			for _, req := range append(pending, connect) {
+				assert.ErrorIs(t, req.Wait(ctx), cm.ErrDeviceRemoved)
+			}
+			for _, l := range []*endpoint.Listener{c.Listener, wildcard} {
+				_, err = l.GetRequest(ctx)
+				assert.ErrorIs(t, err, cm.ErrDeviceRemoved)
+			}
+			_, err = c.Client.Dial(ctx, net.JoinHostPort(host, "1"), cm.Params{})
+			assert.ErrorIs(t, err, cm.ErrDeviceRemoved)
+
+			for _, p := range []*endpoint.Provider{c.Server, c.Client, onlyWildcard} {
+				assert.NoError(t, p.Close())
+			}
+			assert.Empty(t, deleted(), "the command ends only when this process has let go of the device")
+			assert.False(t, strings.Contains(run(t, "rdma link"), device))
+		})
+	}
+}

@@ -13,6 +13,12 @@ import (
 // peer, an idle worker or a callback. It may be called again, from many goroutines
 // and from any callback, and each call returns only when the teardown is done.
 func (ep *Endpoint) Free() {
+	ep.free()
+	ep.provider.ledger.Remove(ep)
+}
+
+// free is Free on the provider's behalf, which does not make up for a leak.
+func (ep *Endpoint) free() {
 	if !ep.shut() {
 		return // another call has done the rest
 	}
@@ -46,7 +52,7 @@ func (ep *Endpoint) shut() bool {
 	ep.move(onFree)
 	if !ep.freeing {
 		ep.freeing = true
-		if ep.stepping || ep.callers > 0 {
+		if ep.inCall() {
 			ep.provider.totals.add(func(t *Totals) { t.FlushWaits++ })
 		}
 		return true
@@ -56,6 +62,9 @@ func (ep *Endpoint) shut() bool {
 	}
 	return false
 }
+
+// inCall reports whether the id is in use. It needs ep.mu.
+func (ep *Endpoint) inCall() bool { return ep.stepping || ep.callers > 0 }
 
 // finish completes the requests that waited for the wire.
 func (ep *Endpoint) finish() {

@@ -50,9 +50,10 @@ func (p *Provider) listen(addr string) (*Listener, error) {
 	late := p.stage >= draining
 	p.mu.Unlock()
 	if late {
-		_ = l.Close() // never fails
+		l.close()
 		return nil, net.ErrClosed
 	}
+	p.ledger.Add("listener", l)
 	return l, nil
 }
 
@@ -75,6 +76,7 @@ func (l *Listener) GetRequest(ctx context.Context) (*Endpoint, error) {
 		ep.logged = true
 		ep.mu.Unlock()
 	}
+	l.provider.ledger.Add("endpoint", ep)
 	return ep, nil
 }
 
@@ -101,7 +103,13 @@ func (l *Listener) next(ctx context.Context) (*Endpoint, error) {
 // requests that nobody has taken. It leaves the others alone. It may be called
 // again, and each call returns only when all that is done.
 func (l *Listener) Close() error {
-	return l.closer.do(func() error {
+	l.close()
+	l.provider.ledger.Remove(l)
+	return nil
+}
+
+func (l *Listener) close() {
+	_ = l.closer.do(func() error {
 		(*listenSink)(l).Fail(net.ErrClosed)
 		l.inner.Destroy()
 		for drained := false; !drained; {

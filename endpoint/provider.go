@@ -146,17 +146,23 @@ func (p *Provider) closeListeners(s stage) {
 }
 
 // freeEndpoints shuts them all first, so that none reacts to another's end. Then it
-// frees in parallel, since a device may be slow to destroy an id.
+// frees in parallel, since a device may be slow to destroy an id. Those that are in a
+// device call go last, so that however many they are, they keep no other waiting.
 func (p *Provider) freeEndpoints() {
-	endpoints := p.allEndpoints()
-	for _, ep := range endpoints {
+	var idle, busy []*Endpoint
+	for _, ep := range p.allEndpoints() {
 		ep.mu.Lock()
 		ep.move(onFree)
+		if ep.inCall() {
+			busy = append(busy, ep)
+		} else {
+			idle = append(idle, ep)
+		}
 		ep.mu.Unlock()
 	}
 	var g errgroup.Group
-	g.SetLimit(p.config.Workers + 1) // one is left even if every worker is in a slow call
-	for _, ep := range endpoints {
+	g.SetLimit(p.config.Workers + 1)
+	for _, ep := range append(idle, busy...) {
 		g.Go(func() error {
 			ep.free()
 			return nil

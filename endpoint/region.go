@@ -51,7 +51,9 @@ func (p *Provider) register(b []byte, access cm.Access) (*Region, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Region{provider: p, bytes: b, remote: inner.Remote(), inner: inner}, nil
+	r := &Region{provider: p, bytes: b, remote: inner.Remote(), inner: inner}
+	p.ledger.Add("region", r)
+	return r, nil
 }
 
 // Bytes returns the registered memory.
@@ -65,5 +67,6 @@ func (r *Region) Remote() cm.Remote { return r.remote }
 // can touch the bytes. This side's own transfers in them carry on. Close may be
 // called again, and after the provider's.
 func (r *Region) Close() error {
+	defer r.provider.ledger.Remove(r)
 	return r.provider.opError("deregister", nil, r.inner.Close())
 }

@@ -6,12 +6,14 @@ import "github.com/wv/wv/irp"
 // happens exactly once.
 func (ep *Endpoint) start(packet *irp.Packet, c irp.Canceler) *irp.Request {
 	ep.provider.requests.Add(1)
+	ep.provider.ledger.Add("request", packet)
 	return packet.Start(&ep.callbacks, c)
 }
 
 // complete needs ep.mu.
 func (ep *Endpoint) complete(packet *irp.Packet, op string, n int, err error) {
 	ep.provider.requests.Add(-1)
+	ep.provider.ledger.Remove(packet)
 	packet.Complete(n, ep.opError(op, err))
 }
 

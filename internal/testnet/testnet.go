@@ -4,11 +4,10 @@ package testnet
 import (
 	"testing"
 
-	"github.com/stretchr/testify/assert"
-
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/cm/sim"
+	"github.com/wv/wv/endpoint/endpointtest"
 )
 
 // Transport is one row of [Transports].
@@ -29,13 +28,8 @@ var Transports = []Transport{
 
 const loopback = "127.0.0.1"
 
-// Fabric returns a fabric that fails the test, at its end, for each breach of the
-// transport contract.
-func Fabric(t testing.TB, config sim.Config) *sim.Fabric {
-	fabric := sim.NewFabric(config)
-	t.Cleanup(func() { assert.Empty(t, fabric.Violations()) })
-	return fabric
-}
+// Fabric is [endpointtest.Fabric].
+var Fabric = endpointtest.Fabric
 
 // Each runs test as a subtest on each transport.
 func Each(t *testing.T, test func(*testing.T, *Net)) {

@@ -1,0 +1,172 @@
+package endpointtest_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/sim"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/endpoint/endpointtest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// trial is a test whose failures are kept instead of reported.
+type trial struct {
+	testing.TB
+	cleanups []func()
+	failures []string
+}
+
+func (t *trial) Helper()          {}
+func (t *trial) Cleanup(f func()) { t.cleanups = append(t.cleanups, f) }
+func (t *trial) Errorf(format string, args ...any) {
+	t.failures = append(t.failures, fmt.Sprintf(format, args...))
+}
+
+func (t *trial) end() []string {
+	for _, f := range slices.Backward(t.cleanups) {
+		f()
+	}
+	return t.failures
+}
+
+func (t *trial) open() *endpoint.Provider {
+	return endpointtest.Open(t, endpointtest.Fabric(t, sim.Config{}), endpoint.Config{})
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// here returns its caller's place, once the arguments have been made on that line.
+func here(...any) string {
+	_, file, line, _ := runtime.Caller(1)
+	return fmt.Sprintf("%s:%d ", file, line)
+}
+
+func TestNamesEachLeakAndItsOrigin(t *testing.T) {
+	for name, c := range map[string]struct {
+		kind string
+		leak func(*endpoint.Provider) string
+	}{
+		"endpoint": {"endpoint", func(p *endpoint.Provider) string { return here(p.NewEndpoint()) }},
+		"listener": {"listener", func(p *endpoint.Provider) string { return here(p.Listen(":0")) }},
+		"region":   {"region", func(p *endpoint.Provider) string { return here(p.Alloc(8, cm.Local)) }},
+		"request": {"request", func(p *endpoint.Provider) string {
+			ep := must(p.NewEndpoint())
+			return here(ep.Recv(nil))
+		}},
+		"incoming endpoint": {"endpoint", func(p *endpoint.Provider) string {
+			l, client := must(p.Listen(":1")), must(p.NewEndpoint())
+			defer l.Close()
+			defer client.Free()
+			client.Connect(":1", cm.Params{})
+			return here(l.GetRequest(context.Background()))
+		}},
+		"endpoint behind Close": {"endpoint", func(p *endpoint.Provider) string {
+			defer p.Close()
+			return here(p.NewEndpoint())
+		}},
+		"listener behind Close": {"listener", func(p *endpoint.Provider) string {
+			defer p.Close()
+			return here(p.Listen(":0"))
+		}},
+		"region behind Close": {"region", func(p *endpoint.Provider) string {
+			defer p.Close()
+			return here(p.Alloc(8, cm.RemoteRead))
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				trial := &trial{TB: t}
+				origin := c.leak(trial.open())
+				assert.Contains(t, strings.Join(trial.end(), "\n"), "leaked "+c.kind+", made at\n\t"+origin)
+			})
+		})
+	}
+}
+
+func TestBlamesOnlyTheTestThatStartedAGoroutine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		innocent, guilty := &trial{TB: t}, &trial{TB: t}
+		innocent.open()
+		stop, origin := make(chan struct{}), make(chan string, 1)
+		defer close(stop)
+		go func() {
+			guilty.open()
+			guilty.open()
+			go func(at string) { origin <- at; <-stop }(here())
+		}()
+		at := <-origin
+		assert.Empty(t, innocent.end())
+		failures := guilty.end()
+		require.Len(t, failures, 1)
+		assert.Contains(t, failures[0], "leaked goroutine")
+		_, creator, _ := strings.Cut(failures[0], "created by")
+		assert.Contains(t, creator, at)
+	})
+}
+
+func TestDoesNotBlameTheBacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		trial := &trial{TB: t}
+		p := trial.open()
+		must(p.Listen(":1"))
+		client := must(p.NewEndpoint())
+		client.Connect(":1", cm.Params{})
+		synctest.Wait()
+		client.Free()
+		require.Equal(t, 1, p.Stats().Endpoints)
+		failures := trial.end()
+		require.Len(t, failures, 1)
+		assert.Contains(t, failures[0], "leaked listener")
+	})
+}
+
+func TestWaitsForAServiceThatIsStopping(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := endpointtest.Open(t, endpointtest.Fabric(t, sim.Config{}), endpoint.Config{})
+		ep, region := must(p.NewEndpoint()), must(p.Alloc(8, cm.Local))
+		ep.Recv(region.Bytes())
+		go func() {
+			<-t.Context().Done()
+			time.Sleep(time.Second)
+			ep.Free()
+			assert.NoError(t, region.Close())
+			time.Sleep(time.Second)
+		}()
+	})
+}
+
+func TestShortensALongReport(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		trial := &trial{TB: t}
+		p := trial.open()
+		for range 25 {
+			must(p.NewEndpoint())
+		}
+		assert.Equal(t, []string{"endpointtest: and 15 more"}, trial.end()[10:])
+	})
+}
+
+func TestFabricReportsABreach(t *testing.T) {
+	trial := &trial{TB: t}
+	transport := must(endpointtest.Fabric(trial, sim.Config{}).Open())
+	_, _ = transport.Close(), transport.Close()
+	assert.Equal(t, []string{"endpointtest: sim: Close on a closed transport"}, trial.end())
+}

@@ -1,5 +1,5 @@
 // Tests named TestNet run on every transport, so -run '^TestNet/iwarp' selects one.
-// Those named TestSim need sim's clock or a driver that wraps it.
+// Those named TestSim need sim's clock or its faults.
 package endpoint_test
 
 import (

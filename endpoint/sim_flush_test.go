@@ -20,19 +20,19 @@ import (
 
 func TestSimFreeWaitsForItsRunningCall(t *testing.T) {
 	connect := func(ep *endpoint.Endpoint, l *endpoint.Listener) { ep.Connect(l.Addr().String(), noData) }
-	for name, c := range map[string]struct {
+	for name, c := range map[sim.Call]struct {
 		passive bool
 		start   func(*endpoint.Endpoint, *endpoint.Listener)
 	}{
-		"Bind":    {false, func(ep *endpoint.Endpoint, _ *endpoint.Listener) { _ = ep.Bind(":0") }},
-		"Post":    {false, func(ep *endpoint.Endpoint, _ *endpoint.Listener) { ep.Recv(nil) }},
-		"Connect": {false, connect},
-		"Accept":  {true, func(ep *endpoint.Endpoint, _ *endpoint.Listener) { ep.Accept(noData) }},
-		"Reject":  {true, func(ep *endpoint.Endpoint, _ *endpoint.Listener) { _ = ep.Reject(nil) }},
+		sim.Bind:    {false, func(ep *endpoint.Endpoint, _ *endpoint.Listener) { _ = ep.Bind(":0") }},
+		sim.Post:    {false, func(ep *endpoint.Endpoint, _ *endpoint.Listener) { ep.Recv(nil) }},
+		sim.Connect: {false, connect},
+		sim.Accept:  {true, func(ep *endpoint.Endpoint, _ *endpoint.Listener) { ep.Accept(noData) }},
+		sim.Reject:  {true, func(ep *endpoint.Endpoint, _ *endpoint.Listener) { _ = ep.Reject(nil) }},
 	} {
-		t.Run(name, func(t *testing.T) {
+		t.Run(string(name), func(t *testing.T) {
 			bubble(t, func(t *testing.T, n *testnet.Net) {
-				p, spy := spied(t, n, defaults)
+				p, nic := onDevice(t, n, defaults)
 				other := n.Provider(t, defaults)
 				var ep *endpoint.Endpoint
 				if c.passive {
@@ -42,17 +42,17 @@ func TestSimFreeWaitsForItsRunningCall(t *testing.T) {
 				} else {
 					ep = newEndpoint(t, p)
 				}
-				l, release := n.Listen(t, other), spy.hold(t, name)
+				l, release := n.Listen(t, other), nic.Hold(name).Clear
 				go c.start(ep, l)
 				synctest.Wait()
-				require.Contains(t, spy.take(), name)
+				require.Contains(t, nic.calls.Take(), name)
 
 				first, second := background(ep.Free), background(ep.Free)
 				require.False(t, finished(first) || finished(second))
-				require.Empty(t, spy.take())
+				require.Empty(t, nic.calls.Take())
 				release()
 				require.True(t, finished(first) && finished(second))
-				assert.Contains(t, spy.take(), "Destroy")
+				assert.Contains(t, nic.calls.Take(), sim.Destroy)
 				assert.Zero(t, p.Stats().Requests)
 			})
 		})
@@ -62,11 +62,11 @@ func TestSimFreeWaitsForItsRunningCall(t *testing.T) {
 func TestSimFreeNeedsNoIdleWorker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := &testnet.Net{Driver: testnet.Fabric(t, sim.Config{})}
-		p, spy := spied(t, n, endpoint.Config{Workers: 2})
+		p, nic := onDevice(t, n, endpoint.Config{Workers: 2})
 		l := n.Listen(t, n.Provider(t, defaults))
 		connected, _ := testnet.Connect(t, p, l)
 		disconnected, _ := testnet.Connect(t, p, l)
-		release := spy.hold(t, "Connect")
+		release := nic.Hold(sim.Connect).Clear
 		call(t, p, l)
 		call(t, p, l)
 		synctest.Wait()
@@ -74,7 +74,7 @@ func TestSimFreeNeedsNoIdleWorker(t *testing.T) {
 		queued, freed := call(t, p, l)
 		_, abandoned := call(t, p, l)
 		synctest.Wait()
-		spy.take()
+		nic.calls.Take()
 
 		require.True(t, finished(background(func() {
 			abandoned.Cancel()
@@ -87,7 +87,7 @@ func TestSimFreeNeedsNoIdleWorker(t *testing.T) {
 		require.ErrorIs(t, abandoned.Err(), context.Canceled)
 		release()
 		synctest.Wait()
-		assert.Equal(t, []string{"Disconnect", "Disconnect", "Destroy", "Destroy", "Destroy"}, spy.take(), "queued work never ran")
+		assert.Equal(t, []sim.Call{sim.Disconnect, sim.Disconnect, sim.Destroy, sim.Destroy, sim.Destroy}, nic.calls.Take(), "queued work never ran")
 	})
 }
 
@@ -149,31 +149,31 @@ func TestSimOnlySyncModeBlocksTheCaller(t *testing.T) {
 
 func TestSimCloseOrder(t *testing.T) {
 	bubble(t, func(t *testing.T, n *testnet.Net) {
-		p, spy := spied(t, n, defaults)
+		p, nic := onDevice(t, n, defaults)
 		register(t, p, make([]byte, 8), cm.Local)
 		newEndpoint(t, p)
 		n.Listen(t, p)
-		spy.take()
-		release := spy.hold(t, "Close")
+		nic.calls.Take()
+		release := nic.Hold(sim.Close).Clear
 		closeIt := func() { assert.NoError(t, p.Close()) }
 		first, second := background(closeIt), background(closeIt)
 		require.False(t, finished(first) || finished(second))
-		assert.Equal(t, []string{"Unlisten", "Destroy", "Deregister", "Close"}, spy.take())
+		assert.Equal(t, []sim.Call{sim.Unlisten, sim.Destroy, sim.Deregister, sim.Close}, nic.calls.Take())
 		release()
 		require.True(t, finished(first) && finished(second))
 	})
 }
 
 func TestSimCloseWaitsForCallsUnderWay(t *testing.T) {
-	for name, start := range map[string]func(*endpoint.Provider){
-		"NewID":    func(p *endpoint.Provider) { _, _ = p.NewEndpoint() },
-		"Listen":   func(p *endpoint.Provider) { _, _ = p.Listen(":0") },
-		"Register": func(p *endpoint.Provider) { _, _ = p.Alloc(8, cm.RemoteRead) },
+	for name, start := range map[sim.Call]func(*endpoint.Provider){
+		sim.NewID:    func(p *endpoint.Provider) { _, _ = p.NewEndpoint() },
+		sim.Listen:   func(p *endpoint.Provider) { _, _ = p.Listen(":0") },
+		sim.Register: func(p *endpoint.Provider) { _, _ = p.Alloc(8, cm.RemoteRead) },
 	} {
-		t.Run(name, func(t *testing.T) {
+		t.Run(string(name), func(t *testing.T) {
 			bubble(t, func(t *testing.T, n *testnet.Net) {
-				p, spy := spied(t, n, defaults)
-				release := spy.hold(t, name)
+				p, nic := onDevice(t, n, defaults)
+				release := nic.Hold(name).Clear
 				go start(p)
 				synctest.Wait()
 				closed := background(func() { assert.NoError(t, p.Close()) })
@@ -187,10 +187,10 @@ func TestSimCloseWaitsForCallsUnderWay(t *testing.T) {
 
 func TestSimShutdownStopsListeningDespiteSlowCalls(t *testing.T) {
 	bubble(t, func(t *testing.T, n *testnet.Net) {
-		p, spy := spied(t, n, defaults)
+		p, nic := onDevice(t, n, defaults)
 		active, _ := testnet.Connect(t, n.Provider(t, defaults), n.Listen(t, p))
-		spy.take()
-		finishRegister, finishListen := spy.hold(t, "Register"), spy.hold(t, "Listen")
+		nic.calls.Take()
+		finishRegister, finishListen := nic.Hold(sim.Register).Clear, nic.Hold(sim.Listen).Clear
 		go func() { _, _ = p.Alloc(8, cm.Local) }()
 		late := make(chan error, 1)
 		go func() { _, err := p.Listen(":0"); late <- err }()
@@ -198,7 +198,7 @@ func TestSimShutdownStopsListeningDespiteSlowCalls(t *testing.T) {
 
 		done := background(func() { assert.NoError(t, p.Shutdown(t.Context())) })
 		synctest.Wait()
-		assert.Contains(t, spy.take(), "Unlisten")
+		assert.Contains(t, nic.calls.Take(), sim.Unlisten)
 		finishListen()
 		require.ErrorIs(t, receive(t, late), net.ErrClosed)
 		assert.Zero(t, p.Stats().Listeners)

@@ -42,13 +42,13 @@ func TestSimBurstToASlowServerDoesNotTimeOut(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(t *testing.T, n *testnet.Net) {
-				client, spy := spied(t, n, twoTurns)
+				client, nic := onDevice(t, n, twoTurns)
 				l := n.Listen(t, n.Provider(t, endpoint.Config{Backlog: 2}))
 				_, connects := burst(t, client, l, 20)
 				started := 0
 				for i, connect := range connects {
 					time.Sleep(timeout / 3)
-					started += strings.Count(fmt.Sprint(spy.take()), "Resolve")
+					started += strings.Count(fmt.Sprint(nic.calls.Take()), "Resolve")
 					require.Equal(t, min(i+2, 20), started)
 					passive := getRequest(t, l)
 					require.EqualValues(t, i, passive.PrivateData()[0], "turns go in order")
@@ -68,12 +68,11 @@ func TestSimBurstToASlowServerDoesNotTimeOut(t *testing.T) {
 func TestSimRefusalFromTheCallIsAnAnswer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := &testnet.Net{Driver: testnet.Fabric(t, sim.Config{})}
-		client, spy := spied(t, n, endpoint.Config{MaxHandshakes: 1, ConnectTimeout: timeout})
+		client, nic := onDevice(t, n, endpoint.Config{MaxHandshakes: 1, ConnectTimeout: timeout})
 		l := n.Listen(t, n.Provider(t, defaults))
-		release := spy.hold(t, "Connect")
-		spy.fail("Connect", cm.ErrRefused)
+		release := nic.Hold(sim.Connect).Clear
+		nic.Fail(sim.Connect, cm.ErrRefused).Once()
 		_, connects := burst(t, client, l, 2)
-		spy.fail("Connect", nil)
 		time.Sleep(timeout - time.Second)
 		release()
 		require.ErrorIs(t, result(t, connects[0]), cm.ErrRefused)
@@ -128,11 +127,11 @@ func TestSimTurnPassesOnHoweverAHandshakeEnds(t *testing.T) {
 
 func TestSimCloseStartsNoWaitingConnect(t *testing.T) {
 	bubble(t, func(t *testing.T, n *testnet.Net) {
-		client, spy := spied(t, n, twoTurns)
+		client, nic := onDevice(t, n, twoTurns)
 		_, connects := burst(t, client, n.Listen(t, n.Provider(t, defaults)), 100)
-		spy.take()
+		nic.calls.Take()
 		require.NoError(t, client.Close())
-		assert.NotContains(t, spy.take(), "Resolve")
+		assert.NotContains(t, nic.calls.Take(), sim.Resolve)
 		for _, connect := range connects {
 			require.ErrorIs(t, connect.Err(), net.ErrClosed)
 		}
@@ -145,9 +144,9 @@ func TestSimAcceptEndsWithoutTheClient(t *testing.T) {
 		context.DeadlineExceeded: func(*irp.Request) { time.Sleep(timeout) },
 	} {
 		bubble(t, func(t *testing.T, n *testnet.Net) {
-			client, spy := spied(t, n, defaults)
+			client, nic := onDevice(t, n, defaults)
 			l := n.Listen(t, n.Provider(t, twoTurns))
-			spy.hold(t, "Establish")
+			nic.Hold(sim.Establish)
 			_, connect := call(t, client, l)
 			passive := getRequest(t, l)
 			accept, in := passive.Accept(noData), passive.Recv(nil)
@@ -164,10 +163,10 @@ func TestSimAcceptEndsWithoutTheClient(t *testing.T) {
 
 func TestSimDefaultTimeoutHoldsWhileTheDeviceIsStuck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		spy := &spy{driver: testnet.Fabric(t, sim.Config{})}
-		p, err := endpoint.Open(spy, defaults)
+		nic := testnet.Fabric(t, sim.Config{})
+		p, err := endpoint.Open(nic, defaults)
 		require.NoError(t, err)
-		release, start := spy.hold(t, "Connect"), time.Now()
+		release, start := nic.Hold(sim.Connect).Clear, time.Now()
 		require.ErrorIs(t, result(t, newEndpoint(t, p).Connect("127.0.0.1:1", noData)), context.DeadlineExceeded)
 		assert.Equal(t, 10*time.Second, time.Since(start))
 		release()

@@ -1,0 +1,443 @@
+package endpoint_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"net"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/sim"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/irp"
+)
+
+// TestSimModel makes random calls on two providers. After each, every endpoint's state
+// and every request's result must be what the documentation promises. Explore further
+// with -rapid.seed and -rapid.checks.
+func TestSimModel(t *testing.T) {
+	if flag.Lookup("rapid.seed").Value.String() == "0" {
+		require.NoError(t, flag.Set("rapid.seed", "1"))
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		rapid.SyncTest(t, func(t *rapid.T) {
+			m := newModel(t)
+			defer m.finish(t)
+			t.Repeat(m.actions())
+		})
+	})
+}
+
+const modelBacklog = 2
+
+// errRejected stands for a *cm.RejectError.
+var errRejected = errors.New("rejected")
+
+type model struct {
+	fabric   *sim.Fabric
+	hosts    [2]*modelHost
+	ends     []*modelEnd
+	requests []*modelRequest
+}
+
+type modelHost struct {
+	addr     string
+	nic      *sim.Device
+	provider *endpoint.Provider
+	listener *endpoint.Listener
+	other    *modelHost
+	backlog  []*modelEnd
+	// dead and deaf are why the provider and its listener refuse calls, or nil.
+	dead, deaf error
+}
+
+type modelEnd struct {
+	ep              *endpoint.Endpoint // nil in a backlog
+	host            *modelHost
+	state           endpoint.State
+	cause           error
+	peer            *modelEnd
+	handshake       *modelRequest
+	recvs, watchers []*modelRequest
+}
+
+type modelRequest struct {
+	req       *irp.Request
+	end       *modelEnd
+	want      error
+	buf, data []byte // a receive's buffer, and the message due in it
+	callbacks atomic.Int64
+}
+
+func newModel(t *rapid.T) *model {
+	m := &model{fabric: sim.NewFabric(sim.Config{})}
+	for i, addr := range []string{"a:1", "b:1"} {
+		h := &modelHost{addr: addr, nic: m.fabric.NewDevice()}
+		config := endpoint.Config{Sync: rapid.Bool().Draw(t, "sync"), Workers: 2, Backlog: modelBacklog, ConnectTimeout: timeout}
+		m.hosts[i] = h
+		t.Cleanup(func() { _ = h.provider.Close() })
+		var err error
+		h.provider, err = endpoint.Open(h.nic, config)
+		require.NoError(t, err)
+		h.listener, err = h.provider.Listen(addr)
+		require.NoError(t, err)
+	}
+	m.hosts[0].other, m.hosts[1].other = m.hosts[1], m.hosts[0]
+	return m
+}
+
+func (m *model) finish(t *rapid.T) {
+	for _, h := range m.hosts {
+		require.NoError(t, h.provider.Close())
+		require.Zero(t, h.provider.Stats().Alive)
+	}
+	require.Empty(t, m.fabric.Violations())
+}
+
+func (m *model) actions() map[string]func(*rapid.T) {
+	onHost := func(f func(*rapid.T, *modelHost)) func(*rapid.T) {
+		return func(t *rapid.T) { f(t, m.hosts[rapid.IntRange(0, 1).Draw(t, "host")]) }
+	}
+	// Without this, most runs would spend most calls on a dead provider.
+	rarely := func(f func(*rapid.T, *modelHost)) func(*rapid.T) {
+		return func(t *rapid.T) {
+			if rapid.IntRange(0, 9).Draw(t, "chance") == 5 {
+				onHost(f)(t)
+			}
+		}
+	}
+	onEnd := func(f func(*rapid.T, *modelEnd)) func(*rapid.T) {
+		return func(t *rapid.T) {
+			held := slices.DeleteFunc(slices.Clone(m.ends), func(e *modelEnd) bool { return e.ep == nil })
+			if len(held) == 0 {
+				t.Skip("no endpoint yet")
+			}
+			f(t, held[len(held)-1-rapid.IntRange(0, len(held)-1).Draw(t, "endpoint, newest first")])
+		}
+	}
+	return map[string]func(*rapid.T){
+		"":               m.check,
+		"NewEndpoint":    onHost(func(t *rapid.T, h *modelHost) { m.newEndpoint(t, h) }),
+		"GetRequest":     onHost(func(t *rapid.T, h *modelHost) { m.getRequest(t, h) }),
+		"call":           onHost(m.call),
+		"establish":      onHost(m.establish),
+		"Connect":        onEnd(m.connect),
+		"Accept":         onEnd(m.accept),
+		"Reject":         onEnd(m.reject),
+		"Recv":           onEnd(m.recv),
+		"Send":           onEnd(m.send),
+		"message":        onEnd(m.message),
+		"Notify":         onEnd(m.notify),
+		"Disconnect":     onEnd(m.disconnect),
+		"Free":           onEnd(func(_ *rapid.T, e *modelEnd) { e.ep.Free(); e.free() }),
+		"Cancel":         m.cancel,
+		"timeout":        m.timeOut,
+		"Listener.Close": rarely(func(_ *rapid.T, h *modelHost) { _ = h.listener.Close(); h.closeListener() }),
+		"Close":          rarely(m.close),
+		"Remove":         rarely(m.remove),
+	}
+}
+
+func (m *model) check(t *rapid.T) {
+	synctest.Wait()
+	endpoints, requests := map[*modelHost]int{}, map[*modelHost]int{}
+	for i, e := range m.ends {
+		if e.ep != nil {
+			require.Equal(t, e.state, e.ep.State(), "endpoint %d", i)
+		}
+		if e.state != endpoint.Freed {
+			endpoints[e.host]++
+		}
+	}
+	for i, r := range m.requests {
+		matches(t, r.want, r.req.Err())
+		if r.pending() {
+			requests[r.end.host]++
+			require.Zero(t, r.callbacks.Load(), "request %d", i)
+			continue
+		}
+		require.EqualValues(t, 1, r.callbacks.Load(), "request %d", i)
+		if r.data != nil {
+			require.Equal(t, r.data, r.buf[:r.req.N()])
+		}
+	}
+	for _, h := range m.hosts {
+		s := h.provider.Stats()
+		require.Equal(t, [...]int{endpoints[h], endpoints[h], requests[h]}, [...]int{s.Endpoints, s.IDs, s.Requests})
+	}
+}
+
+func matches(t *rapid.T, want, got error) {
+	if errors.Is(want, errRejected) {
+		require.ErrorAs(t, got, new(*cm.RejectError))
+	} else {
+		require.ErrorIs(t, got, want)
+	}
+}
+
+func (m *model) expect(e *modelEnd, req *irp.Request, want error) *modelRequest {
+	r := &modelRequest{req: req, end: e, want: want}
+	req.OnComplete(func(error) { r.callbacks.Add(1) })
+	m.requests = append(m.requests, r)
+	synctest.Wait()
+	return r
+}
+
+func (r *modelRequest) pending() bool { return r != nil && errors.Is(r.want, irp.ErrPending) }
+
+func settle(result error, reqs ...*modelRequest) {
+	for _, r := range reqs {
+		if r.pending() {
+			r.want = result
+		}
+	}
+}
+
+func (e *modelEnd) refusal() error {
+	switch e.state {
+	case endpoint.Freed:
+		return net.ErrClosed
+	case endpoint.Disconnected:
+		return cm.ErrDisconnected
+	default:
+		return endpoint.ErrState
+	}
+}
+
+func (e *modelEnd) over() bool { return e.state == endpoint.Disconnected || e.state == endpoint.Freed }
+
+// end ends this side, in order if cause is nil.
+func (e *modelEnd) end(cause error) {
+	if e == nil || e.over() {
+		return
+	}
+	e.state, e.cause = endpoint.Disconnected, cause
+	settle(cause, e.watchers...)
+	if cause == nil {
+		cause = cm.ErrDisconnected
+	}
+	settle(cause, e.handshake)
+	settle(cm.ErrDisconnected, e.recvs...)
+}
+
+// hangUp ends both sides at this one's wish.
+func (e *modelEnd) hangUp(cause error) {
+	switch e.state {
+	case endpoint.Requested:
+		e.peer.end(errRejected)
+	case endpoint.Connected:
+		e.peer.end(nil)
+	case endpoint.Connecting:
+		e.peer.end(cm.ErrDisconnected)
+	default:
+	}
+	e.end(cause)
+}
+
+func (e *modelEnd) free() {
+	settle(net.ErrClosed, slices.Concat(e.recvs, e.watchers, []*modelRequest{e.handshake})...)
+	e.hangUp(nil)
+	e.state = endpoint.Freed
+}
+
+func (m *model) newEndpoint(t *rapid.T, h *modelHost) *modelEnd {
+	ep, err := h.provider.NewEndpoint()
+	if matches(t, h.dead, err); err != nil {
+		return nil
+	}
+	e := &modelEnd{ep: ep, host: h, state: endpoint.Idle}
+	m.ends = append(m.ends, e)
+	return e
+}
+
+func (m *model) getRequest(t *rapid.T, h *modelHost) *modelEnd {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Nanosecond)
+	defer cancel()
+	ep, err := h.listener.GetRequest(ctx)
+	switch {
+	case h.deaf != nil:
+		matches(t, h.deaf, err)
+	case len(h.backlog) == 0:
+		matches(t, context.DeadlineExceeded, err)
+	default:
+		require.NoError(t, err)
+		e := h.backlog[0]
+		e.ep, h.backlog = ep, h.backlog[1:]
+		return e
+	}
+	return nil
+}
+
+func (m *model) call(t *rapid.T, h *modelHost) {
+	if e := m.newEndpoint(t, h); e != nil {
+		m.connect(t, e)
+	}
+}
+
+func (m *model) establish(t *rapid.T, h *modelHost) {
+	m.call(t, h)
+	if e := m.getRequest(t, h.other); e != nil {
+		m.accept(t, e)
+	}
+}
+
+func (m *model) connect(_ *rapid.T, e *modelEnd) {
+	to := e.host.other
+	r := m.expect(e, e.ep.Connect(to.addr, noData), irp.ErrPending)
+	if e.state != endpoint.Idle {
+		r.want = e.refusal()
+		return
+	}
+	e.state, e.handshake = endpoint.Connecting, r
+	if to.deaf != nil || len(to.backlog) == modelBacklog {
+		e.end(cm.ErrRefused)
+		return
+	}
+	e.peer = &modelEnd{host: to, state: endpoint.Requested, peer: e}
+	m.ends, to.backlog = append(m.ends, e.peer), append(to.backlog, e.peer)
+}
+
+func (m *model) accept(_ *rapid.T, e *modelEnd) {
+	r := m.expect(e, e.ep.Accept(noData), nil)
+	if e.state != endpoint.Requested {
+		r.want = e.refusal()
+		return
+	}
+	e.state, e.peer.state = endpoint.Connected, endpoint.Connected
+	settle(nil, e.peer.handshake)
+}
+
+func (m *model) reject(t *rapid.T, e *modelEnd) {
+	err := e.ep.Reject(nil)
+	if e.state != endpoint.Requested {
+		matches(t, e.refusal(), err)
+		return
+	}
+	require.NoError(t, err)
+	e.hangUp(nil)
+}
+
+func (m *model) recv(_ *rapid.T, e *modelEnd) {
+	buf := make([]byte, 8)
+	r := m.expect(e, e.ep.Recv(buf), irp.ErrPending)
+	if r.buf = buf; e.over() {
+		r.want = e.refusal()
+	} else {
+		e.recvs = append(e.recvs, r)
+	}
+}
+
+func (m *model) message(t *rapid.T, e *modelEnd) {
+	if e.peer != nil && e.peer.ep != nil {
+		m.recv(t, e.peer)
+	}
+	m.send(t, e)
+}
+
+func (m *model) send(t *rapid.T, e *modelEnd) {
+	data := pattern(rapid.IntRange(0, 10).Draw(t, "size"), byte(len(m.requests)))
+	r := m.expect(e, e.ep.Send(data), nil)
+	switch {
+	case e.state != endpoint.Connected:
+		r.want = e.refusal()
+		return
+	case len(e.peer.recvs) == 0:
+		r.want = cm.ErrNoReceive
+	case len(data) > len(e.peer.recvs[0].buf):
+		r.want = cm.ErrTooLong
+	default:
+		in := e.peer.recvs[0]
+		in.want, in.data, e.peer.recvs = nil, data, e.peer.recvs[1:]
+		return
+	}
+	e.end(r.want)
+	e.peer.end(r.want)
+}
+
+func (m *model) notify(_ *rapid.T, e *modelEnd) {
+	r := m.expect(e, e.ep.NotifyDisconnect(), irp.ErrPending)
+	switch e.state {
+	case endpoint.Disconnected:
+		r.want = e.cause
+	case endpoint.Idle, endpoint.Freed:
+		r.want = e.refusal()
+	default:
+		e.watchers = append(e.watchers, r)
+	}
+}
+
+func (m *model) disconnect(_ *rapid.T, e *modelEnd) {
+	r := m.expect(e, e.ep.Disconnect(), nil)
+	switch e.state {
+	case endpoint.Idle, endpoint.Requested, endpoint.Freed:
+		r.want = e.refusal()
+	default:
+		e.hangUp(nil)
+	}
+}
+
+func (m *model) cancel(t *rapid.T) {
+	if len(m.requests) == 0 {
+		t.Skip("no request yet")
+	}
+	r := m.requests[len(m.requests)-1-rapid.IntRange(0, len(m.requests)-1).Draw(t, "request, newest first")]
+	r.req.Cancel()
+	if r.pending() {
+		if r.want = context.Canceled; !slices.Contains(r.end.watchers, r) {
+			r.end.hangUp(cm.ErrDisconnected)
+		}
+	}
+}
+
+func (m *model) timeOut(*rapid.T) {
+	time.Sleep(timeout)
+	for _, e := range m.ends {
+		if e.state == endpoint.Connecting {
+			e.hangUp(context.DeadlineExceeded)
+		}
+	}
+}
+
+func (h *modelHost) closeListener() {
+	if h.deaf == nil {
+		h.deaf = net.ErrClosed
+	}
+	for _, e := range h.backlog {
+		e.free()
+	}
+	h.backlog = nil
+}
+
+func (m *model) close(t *rapid.T, h *modelHost) {
+	require.NoError(t, h.provider.Close())
+	h.dead = net.ErrClosed
+	h.closeListener()
+	for _, e := range m.ends {
+		if e.host == h {
+			e.free()
+		}
+	}
+}
+
+func (m *model) remove(_ *rapid.T, h *modelHost) {
+	h.nic.Remove()
+	for _, reason := range []*error{&h.dead, &h.deaf} {
+		if *reason == nil {
+			*reason = cm.ErrDeviceRemoved
+		}
+	}
+	for _, e := range m.ends {
+		if e.host == h {
+			e.end(cm.ErrDeviceRemoved)
+			e.peer.end(cm.ErrUnreachable)
+		}
+	}
+}

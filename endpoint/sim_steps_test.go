@@ -1,0 +1,291 @@
+package endpoint_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/sim"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/endpoint/endpointtest"
+	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/irp"
+)
+
+// actor is one side of a connection's whole life. It stops at its first failure.
+type actor struct {
+	nic       *sim.Device
+	provider  *endpoint.Provider
+	listener  *endpoint.Listener
+	done      <-chan struct{}
+	callbacks atomic.Int64
+
+	mu   sync.Mutex
+	ep   *endpoint.Endpoint
+	reqs []*irp.Request
+}
+
+func (a *actor) own(ep *endpoint.Endpoint, err error) *endpoint.Endpoint {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if err == nil {
+		a.ep = ep
+	}
+	return a.ep
+}
+
+func (a *actor) note(req *irp.Request) *irp.Request {
+	req.OnComplete(func(error) { a.callbacks.Add(1) })
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.reqs = append(a.reqs, req)
+	return req
+}
+
+func (a *actor) do(req *irp.Request) bool { return a.note(req).Wait(context.Background()) == nil }
+
+func (a *actor) pending() (*endpoint.Endpoint, []*irp.Request) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.ep, slices.DeleteFunc(slices.Clone(a.reqs), func(r *irp.Request) bool { return !errors.Is(r.Err(), irp.ErrPending) })
+}
+
+// play is a client and a server with one worker each.
+type play struct {
+	client, server actor
+	// transfer is the client's.
+	transfer func(*endpoint.Endpoint, cm.Remote) *irp.Request
+	reject   bool
+	// established runs on the client's goroutine before the transfer.
+	established func()
+	// extras keep a worker or a turn busy.
+	extras []*endpoint.Endpoint
+}
+
+func (p *play) runClient(remote cm.Remote) {
+	a := &p.client
+	ep := a.own(a.provider.NewEndpoint())
+	if ep == nil {
+		return
+	}
+	defer ep.Free()
+	if ep.Bind(":0") != nil {
+		return
+	}
+	a.note(ep.Recv(make([]byte, 8)))
+	if a.do(ep.Connect("server:1", noData)) {
+		a.note(ep.NotifyDisconnect())
+		p.established()
+		_ = a.do(p.transfer(ep, remote)) && a.do(ep.Disconnect())
+	}
+}
+
+func (p *play) runServer(ctx context.Context) {
+	a := &p.server
+	ep := a.own(a.listener.GetRequest(ctx))
+	if ep == nil {
+		return
+	}
+	defer ep.Free()
+	a.note(ep.Recv(make([]byte, 8)))
+	if p.reject {
+		_ = ep.Reject(nil)
+		return
+	}
+	_ = a.do(ep.Accept(noData)) && a.do(ep.NotifyDisconnect())
+}
+
+// step is a point at which the play stops until the faults are cleared.
+type step struct {
+	// stop injects the fault. For a step within the transfer, it runs once connected.
+	stop     func(*play) *sim.Fault
+	transfer func(*endpoint.Endpoint, cm.Remote) *irp.Request
+	// inCall names the side whose endpoint is then inside a device call.
+	inCall string
+}
+
+func (p *play) side(name string) *actor {
+	if name == "client" {
+		return &p.client
+	}
+	return &p.server
+}
+
+// occupy sticks a's worker in another endpoint's Connect.
+func (p *play) occupy(a *actor, addr string) *sim.Fault {
+	fault := a.nic.Hold(sim.Connect).Once()
+	ep, _ := a.provider.NewEndpoint()
+	p.extras = append(p.extras, ep)
+	go ep.Connect(addr, noData)
+	synctest.Wait()
+	return fault
+}
+
+var transfers = map[string]func(*endpoint.Endpoint, cm.Remote) *irp.Request{
+	"Send":  func(ep *endpoint.Endpoint, _ cm.Remote) *irp.Request { return ep.Send(make([]byte, 8)) },
+	"Write": func(ep *endpoint.Endpoint, r cm.Remote) *irp.Request { return ep.Write(make([]byte, 8), r) },
+	"Read":  func(ep *endpoint.Endpoint, r cm.Remote) *irp.Request { return ep.Read(make([]byte, 8), r) },
+}
+
+func steps() map[string]step {
+	all := map[string]step{
+		"client behind a busy worker": {stop: func(p *play) *sim.Fault { return p.occupy(&p.client, "nobody:1") }},
+		"server behind a busy worker": {stop: func(p *play) *sim.Fault { return p.occupy(&p.server, "nobody:1") }},
+		"client waiting its turn": {stop: func(p *play) *sim.Fault {
+			fault := p.server.nic.Drop(cm.EventRequest).Once()
+			ep, _ := p.client.provider.NewEndpoint()
+			p.extras = append(p.extras, ep)
+			ep.Connect("server:1", noData)
+			synctest.Wait()
+			return fault
+		}},
+	}
+	for side, calls := range map[string][]sim.Call{
+		"client": {sim.Bind, sim.Post, sim.Resolve, sim.Connect, sim.Establish, sim.Disconnect, sim.Destroy},
+		"server": {sim.Post, sim.Accept, sim.Reject, sim.Destroy},
+	} {
+		for _, call := range calls {
+			all[fmt.Sprint(side, " in ", call)] = step{inCall: side, stop: func(p *play) *sim.Fault {
+				p.reject = call == sim.Reject
+				return p.side(side).nic.Hold(call)
+			}}
+		}
+	}
+	for side, events := range map[string][]cm.EventKind{
+		"client": {cm.EventResolved, cm.EventReply, cm.EventEstablished},
+		"server": {cm.EventRequest, cm.EventEstablished, cm.EventEnded},
+	} {
+		for _, event := range events {
+			all[fmt.Sprint(side, " before ", event)] = step{stop: func(p *play) *sim.Fault {
+				if event == cm.EventEstablished {
+					p.client.nic.Stall() // or data would end the delay
+				}
+				return p.side(side).nic.Delay(event, time.Hour)
+			}}
+		}
+	}
+	for name, transfer := range transfers {
+		all["client posting "+name] = step{func(p *play) *sim.Fault { return p.client.nic.Hold(sim.Post) }, transfer, "client"}
+		all[name+" on the wire"] = step{func(p *play) *sim.Fault { return p.client.nic.Stall() }, transfer, ""}
+	}
+	return all
+}
+
+// blow is a way to end one side.
+type blow struct {
+	strike func(*actor)
+	// final is true if the strike returns only when the teardown is done.
+	final bool
+	// errs are what the side's pending requests may fail with.
+	errs []error
+}
+
+var blows = map[string]blow{
+	"Free": {final: true, errs: []error{net.ErrClosed}, strike: func(a *actor) {
+		if ep, _ := a.pending(); ep != nil {
+			ep.Free()
+		} else {
+			_ = a.listener.Close()
+		}
+	}},
+	"Close": {final: true, errs: []error{net.ErrClosed}, strike: func(a *actor) { _ = a.provider.Close() }},
+	"Cancel": {errs: []error{context.Canceled, cm.ErrDisconnected}, strike: func(a *actor) {
+		_, reqs := a.pending()
+		for _, req := range slices.Backward(reqs) {
+			req.Cancel()
+		}
+	}},
+	"Disconnect": {errs: []error{cm.ErrDisconnected}, strike: func(a *actor) {
+		if ep, _ := a.pending(); ep != nil {
+			a.note(ep.Disconnect())
+		}
+	}},
+	"removal": {errs: []error{cm.ErrDeviceRemoved, cm.ErrDisconnected}, strike: func(a *actor) { a.nic.Remove() }},
+}
+
+func TestSimTeardownAtEveryStep(t *testing.T) {
+	for stepName, step := range steps() {
+		for blowName, blow := range blows {
+			for _, side := range []string{"client", "server"} {
+				t.Run(stepName+"/"+blowName+" of "+side, func(t *testing.T) {
+					testnet.Modes(t, func(t *testing.T, sync bool) {
+						synctest.Test(t, func(t *testing.T) { strikeAt(t, step, blow, side, sync) })
+					})
+				})
+			}
+		}
+	}
+}
+
+func strikeAt(t *testing.T, step step, blow blow, side string, sync bool) {
+	fabric, p := endpointtest.Fabric(t, sim.Config{}), &play{transfer: step.transfer, established: func() {}}
+	for name, a := range map[string]*actor{"client": &p.client, "server": &p.server} {
+		a.nic = fabric.NewDevice()
+		a.provider = endpointtest.Open(t, a.nic, endpoint.Config{Sync: sync, Workers: 1, MaxHandshakes: 1})
+		var err error
+		a.listener, err = a.provider.Listen(name + ":1")
+		require.NoError(t, err)
+		defer a.listener.Close()
+	}
+	region := register(t, p.server.provider, make([]byte, 8), cm.RemoteRead|cm.RemoteWrite)
+	defer region.Close()
+	defer fabric.Clear()
+
+	var stop *sim.Fault
+	if step.transfer == nil {
+		p.transfer, stop = transfers["Send"], step.stop(p)
+	} else {
+		p.established = func() { stop = step.stop(p) }
+	}
+	ctx, stopServing := context.WithCancel(t.Context())
+	defer stopServing()
+	p.server.done = background(func() { p.runServer(ctx) })
+	p.client.done = background(func() { p.runClient(region.Remote()) })
+	synctest.Wait()
+	require.True(t, finished(stop.Hit()), "the play reaches the step")
+
+	victim := p.side(side)
+	_, pending := victim.pending()
+	struck := background(func() {
+		blow.strike(victim)
+		for _, req := range pending {
+			assert.False(t, blow.final && errors.Is(req.Err(), irp.ErrPending), "a request outlived the teardown")
+		}
+	})
+	if step.inCall == side && blow.final {
+		require.False(t, finished(struck), "the teardown waits for the device call")
+	} else if done := finished(struck); step.inCall != side && len(p.extras) == 0 {
+		require.True(t, done, "the teardown waits for nothing else")
+	}
+
+	// No time passes, so no timeout can end what the teardown has left hanging.
+	fabric.Clear()
+	for _, ep := range p.extras {
+		ep.Free()
+	}
+	require.True(t, finished(struck) && finished(p.client.done))
+	stopServing()
+	require.True(t, finished(p.server.done))
+	for _, req := range pending {
+		err := req.Err()
+		expected := slices.ContainsFunc(blow.errs, func(want error) bool { return errors.Is(err, want) })
+		// The side may get further before a blow takes effect, and then frees itself.
+		overtaken := (!blow.final || step.inCall == side) && (err == nil || errors.Is(err, net.ErrClosed))
+		assert.True(t, expected || overtaken, "a pending request's result is %v", err)
+	}
+	for _, a := range []*actor{&p.client, &p.server} {
+		assert.EqualValues(t, len(a.reqs), a.callbacks.Load(), "one callback for each request")
+		assert.Zero(t, a.provider.Stats().Requests)
+	}
+}

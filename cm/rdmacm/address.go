@@ -25,8 +25,13 @@ func isName(host string) bool {
 // of the device's own, and then one of the same family as the device's first.
 func (t *transport) lookUp(ctx context.Context, addr string) (netip.AddrPort, error) {
 	host, port, err := hostport.Split(addr)
-	if err != nil || host == "" {
-		return netip.AddrPortFrom(netip.IPv6Unspecified(), port), err
+	switch {
+	case err != nil:
+		return netip.AddrPort{}, err
+	case host == "" && t.iwarp && t.Addrs[0].Is4(): // the kernel rejects IPv4 requests to an iWARP listener on ::
+		host = "0.0.0.0"
+	case host == "":
+		host = "::"
 	}
 	ip, err := netip.ParseAddr(host)
 	if err != nil {

@@ -129,6 +129,9 @@ func (t *transport) workError(kind cm.OpKind, status workStatus) error {
 
 // memoryError explains the failure to make something that needs locked memory.
 func memoryError(what string, err error) error {
+	if errors.Is(err, syscall.EFAULT) {
+		return fmt.Errorf("%s: %w: the kernel cannot pin it, as with a shared read-only mapping: copy it, or map it privately", what, err)
+	}
 	if !errors.Is(err, syscall.ENOMEM) && !errors.Is(err, syscall.EPERM) {
 		return fmt.Errorf("%s: %w", what, err)
 	}

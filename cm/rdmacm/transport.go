@@ -112,11 +112,13 @@ func (t *transport) start(depth int) (err error) {
 		return err
 	}
 
-	return errors.Join(
-		t.read(t.events.fd(), t.nextEvent),
-		t.read(t.queues.channel.fd(), t.queues.next),
-		t.read(t.context.asyncFD(), t.nextAsync),
-	)
+	if err = t.read(t.events.fd(), t.nextEvent); err != nil {
+		return err
+	}
+	if err = t.read(t.queues.channel.fd(), t.queues.next); err != nil {
+		return err
+	}
+	return t.read(t.context.asyncFD(), t.nextAsync)
 }
 
 func (t *transport) openContext() error {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
 )
 
@@ -24,16 +25,32 @@ func TestDataBetweenProcesses(t *testing.T) {
 	require.NoError(t, exchange(forever, ep, data[:echoSize]))
 }
 
-func TestSendsAndRejectSurviveExit(t *testing.T) {
-	client := provider(t, Driver{})
-	server := spawn(t, "server", anyPort)
-	ep := dial(t, client, server.said, wantExit)
-	must(server.Wait()) // no receive is posted yet, so some of it is still in the segment
+// receiveLastWords posts no receive until the link has ended. They are more than a
+// connection takes in early, so by then it was pushing back.
+func receiveLastWords(t *testing.T, ep *endpoint.Endpoint) {
+	eventually(t, "the link's end", func() bool { return held().segments == 0 })
 	for _, want := range lastWords() {
 		got := make([]byte, len(want))
 		require.NoError(t, ep.Recv(got).Wait(forever))
 		require.True(t, string(want) == string(got))
 	}
+}
+
+func TestSendsSurviveClose(t *testing.T) {
+	client := provider(t, Driver{})
+	a, b := pair(t, client, must(provider(t, Driver{}).Listen(anyPort)))
+	for _, message := range lastWords() {
+		require.NoError(t, a.Send(message).Wait(forever))
+	}
+	require.NoError(t, client.Close())
+	receiveLastWords(t, b)
+	assert.NoError(t, b.NotifyDisconnect().Wait(forever))
+}
+
+func TestSendsAndRejectSurviveExit(t *testing.T) {
+	client := provider(t, Driver{})
+	ep := dial(t, client, spawn(t, "server", anyPort).said, wantExit)
+	receiveLastWords(t, ep)
 	assert.ErrorIs(t, ep.NotifyDisconnect().Wait(forever), cm.ErrUnreachable)
 
 	_, err := client.Dial(forever, spawn(t, "server", anyPort).said, cm.Params{PrivateData: []byte(wantRejectExit)})

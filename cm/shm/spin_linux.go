@@ -17,6 +17,8 @@ const (
 	maxRest = 64
 	// A link is crowded for crowdSpins after it has had news of crowd slabs at once.
 	crowd, crowdSpins = 3, 16
+	// A yield that takes slowYield rules out others for yieldPause.
+	slowYield, yieldPause = time.Millisecond, 100 * time.Millisecond
 )
 
 // spinner decides whether a link polls before it sleeps. A wake-up costs ten times a
@@ -25,6 +27,7 @@ type spinner struct {
 	since         time.Time // the first spin after the last sleep
 	rest, backoff int       // sleeps before the next spin, and after the next vain one
 	crowded       int
+	yieldFrom     time.Time
 }
 
 // spin polls for a moment, and reports whether news came. One link of a transport
@@ -59,10 +62,20 @@ func (s *spinner) poll(inbox *mailbox) bool {
 			s.rest, s.backoff = s.backoff, min(2*s.backoff+1, maxRest)
 			return false
 		}
-		if s.crowded > 0 { // the peer has much to do, and may be waiting for this core
-			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		if s.crowded > 0 && start.After(s.yieldFrom) {
+			s.yield()
 		}
 	}
 	s.rest, s.backoff = 0, 0
 	return true
+}
+
+// yield offers the core to a peer that has much to do, and may be waiting for it. On
+// a busy machine some other program takes it instead, for a whole time slice.
+func (s *spinner) yield() {
+	start := time.Now()
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	if time.Since(start) > slowYield {
+		s.yieldFrom = start.Add(yieldPause)
+	}
 }

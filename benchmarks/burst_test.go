@@ -9,7 +9,8 @@ import (
 )
 
 // BenchmarkBurst measures simultaneous Connects beside a tenth as many: 100,000 on sim
-// and 8,000 elsewhere, which takes 16,000 descriptors. No ratio should be over 12.
+// and 8,000 elsewhere, which takes 16,000 descriptors. The aim is no ratio over 12. A
+// small burst hardly wakes the garbage collector, so GOGC=off shows what is due to that.
 func BenchmarkBurst(b *testing.B) {
 	for _, t := range load.Transports {
 		burst := stress.Burst{Driver: t.Driver(load.Options{}), Listen: "127.0.0.1:0", Connects: 8000}

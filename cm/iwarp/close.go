@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"math"
-	"net"
 	"os"
 	"time"
 
@@ -86,7 +85,7 @@ func (c *conn) hangUp() {
 //
 // Once all is acknowledged, a reset can still cost a peer that is not Linux its unread
 // data. So a connection that carried some stays on, unless too many are doing so.
-func (t *transport) drain(tcp *net.TCPConn, surplus int, established bool) {
+func (t *transport) drain(tcp stream, surplus int, established bool) {
 	t.draining.Add(1)
 	defer t.draining.Add(-1)
 	start := time.Now()
@@ -106,7 +105,7 @@ func (t *transport) drain(tcp *net.TCPConn, surplus int, established bool) {
 	}
 }
 
-func reset(tcp *net.TCPConn) {
+func reset(tcp stream) {
 	_ = tcp.SetLinger(0)
 	_ = tcp.Close()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/wv/wv/cm"
@@ -28,6 +29,15 @@ const (
 	open
 )
 
+// stream is what a connection needs of a [net.TCPConn].
+type stream interface {
+	net.Conn
+	syscall.Conn
+	CloseWrite() error
+	SetLinger(seconds int) error
+	SetKeepAliveConfig(net.KeepAliveConfig) error
+}
+
 // conn is a [cm.ID] on one TCP connection.
 //
 // One goroutine, the reader, dials, reads, keeps time and closes the socket. Others
@@ -45,13 +55,14 @@ type conn struct {
 	qp    swqp.QP
 	phase phase
 	since time.Time // when the phase began
-	tcp   *net.TCPConn
+	tcp   stream
 	frame mpa.Frame // the initiator's Request, or the responder's Reply to be
 	crc   bool
 
 	// The initiator's.
 	target     string
 	bound      net.Listener // holds the port from Bind until the dial
+	from       net.Addr     // that port
 	cancelDial context.CancelFunc
 
 	// Sending.

@@ -3,17 +3,20 @@ package iwarp
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"syscall"
 
 	"github.com/wv/wv/cm"
 )
 
-// explain turns an error of package net into one that means the same on every
+// explain turns a socket's error into one that means the same on every
 // transport. It drops the operation and address, which package endpoint adds.
 func explain(err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		err = op.Err
+	} else if path, ok := errors.AsType[*fs.PathError](err); ok {
+		err = path.Err
 	}
 	switch {
 	case err == nil:

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"syscall"
 	"time"
 
 	"github.com/wv/wv/cm"
@@ -70,18 +69,14 @@ func (c *conn) Connect(p cm.Params) error {
 		ORD:      swqp.ReadDepth,
 		Data:     p.PrivateData,
 	}
-	// Keep-alive is set up at the first tick, out of the handshake's way.
-	dialer := net.Dialer{KeepAlive: -1, ControlContext: beforeConnect}
 	if c.bound != nil {
-		dialer.LocalAddr = c.bound.Addr()
+		c.from = c.bound.Addr()
 		_ = c.bound.Close()
 		c.bound = nil
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	c.cancelDial = cancel
 	c.t.conns.Go(func() {
-		reserveStack[[5000]byte](nil)
-		for c.dial(ctx, dialer) && c.serve() {
+		reserveStack(nil)
+		for c.dial() && c.serve() {
 		}
 	})
 	return nil
@@ -91,27 +86,39 @@ func (c *conn) Connect(p cm.Params) error {
 func (c *conn) Establish() error { return errOutOfOrder }
 
 // dial connects and sends the Request. It reports whether there is a socket to serve.
-func (c *conn) dial(ctx context.Context, dialer net.Dialer) bool {
-	tcp, err := dialer.DialContext(ctx, "tcp", c.target)
+func (c *conn) dial() bool {
+	tcp, err := c.openStream()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.tcp = tcp; err == nil && !c.qp.Closed() {
+		request := c.frame.Marshal()
+		c.mu.Unlock()
+		_, err = tcp.Write(request) // on a direct stream, this is what waits for the connect
+		c.mu.Lock()
+	}
 	if err != nil {
-		c.end(explain(err))
-		return false
+		c.end(c.readError(err))
 	}
-	c.tcp = tcp.(*net.TCPConn)
-	if !c.qp.Closed() {
-		_ = c.sendFrame() // a failure shows in the read that follows
-	}
-	return true
+	return tcp != nil
 }
 
-func beforeConnect(_ context.Context, _, _ string, raw syscall.RawConn) error { return delayACKs(raw) }
+// dialWithNet opens a stream to any address, and looks host names up.
+func (c *conn) dialWithNet() (stream, error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	c.mu.Lock()
+	if c.cancelDial = cancel; c.qp.Closed() {
+		cancel()
+	}
+	c.mu.Unlock()
 
-// sendFrame does not block: the frame is the first thing in the socket's buffer.
-func (c *conn) sendFrame() error {
-	_, err := c.tcp.Write(c.frame.Marshal())
-	return err
+	// Keep-alive is set up at the first tick, out of the handshake's way.
+	dialer := net.Dialer{LocalAddr: c.from, KeepAlive: -1}
+	tcp, err := dialer.DialContext(ctx, "tcp", c.target)
+	if err != nil {
+		return nil, err
+	}
+	return tcp.(*net.TCPConn), nil
 }
 
 // onReply handles the responder's answer.

@@ -42,7 +42,7 @@ func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error)
 		return nil, err
 	}
 	if raw, err := tcp.SyscallConn(); err == nil {
-		_ = delayACKs(raw) // only now, since listen resets it
+		_ = raw.Control(func(fd uintptr) { delayACKs(int(fd)) }) // only now, since listen resets it
 	}
 	l := &listener{t: t, tcp: tcp, sink: sink, stop: make(chan struct{})}
 	l.acceptor.Go(l.accept)
@@ -93,7 +93,7 @@ func (l *listener) greet(tcp *net.TCPConn) {
 		l.evict(0)
 	}
 	l.t.conns.Go(func() {
-		reserveStack[[1800]byte](nil)
+		reserveStack(nil)
 		c.serve()
 	})
 }

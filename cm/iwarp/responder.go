@@ -54,7 +54,8 @@ func (c *conn) reply(rejected bool, data []byte) (inbound, outbound int, err err
 	default:
 		c.frame.RTRWrite = request.PeerToPeer
 	}
-	return inbound, outbound, explain(c.sendFrame())
+	_, err = c.tcp.Write(c.frame.Marshal()) // does not block: the socket's buffer is empty
+	return inbound, outbound, explain(err)
 }
 
 func (c *conn) Accept(p cm.Params) error {

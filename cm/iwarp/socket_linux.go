@@ -1,7 +1,6 @@
 package iwarp
 
 import (
-	"net"
 	"os"
 	"syscall"
 	"time"
@@ -25,8 +24,9 @@ type socket struct {
 	onAskSize func(fd uintptr)
 }
 
-func (s *socket) init(tcp *net.TCPConn) {
+func (s *socket) init(tcp stream) {
 	s.raw, _ = tcp.SyscallConn() // fails only for a nil connection
+	control(tcp, func(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) })
 	s.onSend = s.sendmsg
 	s.onAskSize = func(fd uintptr) { s.size, _ = unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG) }
 }
@@ -85,13 +85,13 @@ func (s *socket) advance(n int) {
 }
 
 // control calls f with the descriptor, unless the socket is closed.
-func control(tcp *net.TCPConn, f func(fd int)) {
+func control(tcp stream, f func(fd int)) {
 	if raw, err := tcp.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
 	}
 }
 
-func tcpInfo(tcp *net.TCPConn) (info unix.TCPInfo, unacknowledged int) {
+func tcpInfo(tcp stream) (info unix.TCPInfo, unacknowledged int) {
 	control(tcp, func(fd int) {
 		if got, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			info = *got
@@ -103,7 +103,7 @@ func tcpInfo(tcp *net.TCPConn) (info unix.TCPInfo, unacknowledged int) {
 	return info, unacknowledged
 }
 
-func inspect(tcp *net.TCPConn) tcpState {
+func inspect(tcp stream) tcpState {
 	info, unacknowledged := tcpInfo(tcp)
 	s := tcpState{unacknowledged: unacknowledged, retrying: info.Retransmits > 0 || info.Probes > 0, segmentsIn: info.Segs_in}
 	if info.Snd_wnd >= info.Snd_mss {
@@ -114,7 +114,7 @@ func inspect(tcp *net.TCPConn) tcpState {
 
 // undelivered returns how many bytes the peer has yet to acknowledge, leaving out the
 // last surplus bytes and a FIN.
-func undelivered(tcp *net.TCPConn, surplus int) int {
+func undelivered(tcp stream, surplus int) int {
 	info, unacknowledged := tcpInfo(tcp)
 	if info.State != unix.BPF_TCP_ESTABLISHED && info.State != unix.BPF_TCP_CLOSE_WAIT {
 		unacknowledged--
@@ -123,21 +123,19 @@ func undelivered(tcp *net.TCPConn, surplus int) int {
 }
 
 // peerHasClosed reports whether a FIN or reset has come, even behind unread data.
-func peerHasClosed(tcp *net.TCPConn, _ bool) bool {
+func peerHasClosed(tcp stream, _ bool) bool {
 	info, _ := tcpInfo(tcp)
 	return info.State != unix.BPF_TCP_ESTABLISHED
 }
 
 // capBackoff bounds the time between retransmissions and between window probes, which
 // otherwise grows to two minutes. Kernels before 6.15 refuse.
-func capBackoff(tcp *net.TCPConn, most time.Duration) {
+func capBackoff(tcp stream, most time.Duration) {
 	control(tcp, func(fd int) {
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_RTO_MAX_MS, int(most.Milliseconds()))
 	})
 }
 
 // delayACKs lets the handshake's acknowledgements ride on the frames that follow them,
-// which saves three packets of ten. Accepted sockets inherit it from their listener.
-func delayACKs(raw syscall.RawConn) error {
-	return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0) })
-}
+// which saves four packets of ten. Accepted sockets inherit it from their listener.
+func delayACKs(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0) }

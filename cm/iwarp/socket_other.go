@@ -4,14 +4,13 @@ package iwarp
 
 import (
 	"net"
-	"syscall"
 	"time"
 )
 
 // socket writes batches through package net, so always on the writer goroutine.
-type socket struct{ tcp *net.TCPConn }
+type socket struct{ tcp stream }
 
-func (s *socket) init(tcp *net.TCPConn) { s.tcp = tcp }
+func (s *socket) init(tcp stream) { s.tcp = tcp }
 
 // mss returns the usual segment size on Ethernet.
 func (s *socket) mss() int { return 1448 }
@@ -26,13 +25,13 @@ func (s *socket) send(parts [][]byte, wait bool) ([][]byte, error) {
 }
 
 // inspect leaves a busy connection's vanished peer to the system's own timeout.
-func inspect(*net.TCPConn) tcpState { return tcpState{} }
+func inspect(stream) tcpState { return tcpState{} }
 
 // undelivered cannot tell, so a drain lasts until the peer closes or its time is up.
-func undelivered(*net.TCPConn, int) int { return 1 }
+func undelivered(stream, int) int { return 1 }
 
 // peerHasClosed notices a reset. A writer that is under way notices it by itself.
-func peerHasClosed(tcp *net.TCPConn, writing bool) bool {
+func peerHasClosed(tcp stream, writing bool) bool {
 	if writing {
 		return false
 	}
@@ -40,10 +39,12 @@ func peerHasClosed(tcp *net.TCPConn, writing bool) bool {
 	return err != nil
 }
 
-func capBackoff(*net.TCPConn, time.Duration) {}
+func capBackoff(stream, time.Duration) {}
 
-func delayACKs(syscall.RawConn) error { return nil }
+func delayACKs(int) {}
 
 type sharedRead struct{}
 
 func (c *conn) read() error { return c.plainRead() }
+
+func (c *conn) openStream() (stream, error) { return c.dialWithNet() }

@@ -1,13 +1,13 @@
 package iwarp
 
-// reserveStack grows a new goroutine's stack to what it will need, in one step and while
-// there are no frames to move. Growing it twice, deep inside package net, costs a tenth
-// of a connection. The argument is nil, and keeps the compiler from dropping the frame.
+// reserveStack grows a new goroutine's stack to the 4 KiB that a reader needs, while
+// there are no frames to move. Growing it later, deep in a call, costs a twentieth of a
+// connection. The argument is nil, and keeps the compiler from dropping the frame.
 //
 //go:noinline
-func reserveStack[Frame [1800]byte | [5000]byte](never func(Frame)) {
+func reserveStack(never func([1000]byte)) {
 	if never != nil {
-		var frame Frame
+		var frame [1000]byte
 		never(frame)
 	}
 }

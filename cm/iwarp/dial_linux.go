@@ -1,0 +1,88 @@
+package iwarp
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// openStream dials a plain IP address directly, and leaves all else to package net.
+// Its Dialer sleeps after every connect and asks the kernel three more questions, which
+// is a tenth of a connection's cost on loopback.
+func (c *conn) openStream() (stream, error) {
+	to, err := netip.ParseAddrPort(c.target)
+	ip := to.Addr().Unmap()
+	if err != nil || c.from != nil || ip.IsUnspecified() || to.Addr().Zone() != "" {
+		return c.dialWithNet()
+	}
+	return dialDirect(netip.AddrPortFrom(ip, to.Port()))
+}
+
+// direct is a socket in Go's netpoller that may still be connecting. Its first Write
+// waits for that, and reports a failure. Only the reader closes it, and only the reader
+// calls the methods that use fd.
+type direct struct {
+	*os.File
+	fd            int
+	local, remote *net.TCPAddr
+}
+
+func dialDirect(to netip.AddrPort) (stream, error) {
+	family, address := unix.AF_INET6, unix.Sockaddr(nil)
+	if to.Addr().Is4() {
+		family, address = unix.AF_INET, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
+	} else {
+		address = &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())}
+	}
+	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socket", err)
+	}
+	delayACKs(fd)
+	from, err := connect(fd, address)
+	if err == nil && from == to { // nobody listens, and the kernel picked that very port
+		err = unix.ECONNREFUSED
+	}
+	if err != nil {
+		_ = unix.Close(fd)
+		return nil, os.NewSyscallError("connect", err)
+	}
+	return &direct{os.NewFile(uintptr(fd), "tcp"), fd, net.TCPAddrFromAddrPort(from), net.TCPAddrFromAddrPort(to)}, nil
+}
+
+// connect starts to connect, and returns the local address that the kernel picked.
+func connect(fd int, to unix.Sockaddr) (from netip.AddrPort, err error) {
+	if err := unix.Connect(fd, to); err != nil && !errors.Is(err, unix.EINPROGRESS) {
+		return from, err
+	}
+	local, err := syscall.Getsockname(fd)
+	switch local := local.(type) {
+	case *syscall.SockaddrInet4:
+		from = netip.AddrPortFrom(netip.AddrFrom4(local.Addr), uint16(local.Port))
+	case *syscall.SockaddrInet6:
+		from = netip.AddrPortFrom(netip.AddrFrom16(local.Addr), uint16(local.Port))
+	}
+	return from, err
+}
+
+func (d *direct) LocalAddr() net.Addr  { return d.local }
+func (d *direct) RemoteAddr() net.Addr { return d.remote }
+func (d *direct) CloseWrite() error    { return unix.Shutdown(d.fd, unix.SHUT_WR) }
+
+func (d *direct) SetLinger(seconds int) error {
+	return unix.SetsockoptLinger(d.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: int32(seconds)})
+}
+
+func (d *direct) SetKeepAliveConfig(config net.KeepAliveConfig) error {
+	return errors.Join(
+		unix.SetsockoptInt(d.fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, int(config.Idle/time.Second)),
+		unix.SetsockoptInt(d.fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, int(config.Interval/time.Second)),
+		unix.SetsockoptInt(d.fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, config.Count),
+		unix.SetsockoptInt(d.fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1),
+	)
+}

@@ -17,6 +17,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/cpu"
+
 	"github.com/wv/wv/cm"
 )
 
@@ -35,7 +37,8 @@ type Fabric struct {
 
 	// mu guards all the fabric's devices, listeners and ids. Events are sent with
 	// it held, which makes them serial.
-	mu      sync.Mutex
+	_       cpu.CacheLinePad
+	mu      spinMutex
 	ports   ports
 	stats   Stats
 	segment []byte // the one segment in flight
@@ -103,4 +106,17 @@ func (f *Fabric) delay() {
 	f.mu.Lock()
 	f.stats.Delays++
 	f.stats.Delayed += took
+}
+
+// spinMutex tries for about a microsecond before it sleeps. A plain Mutex sleeps at once
+// while other goroutines are runnable, and every worker then ends up queued on it.
+type spinMutex struct{ sync.Mutex }
+
+func (m *spinMutex) Lock() {
+	for range 2000 {
+		if m.TryLock() {
+			return
+		}
+	}
+	m.Mutex.Lock()
 }

@@ -1,0 +1,2 @@
+// Package layout has only tests, which check what each package may import.
+package layout

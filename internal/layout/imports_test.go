@@ -1,0 +1,78 @@
+package layout
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const module = "github.com/wv/wv/"
+
+// rules says what a package may depend on, directly or not, besides the standard
+// library. The first rule that matches it applies.
+var rules = []struct{ packages, allowed string }{
+	{`cm`, ``},
+	{`irp|workqueue`, `internal/(fifo|list)`},
+	{`cm/cmtest`, `cm|` + testify},
+	{`cm/.*`, `cm|` + small},
+	{`endpoint`, core},
+	{`endpoint/endpointtest`, `endpoint|cm/sim|` + core},
+	{`endpoint/metrics`, `endpoint|` + core + `|[^/]+\..*`},
+	{`endpoint/.*`, `endpoint|` + core},
+}
+
+const (
+	small   = `internal/.*|golang\.org/x/(sync|sys)/.*`
+	core    = `cm|irp|workqueue|` + small
+	testify = `github\.com/stretchr/testify/.*|go\.yaml\.in/.*`
+)
+
+func TestImportsRunOneWay(t *testing.T) {
+	for name, env := range map[string][]string{
+		"linux":   {"GOOS=linux", "CGO_ENABLED=0"},
+		"rdma":    {"GOOS=linux", "CGO_ENABLED=1", "GOFLAGS=-tags=rdma"},
+		"darwin":  {"GOOS=darwin", "GOARCH=arm64"},
+		"windows": {"GOOS=windows", "GOARCH=amd64"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			deps := dependencies(t, env)
+			require.Contains(t, deps["endpoint"], "workqueue")
+			require.Contains(t, deps["cm/iwarp"], "cm")
+			for pkg := range deps {
+				for _, rule := range rules {
+					if matches(rule.packages, pkg) {
+						for _, dep := range deps[pkg] {
+							_, listed := deps[dep]
+							assert.True(t, !listed || matches(rule.allowed, dep), "%s depends on %s", pkg, dep)
+						}
+						break
+					}
+				}
+			}
+		})
+	}
+}
+
+func matches(pattern, s string) bool { return regexp.MustCompile(`^(` + pattern + `)$`).MatchString(s) }
+
+// dependencies has a key for each package outside the standard library that the
+// library's packages need, with all that it depends on.
+func dependencies(t *testing.T, env []string) map[string][]string {
+	var stderr strings.Builder
+	cmd := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", `{{if not .Standard}}{{.ImportPath}} {{join .Deps " "}}{{end}}`,
+		"./cm/...", "./endpoint/...", "./irp/...", "./workqueue/...")
+	cmd.Dir, cmd.Env, cmd.Stderr = "../..", append(os.Environ(), env...), &stderr
+	out, err := cmd.Output()
+	require.NoError(t, err, stderr.String())
+	deps := map[string][]string{}
+	for line := range strings.Lines(strings.ReplaceAll(string(out), module, "")) {
+		names := strings.Fields(line)
+		deps[names[0]] = names[1:]
+	}
+	return deps
+}

@@ -58,7 +58,7 @@ type conn struct {
 
 func (t *transport) newConn(sink cm.Sink) *conn {
 	c := &conn{t: t}
-	c.qp.Config = swqp.Config{Lock: &c.mu, Sink: sink, Domain: &t.Domain, Early: true}
+	c.qp.Config = swqp.Config{Lock: &c.mu, Sink: sink, Domain: &t.Domain, Early: true, Copy: copyOut}
 	return c
 }
 

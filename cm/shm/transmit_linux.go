@@ -59,7 +59,7 @@ func (c *conn) sendSegment() bool {
 // next writes the queue pair's next segment to room. Its length is 0 if that has failed.
 func (c *conn) next(room []byte) int {
 	n, borrowed := c.qp.Next(room)
-	return n + copy(room[n:], borrowed)
+	return n + copyOut(room[n:], borrowed)
 }
 
 func (c *conn) sendInline(most int) bool {
@@ -83,7 +83,7 @@ func (c *conn) findPoolRoom(size int) bool {
 	return ok
 }
 
-// sendPooled ends the header on a cache line: Go copies faster to an aligned place.
+// sendPooled ends the header on a cache line: a copy to an aligned place is faster.
 func (c *conn) sendPooled(header int) bool {
 	newest := c.loans.At(c.loans.Len() - 1)
 	start := newest.offset + c.filled + cacheLine - header

@@ -93,10 +93,14 @@ func (d *Domain) write(key uint32, addr uint64, src []byte) ddp.Fault {
 	return fault
 }
 
-// read checks all that r asks for, and copies as much as fits into dst.
-func (d *Domain) read(r *ddp.ReadRequest, dst []byte) (int, ddp.Fault) {
+// read checks all that r asks for, and copies as much as fits into dst, with
+// move unless that is nil.
+func (d *Domain) read(r *ddp.ReadRequest, dst []byte, move func(dst, src []byte) int) (int, ddp.Fault) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	src, fault := d.find(r.SourceKey, r.SourceAddr, uint64(r.Size), cm.RemoteRead, readRefusals)
+	if move != nil {
+		return move(dst, src), fault
+	}
 	return copy(dst, src), fault
 }

@@ -45,6 +45,8 @@ type Config struct {
 	Domain *Domain
 	// Early makes a message wait for a receive instead of ending the connection.
 	Early bool
+	// Copy, if set, replaces copy for filling the room of Next with a Read's response.
+	Copy func(dst, src []byte) int
 }
 
 // QP is one end of a connection. Set its Config before use.

@@ -113,7 +113,7 @@ func (q *QP) deliverReadRequest(h ddp.Header, payload []byte) ddp.Fault {
 		return ddp.TooManyReads
 	}
 	r := ddp.ParseReadRequest(payload)
-	_, fault := q.Domain.read(&r, nil)
+	_, fault := q.Domain.read(&r, nil, nil)
 	if fault == ddp.OK {
 		q.readIn++
 		q.responses.Push(r)

@@ -101,7 +101,7 @@ const sinkKey = 1
 // nextResponse copies the region's bytes, since it may be closed at any moment.
 func (q *QP) nextResponse(room []byte) int {
 	r := q.responses.At(0)
-	n, fault := q.Domain.read(r, room[ddp.TaggedSize:])
+	n, fault := q.Domain.read(r, room[ddp.TaggedSize:], q.Copy)
 	if fault != ddp.OK {
 		q.Fail(fault, nil)
 		return 0

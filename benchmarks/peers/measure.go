@@ -1,0 +1,119 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	smokeSize  = 200
+	runTimeout = 2 * time.Minute
+)
+
+// subject is one thing to measure: a program, its arguments, and the size that
+// replaces %d in them.
+type subject struct {
+	label, program, args string
+	size                 int
+}
+
+// sample is what one run measured. Only some programs count allocations.
+type sample struct{ figure, allocs float64 }
+
+func (s subject) command(smoke bool) string {
+	if smoke {
+		s.size = smokeSize
+	}
+	return s.program + " " + fmt.Sprintf(s.args, s.size)
+}
+
+func (s subject) networked() bool { return s.program != "pools" }
+
+// inNamespace runs the arguments that follow it. Each stage replaces the one before,
+// so a kill reaches the program.
+var inNamespace = []string{"unshare", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "sh"}
+
+func (s subject) measure(ctx context.Context, bin string, smoke bool) (sample, error) {
+	ctx, cancel := context.WithTimeout(ctx, runTimeout)
+	defer cancel()
+	argv := strings.Fields(s.command(smoke))
+	argv[0] = filepath.Join(bin, argv[0])
+	if s.networked() {
+		argv = slices.Concat(inNamespace, argv)
+	}
+	out, err := output(ctx, argv...)
+	if err != nil {
+		return sample{}, fmt.Errorf("%s: %w", s.command(smoke), err)
+	}
+	return parse(out)
+}
+
+// output returns a command's standard output, or an error with all that it printed.
+func output(ctx context.Context, argv ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%w\n%s%s", err, out, stderr.Bytes())
+	}
+	return string(out), nil
+}
+
+// result matches a Go benchmark's line, or else a line with a figure and perhaps allocations.
+var result = regexp.MustCompile(`(?m)([\d.]+) ns/op.*\s(\d+) allocs/op|^([\d.]+)(?: ([\d.]+))?$`)
+
+func parse(out string) (s sample, _ error) {
+	if m := result.FindStringSubmatch(out); m != nil {
+		s.figure, _ = strconv.ParseFloat(m[1]+m[3], 64) // checked below
+		s.allocs, _ = strconv.ParseFloat(m[2]+m[4], 64) // 0 if absent
+	}
+	if s.figure <= 0 {
+		return s, fmt.Errorf("no figure in the output %q", out)
+	}
+	return s, nil
+}
+
+// results has each subject's medians.
+type results map[subject]sample
+
+// interleave measures each subject once in a round, in alternating order, so that a
+// change in the machine's speed reaches them all. Long runs skip every other round.
+func interleave(subjects []subject, rounds int, measure func(round int, s subject) (sample, error)) (results, error) {
+	figures, allocs := map[subject][]float64{}, map[subject][]float64{}
+	order := slices.Clone(subjects)
+	for round := range rounds {
+		for _, s := range order {
+			if s.size == long && round%2 == 1 {
+				continue
+			}
+			got, err := measure(round, s)
+			if err != nil {
+				return nil, err
+			}
+			figures[s], allocs[s] = append(figures[s], got.figure), append(allocs[s], got.allocs)
+		}
+		slices.Reverse(order)
+	}
+	r := results{}
+	for _, s := range subjects {
+		r[s] = sample{median(figures[s]), median(allocs[s])}
+	}
+	return r, nil
+}
+
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+}

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// recipes has, for each program, the command that builds it as OUT and what that needs.
+var recipes = map[string]struct{ command, needs string }{
+	"probe":    {"go build -buildvcs=false -o OUT ./probe", "Go"},
+	"gonet":    {"go build -buildvcs=false -o OUT ./gonet", "Go"},
+	"pools":    {"go test -c -vet=off -o OUT ./pools", "Go"},
+	"tcpfloor": {"gcc -O2 -o OUT c/tcpfloor.c -lpthread", "gcc"},
+	"fabric":   {"gcc -O2 -o OUT c/fabric.c -lfabric -lpthread", "gcc and libfabric-dev"},
+}
+
+// prepare checks that the subjects can run here, and builds their programs in bin.
+func prepare(ctx context.Context, bin string, subjects []subject) error {
+	if _, err := os.Stat("c/fabric.c"); err != nil {
+		return errors.New("run this command in benchmarks/peers, since it builds the programs there")
+	}
+	if slices.ContainsFunc(subjects, subject.networked) {
+		if _, err := output(ctx, slices.Concat(inNamespace, []string{"true"})...); err != nil {
+			return fmt.Errorf("a network namespace needs Linux, root, util-linux and iproute2: %w", err)
+		}
+	}
+	built := map[string]bool{}
+	for _, s := range subjects {
+		if built[s.program] {
+			continue
+		}
+		built[s.program] = true
+		recipe := recipes[s.program]
+		argv := strings.Fields(recipe.command)
+		argv[slices.Index(argv, "OUT")] = filepath.Join(bin, s.program)
+		if _, err := output(ctx, argv...); err != nil {
+			return fmt.Errorf("building %s, which needs %s: %w", s.program, recipe.needs, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net"
+	"runtime"
+	"time"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/irp"
+)
+
+// bufferSize is what each idle end waits to receive.
+const bufferSize = 64
+
+// idleIwarp leaves a receive posted at each end.
+func idleIwarp(n int) {
+	ctx := context.Background()
+	p := must(endpoint.Open(iwarp.Driver{}, endpoint.Config{}))
+	ln := must(p.Listen(anyPort))
+	perEnd(n, func() {
+		active := must(p.NewEndpoint())
+		connect := active.Connect(ln.Addr().String(), cm.Params{})
+		passive := must(ln.GetRequest(ctx))
+		check(irp.WaitAll(ctx, passive.Accept(cm.Params{}), connect))
+		active.Recv(make([]byte, bufferSize))
+		passive.Recv(make([]byte, bufferSize))
+	})
+	if pending := p.Stats().Requests; pending != 2*n {
+		log.Fatalf("%d receives are pending, want %d", pending, 2*n)
+	}
+	check(p.Close())
+}
+
+// idleNet leaves a goroutine reading at each end, until the process exits.
+func idleNet(n int) {
+	ln := must(net.Listen("tcp", anyPort))
+	read := func(c net.Conn) { must(c.Read(make([]byte, bufferSize))) }
+	perEnd(n, func() {
+		go read(must(net.Dial("tcp", ln.Addr().String())))
+		go read(must(ln.Accept()))
+	})
+	check(ln.Close())
+}
+
+// perEnd prints what each end of n connections adds to the heap and stacks.
+func perEnd(n int, connect func()) {
+	before := inUse()
+	for range n {
+		connect()
+	}
+	fmt.Printf("%.0f\n", (inUse()-before)/float64(2*n))
+}
+
+// inUse lets goroutines park. It collects several times, since each collection only
+// halves a stack, and pools last for two.
+func inUse() float64 {
+	time.Sleep(50 * time.Millisecond)
+	for range 4 {
+		runtime.GC()
+	}
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return float64(m.HeapAlloc + m.StackInuse)
+}

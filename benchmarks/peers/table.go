@@ -1,0 +1,59 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// table returns the results in Markdown. A smoke run gets no verdicts.
+func table(rows []row, r results, smoke bool) string {
+	var b strings.Builder
+	b.WriteString("| Measure | wv | Beside | Baseline | Ratio | Target | Result |\n|---|--:|---|--:|--:|---|---|\n")
+	line := func(cells ...string) { b.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
+	verdict := func(met bool) string {
+		switch {
+		case smoke:
+			return ""
+		case met:
+			return "met"
+		}
+		return "**missed**"
+	}
+	for _, row := range rows {
+		own, best := r[row.wv], row.best(r)
+		rest := slices.DeleteFunc(row.baselines(), func(s subject) bool { return s == best })
+		figure := func(s subject) string { return fmt.Sprintf(row.unit.format, r[s].figure) }
+		ratio := func(s subject) string { return fmt.Sprintf("%.2f", own.figure/r[s].figure) }
+
+		bound, met := "at least", own.figure/r[best].figure >= row.target
+		if row.unit.lessIsBest {
+			bound, met = "at most", own.figure/r[best].figure <= row.target
+		}
+		line(row.title, figure(row.wv), best.label, figure(best), ratio(best), fmt.Sprint(bound, " ", row.target), verdict(met))
+		for _, s := range rest {
+			line("", "", s.label, figure(s), ratio(s), "", "")
+		}
+		if a := row.allocs; a != nil {
+			var labels, counts []string
+			for _, s := range row.baselines() {
+				if s.program == row.wv.program { // which counts allocations
+					labels, counts = append(labels, s.label), append(counts, fmt.Sprint(r[s].allocs))
+				}
+			}
+			line("allocations per "+a.per, fmt.Sprint(own.allocs), strings.Join(labels, ", "), strings.Join(counts, ", "),
+				"", fmt.Sprint("at most ", a.most), verdict(own.allocs <= a.most))
+		}
+	}
+	return b.String()
+}
+
+// best returns the rival that is hardest to beat.
+func (r row) best(got results) subject {
+	byFigure := func(a, b subject) int { return cmp.Compare(got[a].figure, got[b].figure) }
+	if r.unit.lessIsBest {
+		return slices.MinFunc(r.rivals, byFigure)
+	}
+	return slices.MaxFunc(r.rivals, byFigure)
+}

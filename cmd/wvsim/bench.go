@@ -22,7 +22,8 @@ const (
 )
 
 type benchFlags struct {
-	transport, mode           *choice
+	transport                 *transportFlag
+	mode                      *choice
 	cycles, inFlight, workers *number
 	delay, timeout            *duration
 	listen, connect           *address
@@ -60,7 +61,7 @@ func addBenchFlags(cmd *cobra.Command) *benchFlags {
 		workers:   addWorkers(cmd),
 		delay:     addDuration(cmd, "device-delay", duration{most: time.Second}, "modelled time of each Connect and Accept, on sim"),
 		timeout:   addDuration(cmd, "timeout", duration{5 * time.Second, time.Millisecond, time.Hour}, "time to wait for the server's answer"),
-		listen:    addListen(cmd, "", "address of the run's own server (default: a free port on loopback)"),
+		listen:    addListen(cmd, "", "address of the run's own server (default: a free port on loopback, or on the RDMA device)"),
 		connect:   addConnect(cmd, `address of a "wvsim serve" to use instead`),
 		json:      cmd.Flags().Bool("json", false, "print one JSON array"),
 	}
@@ -136,7 +137,7 @@ func (f *benchFlags) compare(cmd *cobra.Command, out *benchReport, t load.Transp
 
 func (f *benchFlags) measure(cmd *cobra.Command, t load.Transport, delay time.Duration, mode string) (row benchRow, err error) {
 	bench := load.Bench{
-		Driver: t.Driver(load.Options{DeviceDelay: delay}),
+		Driver: f.transport.driver(t, load.Options{DeviceDelay: delay}),
 		Config: endpoint.Config{
 			Sync:    mode == "sync",
 			Workers: f.workers.value,
@@ -145,7 +146,7 @@ func (f *benchFlags) measure(cmd *cobra.Command, t load.Transport, delay time.Du
 		},
 		Cycles:   cmp.Or(int64(f.cycles.value), defaultCycles(delay)),
 		InFlight: f.inFlight.value,
-		Listen:   f.listen.value,
+		Listen:   f.transport.listenAt(f.listen.value),
 		Connect:  f.connect.value,
 	}
 	var r load.Result

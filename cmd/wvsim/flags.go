@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wv/wv/internal/hostport"
-	"github.com/wv/wv/internal/load"
 )
 
 // maxCount bounds cycles, trials and rounds.
@@ -41,25 +40,6 @@ func (c *choice) Set(s string) error {
 	}
 	c.value = s
 	return nil
-}
-
-// addTransport adds --transport, offering those for which offer is true.
-func addTransport(cmd *cobra.Command, offer func(load.Transport) bool) *choice {
-	var names []string
-	for _, t := range load.Transports {
-		if offer(t) {
-			names = append(names, t.Name)
-		}
-	}
-	return addChoice(cmd, "transport", "the transport", names...)
-}
-
-func anyTransport(load.Transport) bool    { return true }
-func simulated(t load.Transport) bool     { return t.Simulated }
-func realTransport(t load.Transport) bool { return !t.Simulated }
-
-func transportNamed(name string) load.Transport {
-	return load.Transports[slices.IndexFunc(load.Transports, func(t load.Transport) bool { return t.Name == name })]
 }
 
 // number is a flag that takes a whole number from 1 up to a limit.

@@ -19,7 +19,7 @@ const (
 )
 
 type pingFlags struct {
-	transport       *choice
+	transport       *transportFlag
 	rounds, size    *number
 	listen, connect *address
 }
@@ -56,7 +56,7 @@ func (f *pingFlags) check(*cobra.Command, []string) error {
 }
 
 func (f *pingFlags) run(cmd *cobra.Command) error {
-	p, err := endpoint.Open(transportNamed(f.transport.value).Driver(load.Options{}), endpoint.Config{})
+	p, err := endpoint.Open(f.transport.driver(transportNamed(f.transport.value), load.Options{}), endpoint.Config{})
 	if err != nil {
 		return err
 	}

@@ -25,11 +25,11 @@ served at once.`, load.MaxEcho, load.EchoWindow, load.MaxClients),
 	transport := addTransport(cmd, realTransport)
 	mode := addChoice(cmd, "mode", "where the work of Accept runs", "async", "sync")
 	workers := addWorkers(cmd)
-	listen := addListen(cmd, "127.0.0.1:0", "address to listen on; port 0 picks a free one")
+	listen := addListen(cmd, "", "address to listen on (default: a free port on loopback, or on the RDMA device)")
 	cmd.RunE = action(func(cmd *cobra.Command) error {
-		driver := transportNamed(transport.value).Driver(load.Options{})
+		driver := transport.driver(transportNamed(transport.value), load.Options{})
 		config := endpoint.Config{Sync: mode.value == "sync", Workers: workers.value}
-		served, err := load.Serve(cmd.Context(), driver, config, listen.value, announce(cmd))
+		served, err := load.Serve(cmd.Context(), driver, config, transport.listenAt(listen.value), announce(cmd))
 		if err == nil || served.Connections > 0 {
 			cmd.Printf("served %d connections and echoed %d messages\n", served.Connections, served.Messages)
 		}

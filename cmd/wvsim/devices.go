@@ -1,0 +1,76 @@
+package main
+
+import (
+	"cmp"
+	"net/netip"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/rdmacm"
+	"github.com/wv/wv/internal/load"
+)
+
+func newDevices() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "devices",
+		Short: "List the transports and RDMA devices, and why any is not usable",
+		Args:  noArgs,
+	}
+	asJSON := cmd.Flags().Bool("json", false, "print one JSON array")
+	cmd.RunE = action(func(cmd *cobra.Command) error {
+		out := report[deviceRow]{header: []string{"transport", "device", "kind", "addresses", "usable"}}
+		for _, t := range load.Transports {
+			out.rows = append(out.rows, deviceRow{Transport: t.Name}.verdict(tryOpen(t.Driver(load.Options{}))))
+		}
+		devices, err := rdmacm.Devices()
+		if err != nil {
+			out.rows = append(out.rows, deviceRow{Transport: deviceTransport}.verdict(err))
+		}
+		for _, d := range devices {
+			if d.Err == nil {
+				d.Err = tryOpen(rdmacm.Driver{Device: d.Name})
+			}
+			out.rows = append(out.rows, deviceRow{Transport: deviceTransport, Device: d.Name, Kind: d.Kind, Addrs: d.Addrs}.verdict(d.Err))
+		}
+		return out.print(cmd, *asJSON)
+	})
+	return cmd
+}
+
+func tryOpen(d cm.Driver) error {
+	t, err := d.Open()
+	if err != nil {
+		return err
+	}
+	return t.Close()
+}
+
+type deviceRow struct {
+	Transport string       `json:"transport"`
+	Device    string       `json:"device,omitzero"`
+	Kind      string       `json:"kind,omitzero"`
+	Addrs     []netip.Addr `json:"addresses,omitzero"`
+	Usable    bool         `json:"usable"`
+	Reason    string       `json:"reason,omitzero"`
+}
+
+func (r deviceRow) verdict(err error) deviceRow {
+	if r.Usable = err == nil; err != nil {
+		r.Reason = strings.TrimPrefix(err.Error(), r.Transport+": ")
+	}
+	return r
+}
+
+func (r deviceRow) cells() []string {
+	var addrs []string
+	for _, a := range r.Addrs {
+		addrs = append(addrs, a.String())
+	}
+	usable := "yes"
+	if !r.Usable {
+		usable = "no: " + r.Reason
+	}
+	return []string{r.Transport, cmp.Or(r.Device, "-"), cmp.Or(r.Kind, "-"), cmp.Or(strings.Join(addrs, ","), "-"), usable}
+}

@@ -134,7 +134,7 @@ func (t *transport) outgoing(s serial, to netip.Addr) (cmID, error) {
 
 func (id *id) Connect(p cm.Params) error {
 	return id.call(resolved, connecting, func() error {
-		if err := id.offer(cmID.connect, p.PrivateData, qpInit); err != nil {
+		if err := id.offer(cmID.connect, p.PrivateData); err != nil {
 			return connectError(err)
 		}
 		return nil
@@ -150,10 +150,13 @@ func (id *id) Accept(p cm.Params) error {
 // offer makes the queue pair, and sends the request or the reply.
 func (id *id) offer(send func(cmID, uint32, readDepths, []byte) error, data []byte, states ...qpState) error {
 	if id.transport.iwarp {
-		states = states[:1] // the kernel makes the other moves
+		states = []qpState{qpInit} // the kernel makes the other moves
 	}
 	reads := id.reads // before an answer can change them
-	number, err := id.prepare(states...)
+	number, err := id.createQP()
+	if err == nil {
+		err = id.move(states...)
+	}
 	if err != nil {
 		return err
 	}
@@ -172,8 +175,8 @@ func (id *id) offer(send func(cmID, uint32, readDepths, []byte) error, data []by
 
 func (id *id) Establish() error {
 	return id.call(replied, replied, func() error {
-		// Only now does the first state come with the peer's rights.
-		_, err := id.prepare(qpInit, qpReceiving, qpSending)
+		// Before the reply, even the first state would lack the peer's access rights.
+		err := id.move(qpInit, qpReceiving, qpSending)
 		if err == nil {
 			err = id.kernel.establish()
 		}
@@ -194,32 +197,42 @@ func (id *id) Reject(data []byte) error {
 	return id.call(requested, requested, func() error { return answerError(id.kernel.reject(data)) })
 }
 
-// prepare takes the queue pair through states, and returns its number. It lets
-// Disconnect in between the steps.
-func (id *id) prepare(states ...qpState) (number uint32, err error) {
+// move takes the queue pair through states. It lets Disconnect in between the steps.
+func (id *id) move(states ...qpState) error {
 	for _, state := range states {
 		change, err := id.kernel.changeTo(state, id.reads)
-		if err != nil {
-			return 0, err
+		if err == nil {
+			err = id.apply(change)
 		}
-		if number, err = id.move(change); err != nil {
-			return 0, err
+		if err != nil {
+			return err
 		}
 	}
-	return number, nil
+	return nil
 }
 
-// move makes the queue pair first, if there is none.
-func (id *id) move(change *qpChange) (number uint32, err error) {
+func (id *id) apply(change *qpChange) error {
+	id.device.Lock()
+	defer id.device.Unlock()
+	if err := id.over(); err != nil {
+		return err
+	}
+	if err := id.qp.modify(change); err != nil {
+		return err
+	}
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	id.initialised = true
+	id.advance() // posts the receives that came before it
+	return nil
+}
+
+func (id *id) createQP() (number uint32, err error) {
 	id.device.Lock()
 	defer id.device.Unlock()
 	if err := id.over(); err != nil {
 		return 0, err
 	}
-	if id.qp.exists() {
-		return id.qp.number(), id.qp.modify(change)
-	}
-
 	t := id.transport
 	queue, err := t.queues.join()
 	if err != nil {
@@ -230,10 +243,8 @@ func (id *id) move(change *qpChange) (number uint32, err error) {
 		t.queues.leave(queue)
 		return 0, memoryError(fmt.Sprintf("a queue pair of depth %d", t.limits.QueueDepth), err)
 	}
-	err = qp.modify(change)
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	id.queue, id.qp, id.halted = queue, qp, err != nil
-	id.advance() // posts the receives that came before it
-	return qp.number(), err
+	id.queue, id.qp = queue, qp
+	return qp.number(), nil
 }

@@ -60,10 +60,11 @@ type id struct {
 	recvs, sends workQueue
 	siw          siwState
 
-	halted bool  // the device has failed a transfer, and will do no more
-	fault  error // what it gave as the reason
-	cause  error // why the connection ended; nil if in order
-	silent bool  // this side ended it, so no event is due
+	initialised bool  // qp takes receives
+	halted      bool  // the device has failed a transfer, and will do no more
+	fault       error // what it gave as the reason
+	cause       error // why the connection ended; nil if in order
+	silent      bool  // this side ended it, so no event is due
 }
 
 func (t *transport) NewID(sink cm.Sink) (cm.ID, error) {

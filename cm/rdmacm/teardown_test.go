@@ -21,11 +21,23 @@ import (
 	"github.com/wv/wv/irp"
 )
 
-// dawdle waits for req, or for a random time from microseconds to a tenth of a second.
-func dawdle(r *rand.Rand, req *irp.Request) {
+// dawdler waits for a random part of a handshake. It adapts to the machine's speed, so
+// that about a quarter of its waits see the end.
+type dawdler struct {
+	*rand.Rand
+	longest time.Duration
+}
+
+func newDawdler(seed1, seed2 uint64) *dawdler {
+	return &dawdler{rand.New(rand.NewPCG(seed1, seed2)), 10 * time.Millisecond}
+}
+
+func (d *dawdler) dawdle(req *irp.Request) {
 	select {
 	case <-req.Done():
-	case <-time.After(time.Duration(r.Int64N(int64(16*time.Microsecond) << r.IntN(14)))):
+		d.longest -= d.longest / 4
+	case <-time.After(time.Duration(d.Int64N(int64(d.longest)))):
+		d.longest += d.longest/10 + 1
 	}
 }
 
@@ -42,17 +54,17 @@ func TestFreeAtRandomPointsLeavesNothingInTheKernel(t *testing.T) {
 		var requests, connections atomic.Int64
 		for i := range uint64(callers) {
 			serving.Go(func() {
-				r := rand.New(rand.NewPCG(i, 1))
+				r := newDawdler(i, 1)
 				for ep, err := l.GetRequest(t.Context()); err == nil; ep, err = l.GetRequest(t.Context()) {
 					requests.Add(1)
 					if ep.Recv(make([]byte, 8)); r.IntN(8) > 0 {
-						dawdle(r, ep.Accept(cm.Params{}))
+						r.dawdle(ep.Accept(cm.Params{}))
 					}
 					ep.Free()
 				}
 			})
 			calling.Go(func() {
-				r := rand.New(rand.NewPCG(i, 2))
+				r := newDawdler(i, 2)
 				for range each {
 					ep, err := client.NewEndpoint()
 					if !assert.NoError(t, err) {
@@ -60,7 +72,7 @@ func TestFreeAtRandomPointsLeavesNothingInTheKernel(t *testing.T) {
 					}
 					ep.Recv(make([]byte, 8<<r.IntN(12)))
 					connect := ep.Connect(l.Addr().String(), cm.Params{})
-					if dawdle(r, connect); r.IntN(2) == 0 {
+					if r.dawdle(connect); r.IntN(2) == 0 {
 						connect.Cancel() // unlike Free, it overlaps a device call
 					}
 					if ep.Free(); connect.Err() == nil {
@@ -71,7 +83,7 @@ func TestFreeAtRandomPointsLeavesNothingInTheKernel(t *testing.T) {
 		}
 		calling.Wait()
 		t.Logf("of %d endpoints, %d reached the listener and %d connected", callers*each, requests.Load(), connections.Load())
-		assert.Positive(t, connections.Load())
+		assert.Greater(t, connections.Load(), int64(20))
 		assert.Less(t, requests.Load(), int64(callers*each))
 
 		assert.EventuallyWithT(t, func(c *assert.CollectT) {

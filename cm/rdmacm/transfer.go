@@ -131,7 +131,7 @@ func (id *id) advance() {
 		id.recvs.deliver()
 		id.sends.deliver()
 	}
-	if id.qp.exists() {
+	if id.initialised {
 		id.feed(&id.recvs, id.transport.limits.QueueDepth, recvBit)
 	}
 	if id.phase == connected && id.sends.posted < id.sends.Len() && id.maySend() {

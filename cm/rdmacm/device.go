@@ -42,7 +42,7 @@ func (d *Device) describe(device verbsDevice) error {
 	if err != nil {
 		return deviceFileError(err, "ib_uverbs")
 	}
-	defer context.close() //nolint:errcheck // nothing was made on it
+	defer context.close()
 	a, err := context.query()
 	switch {
 	case err != nil:
@@ -80,7 +80,7 @@ func ownedAddrs(device verbsDevice) (owned []netip.Addr, err error) {
 	if err != nil {
 		return nil, deviceFileError(err, "rdma_ucm")
 	}
-	defer channel.close() //nolint:errcheck // never fails
+	defer channel.close()
 	for _, addr := range addrs {
 		prefix, err := netip.ParsePrefix(addr.String())
 		if err != nil || !prefix.Addr().IsGlobalUnicast() {

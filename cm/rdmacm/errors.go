@@ -130,7 +130,7 @@ func (t *transport) workError(kind cm.OpKind, status workStatus) error {
 // memoryError explains the failure to make something that needs locked memory.
 func memoryError(what string, err error) error {
 	if errors.Is(err, syscall.EFAULT) {
-		return fmt.Errorf("%s: %w: the kernel cannot pin it, as with a shared read-only mapping: copy it, or map it privately", what, err)
+		return fmt.Errorf("%w: the kernel cannot pin %s (%w): if it is a shared read-only mapping, copy it or map it privately", cm.ErrLimit, what, err)
 	}
 	if !errors.Is(err, syscall.ENOMEM) && !errors.Is(err, syscall.EPERM) {
 		return fmt.Errorf("%s: %w", what, err)

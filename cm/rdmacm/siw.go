@@ -112,7 +112,7 @@ func freeTCPPort(ipv4 bool) uint16 {
 	if err != nil {
 		return 0
 	}
-	defer unix.Close(fd) //nolint:errcheck // nothing was written
+	defer unix.Close(fd)
 	if unix.Bind(fd, addr) == nil {
 		addr, _ = unix.Getsockname(fd)
 	}

@@ -241,7 +241,7 @@ func TestRandomBytesUnderTraffic(t *testing.T) {
 		require.True(t, errors.Is(err, cm.ErrProtocol) || errors.Is(err, cm.ErrUnreachable), "seed %d: %v", seed, err)
 		require.NoError(t, ctx.Err(), "seed %d", seed)
 		cancel()
-		<-result
+		require.Error(t, <-result)
 		require.NoError(t, client.provider.Close())
 		require.Equal(t, baseline, held())
 	}

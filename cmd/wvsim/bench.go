@@ -27,7 +27,7 @@ type benchFlags struct {
 	cycles, inFlight, workers *number
 	delay, timeout            *duration
 	listen, connect           *address
-	json                      *bool
+	json, sweep               *bool
 }
 
 func newBench() *cobra.Command {
@@ -41,9 +41,13 @@ A cycle creates an endpoint, connects with 32 bytes of private data, accepts wit
 "blocked" is the mean time that a call of Connect or Accept holds its caller.
 
 With no flags, or only --json, it runs iwarp and then sim with a NIC's delay.
-It gives up when a cycle times out, or as many as --inflight fail in a row.`,
+It gives up when a cycle times out, or as many as --inflight fail in a row.
+
+--sweep draws the rate against worker count and, on sim, device delay, with the time
+of each step. --workers and --device-delay fix their axis.`,
 		Example: `  wvsim bench
   wvsim bench --transport sim --device-delay 1ms
+  wvsim bench --sweep
   wvsim bench --connect 127.0.0.1:7471 --mode async -n 100000 --json`,
 		Args: noArgs,
 	}
@@ -64,6 +68,7 @@ func addBenchFlags(cmd *cobra.Command) *benchFlags {
 		listen:    addListen(cmd, "", "address of the run's own server (default: a free port on loopback, or on the RDMA device)"),
 		connect:   addConnect(cmd, `address of a "wvsim serve" to use instead`),
 		json:      cmd.Flags().Bool("json", false, "print one JSON array"),
+		sweep:     cmd.Flags().Bool("sweep", false, "draw the rate against workers and device delay, and time each step"),
 	}
 }
 
@@ -82,6 +87,9 @@ func (f *benchFlags) check(cmd *cobra.Command, _ []string) error {
 type benchReport = report[benchRow]
 
 func (f *benchFlags) run(cmd *cobra.Command) error {
+	if *f.sweep {
+		return f.runSweep(cmd)
+	}
 	out := &benchReport{header: []string{"transport", "mode", "cycles", "failed", "leaked", "cycles/s", "p50", "p99", "blocked", "async/sync"}}
 	var err error
 	for _, s := range f.subjects(cmd) {
@@ -135,8 +143,8 @@ func (f *benchFlags) compare(cmd *cobra.Command, out *benchReport, t load.Transp
 	return nil
 }
 
-func (f *benchFlags) measure(cmd *cobra.Command, t load.Transport, delay time.Duration, mode string) (row benchRow, err error) {
-	bench := load.Bench{
+func (f *benchFlags) bench(t load.Transport, delay time.Duration, mode string) load.Bench {
+	return load.Bench{
 		Driver: f.transport.driver(t, load.Options{DeviceDelay: delay}),
 		Config: endpoint.Config{
 			Sync:    mode == "sync",
@@ -149,6 +157,10 @@ func (f *benchFlags) measure(cmd *cobra.Command, t load.Transport, delay time.Du
 		Listen:   f.transport.listenAt(f.listen.value),
 		Connect:  f.connect.value,
 	}
+}
+
+func (f *benchFlags) measure(cmd *cobra.Command, t load.Transport, delay time.Duration, mode string) (row benchRow, err error) {
+	bench := f.bench(t, delay, mode)
 	var r load.Result
 	withProgress(cmd.ErrOrStderr(), t.Name+" "+mode, bench.Cycles, func(done *atomic.Int64) {
 		r, err = bench.Run(cmd.Context(), done)

@@ -17,11 +17,16 @@ import (
 	"golang.org/x/term"
 )
 
+func isTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
+
 // withProgress runs work, which counts up to total. If w is a terminal, it shows a
 // bar there meanwhile. The bar polls, so that it costs the work nothing.
 func withProgress(w io.Writer, label string, total int64, work func(done *atomic.Int64)) {
 	var done atomic.Int64
-	if f, ok := w.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) {
+	if !isTerminal(w) {
 		work(&done)
 		return
 	}

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"net"
 
 	"github.com/spf13/cobra"
 
@@ -14,7 +16,8 @@ func newServe() *cobra.Command {
 		Use:   "serve",
 		Short: "Accept connections and echo their messages",
 		Long: fmt.Sprintf(`Accept each connection with its own private data, and echo its messages, until
-interrupted. The first line of output is "listening on ADDR".
+interrupted. The first line of output is "listening on ADDR". With --metrics, the
+second is "metrics at URL".
 
 A message may have %d bytes; a longer one ends its connection. On a transport that
 holds no early messages, a client may leave %d unanswered. Up to %d clients are
@@ -26,10 +29,28 @@ served at once.`, load.MaxEcho, load.EchoWindow, load.MaxClients),
 	mode := addChoice(cmd, "mode", "where the work of Accept runs", "async", "sync")
 	workers := addWorkers(cmd)
 	listen := addListen(cmd, "", "address to listen on (default: a free port on loopback, or on the RDMA device)")
-	cmd.RunE = action(func(cmd *cobra.Command) error {
+	var metrics address
+	cmd.Flags().Var(&metrics, "metrics", "serve Prometheus metrics over HTTP at this address")
+	cmd.RunE = action(func(cmd *cobra.Command) (err error) {
 		driver := transport.driver(transportNamed(transport.value), load.Options{})
-		config := endpoint.Config{Sync: mode.value == "sync", Workers: workers.value}
-		served, err := load.Serve(cmd.Context(), driver, config, transport.listenAt(listen.value), announce(cmd))
+		p, err := endpoint.Open(driver, endpoint.Config{Sync: mode.value == "sync", Workers: workers.value, MaxEndpoints: load.MaxClients})
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, p.Close()) }()
+		listening := announce(cmd)
+		if metrics.value != "" {
+			url, stop, failed := serveMetrics(p, metrics.value)
+			if failed != nil {
+				return failed
+			}
+			defer func() { err = errors.Join(err, stop()) }()
+			listening = func(addr net.Addr) {
+				announce(cmd)(addr)
+				cmd.Println("metrics at", url)
+			}
+		}
+		served, err := load.ServeOn(cmd.Context(), p, transport.listenAt(listen.value), listening)
 		if err == nil || served.Connections > 0 {
 			cmd.Printf("served %d connections and echoed %d messages\n", served.Connections, served.Messages)
 		}

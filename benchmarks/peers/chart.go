@@ -71,7 +71,7 @@ func drawChart(path string, r results) error {
 	}
 	page := draw.New(canvas)
 	page.SetColor(color.White) // or the text vanishes on a dark page
-	page.Fill(page.Rectangle.Path())
+	page.Fill(page.Path())
 	top := total - margin
 	for _, p := range panels {
 		bars, err := panel(p.wv, p.row, r, scale[p.wv])

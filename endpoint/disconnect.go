@@ -30,8 +30,8 @@ func (ep *Endpoint) Disconnect() *irp.Request {
 // NotifyDisconnect returns a request that completes when the connection or its
 // handshake has ended: with nil if either side ended it in order, and otherwise
 // with the cause. Messages that had arrived are received first, provided that the
-// caller posts a receive at least every 2 seconds. Cancelling the request changes
-// nothing else.
+// caller posts a receive at least every 2 seconds, or every 500 ms after a failure.
+// Cancelling the request changes nothing else.
 func (ep *Endpoint) NotifyDisconnect() *irp.Request {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
@@ -81,7 +81,7 @@ func (ep *Endpoint) ended(err error) {
 	if ep.state != Disconnecting && (err != nil || ep.state != Connected) {
 		ep.cause = disconnected(err)
 	}
-	if ep.state == Connected && err != nil {
+	if ep.state == Requested || ep.state == Connected && err != nil {
 		ep.provider.totals.add(func(t *Totals) { t.Failures.count(err) })
 	}
 	ep.move(onEnded)

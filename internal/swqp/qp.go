@@ -34,9 +34,12 @@ const (
 	ReadDepth = 16
 )
 
-// endDelay is how long EventEnded waits for the next receive while early messages
-// are held. It is bounded for an application that never receives.
-const endDelay = 2 * time.Second
+// How long EventEnded waits for the next receive while early messages are held. It is
+// bounded for an application that never receives, and news of a failure is more urgent.
+const (
+	orderlyEndDelay = 2 * time.Second
+	failedEndDelay  = 500 * time.Millisecond
+)
 
 // Config ties a queue pair to its link.
 type Config struct {
@@ -165,17 +168,21 @@ func (q *QP) flush() {
 	for q.sends.Len() > 0 {
 		q.sends.Pop().Done.Complete(0, q.Err())
 	}
+	delay := orderlyEndDelay
+	if q.cause != nil {
+		delay = failedEndDelay
+	}
 	switch {
 	case q.reported || q.early.messages.Len() == 0:
 		q.report()
 	case q.endTimer == nil:
-		q.endTimer = time.AfterFunc(endDelay, func() {
+		q.endTimer = time.AfterFunc(delay, func() {
 			q.Lock.Lock()
 			defer q.Lock.Unlock()
 			q.report()
 		})
 	default:
-		q.endTimer.Reset(endDelay)
+		q.endTimer.Reset(delay)
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"testing"
-	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/assert"
@@ -40,7 +39,7 @@ func TestBadWelcome(t *testing.T) {
 	newer := good.marshal()[:prefixSize]
 	newer[prefixSize-1]++
 	for want, message := range map[string][]byte{
-		"the listener has shm version 2, and this side has version 1": newer,
+		"the listener has shm version 3, and this side has version 2": newer,
 		"not wv's shm transport":      []byte("220 hello, this is some other protocol\r\n"),
 		"cut short":                   good.marshal()[:welcomeSize-1],
 		"offers 0 slabs":              welcome{}.marshal(),
@@ -106,6 +105,7 @@ func newRogue(t *testing.T, as side, victim *endpoint.Provider) (*rogue, *endpoi
 	connect := ep.Connect(addr, cm.Params{})
 	r.socket, fd = must(ln.AcceptUnix()), must(segment.Create(segmentName, headerSize+rogueSlabs*slabSize))
 	attach()
+	r.header.emptyMailboxes()
 	require.NoError(t, welcome{slabs: rogueSlabs, ip: loopbacks[0]}.send(r.socket, fd))
 	eventually(t, "the request", func() bool { return r.outbox.slabs[0][client].news.Load() != 0 })
 	r.out.put(kindAccept, make([]byte, acceptPrefix), nil)
@@ -121,9 +121,8 @@ func (r *rogue) tell(index int, n news) {
 
 // pooled sends a reference to the pool.
 func (r *rogue) pooled(offset, n int) {
-	putWord(r.out.payload(), offset)
-	putWord(r.out.payload()[wordSize:], n)
-	r.out.commit(kindPooled, pooledSize)
+	start := r.header.pools[r.outbox.from][max(offset, 0):]
+	r.out.putPooled(headerCheck(start[:ddp.UntaggedSize]), offset, n)
 }
 
 // record sends a record with any first word.
@@ -162,11 +161,22 @@ func TestBadValuesEndTheLink(t *testing.T) {
 		"offset wraps":         func(r *rogue) { r.pooled(-32, 64) },
 		"more than a chunk":    func(r *rogue) { r.pooled(0, chunkSize+1) },
 		"random slab number":   func(r *rogue) { r.outbox.top.bits.Store(random.Uint64()) },
-		"slab past the end":    func(r *rogue) { r.outbox.top.store(firstSlab + rogueSlabs) },
-		"slab without news":    func(r *rogue) { r.outbox.top.store(firstSlab + 1) },
-		"slab not in use":      func(r *rogue) { r.tell(1, newsReady) },
-		"slab opened twice":    func(r *rogue) { r.tell(0, newsOpen) },
-		"slab with no request": func(r *rogue) { r.tell(1, newsOpen|newsDone) },
+		"zeroed top":           func(r *rogue) { r.outbox.top.bits.Store(0) },
+		"zeroed next": func(r *rogue) {
+			r.out.lane.next.bits.Store(0)
+			r.out.lane.news.Store(uint64(newsReady) * newsCopies)
+			r.outbox.top.store(firstSlab)
+		},
+		"their top zeroed": func(r *rogue) {
+			theirs(r).news.Store(0)
+			r.header.tops[r.outbox.from.other()].bits.Store(0)
+		},
+		"segment with no check": func(r *rogue) { r.out.commit(kindSegment, wordSize-1) },
+		"slab past the end":     func(r *rogue) { r.outbox.top.store(firstSlab + rogueSlabs) },
+		"slab without news":     func(r *rogue) { r.outbox.top.store(firstSlab + 1) },
+		"slab not in use":       func(r *rogue) { r.tell(1, newsReady) },
+		"slab opened twice":     func(r *rogue) { r.tell(0, newsOpen) },
+		"slab with no request":  func(r *rogue) { r.tell(1, newsOpen|newsDone) },
 		"random news": func(r *rogue) {
 			r.outbox.slabs[1][r.outbox.from].news.Store(random.Uint64())
 			r.outbox.top.store(firstSlab + 1)
@@ -193,6 +203,51 @@ func TestBadValuesEndTheLink(t *testing.T) {
 				cancel()
 			}
 		})
+	}
+}
+
+func TestDamagedHeadersEndTheLink(t *testing.T) {
+	p := provider(t, Driver{MaxConnections: rogueSlabs})
+	region := must(p.Alloc(4096, cm.RemoteRead|cm.RemoteWrite))
+	remote := region.Remote()
+	build := func(h ddp.Header, body []byte) []byte {
+		b := make([]byte, ddp.UntaggedSize)
+		return append(b[:h.Put(b)], body...)
+	}
+	send := ddp.Header{Op: ddp.OpSend, Last: true, MSN: 1}
+	write := ddp.Header{Op: ddp.OpWrite, Last: true, Key: remote.Key, Offset: remote.Addr}
+	read := make([]byte, ddp.ReadRequestSize)
+	ddp.ReadRequest{Size: 8, SourceKey: remote.Key, SourceAddr: remote.Addr}.Put(read)
+	for name, test := range map[string]struct {
+		segment []byte
+		at      int // the byte in which a bit changes
+	}{
+		"a Send's last flag":       {build(send, noise(1, 8)), 0},
+		"a long Send's last flag":  {build(send, noise(1, 2000)), 0},
+		"a Write's address":        {build(write, noise(1, 8)), ddp.TaggedSize - 1},
+		"a long Write's address":   {build(write, noise(1, 2000)), ddp.TaggedSize - 1},
+		"a Read Request's address": {build(ddp.Header{Op: ddp.OpReadRequest, Last: true, MSN: 1}, read), ddp.UntaggedSize + len(read) - 1},
+	} {
+		for _, pooled := range []bool{true, false} {
+			if !pooled && len(test.segment) > maxInline {
+				continue
+			}
+			r, ep := newRogue(t, client, p)
+			recv, place := ep.Recv(make([]byte, 4096)), r.out.payload()[wordSize:]
+			if pooled {
+				place = r.header.pools[client][:]
+				r.out.putPooled(headerCheck(test.segment), 0, copy(place, test.segment))
+			} else {
+				r.out.putSegment(test.segment, nil)
+			}
+			place[test.at] ^= 0x40
+			r.tell(0, newsReady)
+			ctx, cancel := context.WithTimeout(t.Context(), patience/4)
+			require.ErrorContains(t, recv.Wait(ctx), "bad segment header", "%s, pooled: %v", name, pooled)
+			cancel()
+			require.ErrorIs(t, recv.Err(), cm.ErrProtocol)
+			require.Equal(t, make([]byte, 4096), region.Bytes(), name)
+		}
 	}
 }
 
@@ -230,12 +285,9 @@ func TestRandomBytesUnderTraffic(t *testing.T) {
 		go func() { result <- storm(ctx, client.provider, server.said) }()
 		ep := dial(t, client.provider, server.said, wantEcho)
 		for l.scribble(random) && ctx.Err() == nil {
-			// Damage inside a segment can make it part of a longer message, so no wait is long.
-			brief, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
-			if exchange(brief, ep, make([]byte, random.IntN(2000))) != nil {
-				_, _ = client.provider.Dial(brief, server.said, cm.Params{})
+			if exchange(ctx, ep, make([]byte, random.IntN(2000))) != nil {
+				_, _ = client.provider.Dial(ctx, server.said, cm.Params{})
 			}
-			cancel()
 		}
 		err := idle.Wait(ctx)
 		require.True(t, errors.Is(err, cm.ErrProtocol) || errors.Is(err, cm.ErrUnreachable), "seed %d: %v", seed, err)

@@ -143,7 +143,7 @@ func (c *conn) hangUp(more news) {
 		if c.slab != nil {
 			c.link.live.Add(-1)
 			if segment := c.qp.Terminate(); segment != nil {
-				c.out.put(kindSegment, nil, segment)
+				c.out.putSegment(segment, nil)
 			}
 		} else if c.link != nil {
 			c.link.stopWaiting(c)

@@ -69,6 +69,9 @@ func (c *conn) connect() error {
 	return err
 }
 
+var errDropped = fmt.Errorf("%w: the listener dropped the link before it saw the request: "+
+	"it is closing, or has reached its Driver.MaxClients or Driver.IdleTimeout", cm.ErrRefused)
+
 // lose handles the end of a link on which no listener saw the request. That link may
 // be older than the Connect, and its listener replaced since. The next is not.
 func (c *conn) lose(cause error) {
@@ -77,7 +80,7 @@ func (c *conn) lose(cause error) {
 		cause = c.connect()
 	}
 	if errors.Is(cause, errPeerGone) {
-		cause = errNobody
+		cause = errDropped
 	}
 	if cause != nil {
 		c.end(cause)

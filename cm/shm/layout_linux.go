@@ -13,7 +13,7 @@ import (
 //
 // The peer can write anywhere in the segment at any time. So each value is read once
 // and then checked, and what this side needs to remember it keeps in its own memory.
-const version = 1
+const version = 2
 
 // side indexes the halves of the layout, each by the side that sends through it.
 type side uint8

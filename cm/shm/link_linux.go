@@ -46,9 +46,14 @@ type link struct {
 	reservation *mapper.Reservation[conn] // nil during set-up
 	used        int                       // slabs that are not free
 	waiting     list.List[conn]           // for the set-up, or for a slab that is closing
+	newUntil    time.Time                 // how long the server awaits the first request; zero once it has come
 	retired     bool                      // the listener has closed
 	cause       error                     // why the link was shut
 }
+
+// firstRequestTime is how long a new link is safe from eviction and from IdleTimeout
+// while its client has yet to ask for a connection.
+const firstRequestTime = 3 * time.Second
 
 var (
 	errPeerGone = fmt.Errorf("%w: the peer has exited, or dropped the link", cm.ErrUnreachable)
@@ -94,15 +99,16 @@ func (l *link) shutLocked(cause error) {
 	}
 }
 
-// shutIfUnused reports whether the link has no connections, and if so shuts it. A
-// client whose request was on its way tries again: see conn.lose.
+// shutIfUnused reports whether the link has no connections and is not new, and if so
+// shuts it. A client whose request was on its way tries again: see conn.lose.
 func (l *link) shutIfUnused() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.used == 0 {
+	unused := l.used == 0 && !time.Now().Before(l.newUntil)
+	if unused {
 		l.shutLocked(errPeerGone)
 	}
-	return l.used == 0
+	return unused
 }
 
 // retire tells the client that the listener has closed. The link ends with its last
@@ -119,8 +125,8 @@ func (l *link) retire() {
 	}
 }
 
-// startIdling has serve look, after a while, whether the link is unused.
-func (l *link) startIdling() { _ = l.socket.SetReadDeadline(time.Now().Add(l.t.IdleTimeout)) }
+// idleFor has serve look, after d, whether the link is unused.
+func (l *link) idleFor(d time.Duration) { _ = l.socket.SetReadDeadline(time.Now().Add(d)) }
 
 // join seats a new outgoing connection, or returns errStale. It needs c.mu.
 func (l *link) join(c *conn) error {
@@ -217,6 +223,7 @@ func (l *link) open(index int) error {
 	if err != nil {
 		return corrupt("slab number")
 	}
+	l.newUntil = time.Time{}
 	l.occupy(c, s)
 	return nil
 }
@@ -230,7 +237,7 @@ func (l *link) vacate(s *mapper.Slab[conn]) error {
 	if l.used == 0 && l.retired {
 		l.shutLocked(errPeerGone)
 	} else if l.used == 0 && l.side == server {
-		l.startIdling()
+		l.idleFor(l.t.IdleTimeout)
 	}
 	l.mu.Unlock()
 	if waiting {

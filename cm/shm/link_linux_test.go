@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net"
 	"os"
+	"os/exec"
+	"syscall"
 	"testing"
 	"time"
 	"unsafe"
@@ -107,8 +109,6 @@ func TestMaxConnections(t *testing.T) {
 
 func TestMaxClients(t *testing.T) {
 	_, addr := serveHere(t, Driver{MaxClients: 1}, anyPort)
-	silent := must(net.Dial("unix", socketOf(addr)))
-	defer func() { _ = silent.Close() }()
 	first, second := provider(t, Driver{}), provider(t, Driver{})
 	ep := dial(t, first, addr, "")
 	_, err := second.Dial(forever, addr, cm.Params{})
@@ -119,6 +119,45 @@ func TestMaxClients(t *testing.T) {
 		_, err := second.Dial(forever, addr, cm.Params{})
 		return err == nil
 	})
+}
+
+func TestNewLinkHasTimeForItsFirstRequest(t *testing.T) {
+	for _, idle := range []time.Duration{time.Nanosecond, time.Hour} {
+		t.Run(idle.String(), func(t *testing.T) {
+			t.Parallel()
+			_, addr := serveHere(t, Driver{MaxClients: 1, IdleTimeout: idle}, anyPort)
+			client, start := provider(t, Driver{}), time.Now()
+			silent := must(net.Dial("unix", socketOf(addr)))
+			defer func() { _ = silent.Close() }()
+			eventually(t, "the silent link to make way", func() bool {
+				_, err := client.Dial(forever, addr, cm.Params{})
+				if err != nil {
+					require.ErrorContains(t, err, "has reached its Driver.MaxClients")
+					time.Sleep(20 * time.Millisecond)
+				}
+				return err == nil
+			})
+			assert.GreaterOrEqual(t, time.Since(start), firstRequestTime)
+		})
+	}
+}
+
+func TestShortIdleTimeoutRefusesNobody(t *testing.T) {
+	_, addr := serveHere(t, Driver{IdleTimeout: time.Nanosecond}, anyPort)
+	client := provider(t, Driver{})
+	for range 30 {
+		dial(t, client, addr, "").Free()
+	}
+}
+
+func TestDroppedLinkIsNamed(t *testing.T) {
+	addr, ln := mockListener(t)
+	connect := must(provider(t, Driver{}).NewEndpoint()).Connect(addr, cm.Params{})
+	for range 2 {
+		require.NoError(t, must(ln.Accept()).Close())
+	}
+	assert.ErrorIs(t, connect.Wait(forever), cm.ErrRefused)
+	assert.ErrorContains(t, connect.Err(), "dropped the link")
 }
 
 func TestUnusedLinkIsDropped(t *testing.T) {
@@ -210,4 +249,32 @@ func TestOnlyAllowedUsersConnect(t *testing.T) {
 		assert.True(t, errors.Is(err, os.ErrPermission) && errors.Is(err, cm.ErrRefused), err)
 	}
 	assert.NoError(t, try(allow, "other-user-allowing-root"))
+}
+
+// In a user namespace with no map, every user looks like the process's own.
+func TestUnmappedUsersAreNotTakenForOneself(t *testing.T) {
+	unmapped := &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER}
+	probe := exec.Command(must(os.Executable()), "-test.list=^$")
+	if probe.SysProcAttr = unmapped; probe.Run() != nil {
+		t.Skip("user namespaces are not available")
+	}
+	client := provider(t, Driver{})
+	_, err := client.Dial(forever, spawnWith(t, unmapped, "server", anyPort).said, cm.Params{})
+	assert.ErrorIs(t, err, os.ErrPermission)
+	assert.ErrorContains(t, err, "user namespace")
+	assert.Contains(t, spawnWith(t, unmapped, "dial", spawn(t, "server", anyPort).said).said, "could be anyone")
+	dial(t, client, spawnWith(t, unmapped, "server-allowing-overflow", anyPort).said, "")
+}
+
+func TestTheRealNobodyConnects(t *testing.T) {
+	if os.Geteuid() != 0 || !inFirstUserNamespace() {
+		t.Skip("only the real root can start a process as nobody")
+	}
+	assert.Equal(t, "<nil>", spawn(t, "nobody-dial", spawn(t, "nobody", anyPort).said).said)
+}
+
+// inFirstUserNamespace goes by the inode number that the kernel fixes for that namespace.
+func inFirstUserNamespace() bool {
+	name, _ := os.Readlink("/proc/self/ns/user")
+	return name == "user:[4026531837]"
 }

@@ -100,7 +100,9 @@ func (ln *listener) accept(from *net.UnixListener) {
 
 // admit starts a link on a new client's socket, or says why not.
 func (ln *listener) admit(socket *net.UnixConn) verdict {
-	if ln.t.checkUser(socket) != nil {
+	if err := ln.t.checkUser(socket); errors.Is(err, errUnknownUser) {
+		return unknownUser
+	} else if err != nil {
 		return wrongUser
 	}
 	ln.mu.Lock()
@@ -112,7 +114,7 @@ func (ln *listener) admit(socket *net.UnixConn) verdict {
 	if len(ln.links) >= ln.t.MaxClients && !slices.ContainsFunc(ln.links, (*link).shutIfUnused) {
 		return tooManyClients
 	}
-	l := &link{t: ln.t, side: server, listener: ln, socket: socket}
+	l := &link{t: ln.t, side: server, listener: ln, socket: socket, newUntil: time.Now().Add(firstRequestTime)}
 	ln.links = append(ln.links, l)
 	ln.t.mu.Lock()
 	defer ln.t.mu.Unlock()

@@ -27,12 +27,19 @@ type mailbox struct {
 	from  side
 }
 
-// The values of top and lane.next.
+// The values of top and lane.next. Zero is none of them: it passes a word's check, and
+// would make the mailbox lose news or a wake-up.
 const (
-	empty     = iota
+	empty     = iota + 1
 	asleep    // and empty
 	firstSlab // plus the slab's index
 )
+
+// emptyMailboxes prepares a new segment, before the client gets it.
+func (h *header) emptyMailboxes() {
+	h.tops[client].store(empty)
+	h.tops[server].store(empty)
+}
 
 // notice is one slab's news.
 type notice struct {
@@ -54,7 +61,7 @@ func (m *mailbox) post(index int, n news) (wake bool, err error) {
 	for range maxPushes {
 		bits := m.top.bits.Load()
 		top, ok := unseal(bits)
-		if !ok {
+		if !ok || top < empty {
 			break
 		}
 		lane.next.store(top)
@@ -67,7 +74,7 @@ func (m *mailbox) post(index int, n news) (wake bool, err error) {
 
 // take appends all the news to notices, newest first, and marks the receiver awake.
 func (m *mailbox) take(notices []notice) ([]notice, error) {
-	at, ok := unseal(m.top.bits.Swap(empty))
+	at, ok := unseal(m.top.bits.Swap(seal(empty)))
 	for ok && at >= firstSlab && at-firstSlab < uint32(len(m.slabs)) && len(notices) < len(m.slabs) {
 		index := int(at - firstSlab)
 		lane := &m.slabs[index][m.from]
@@ -78,7 +85,7 @@ func (m *mailbox) take(notices []notice) ([]notice, error) {
 		}
 		notices = append(notices, notice{index, n})
 	}
-	if !ok || at >= firstSlab {
+	if !ok || at != empty && at != asleep {
 		return nil, corrupt("slab number")
 	}
 	return notices, nil
@@ -92,7 +99,7 @@ func parseNews(bits uint64) (news, error) {
 	return n, nil
 }
 
-func (m *mailbox) isEmpty() bool { return m.top.bits.Load() == empty }
+func (m *mailbox) isEmpty() bool { return m.top.bits.Load() == seal(empty) }
 
 // sleep asks for a wake-up with the next news. It returns false if there is some already.
-func (m *mailbox) sleep() bool { return m.top.bits.CompareAndSwap(empty, seal(asleep)) }
+func (m *mailbox) sleep() bool { return m.top.bits.CompareAndSwap(seal(empty), seal(asleep)) }

@@ -68,7 +68,13 @@ type child struct {
 
 func spawn(t testing.TB, role, argument string) *child {
 	t.Helper()
+	return spawnWith(t, nil, role, argument)
+}
+
+func spawnWith(t testing.TB, attributes *syscall.SysProcAttr, role, argument string) *child {
+	t.Helper()
 	cmd := exec.Command(must(os.Executable()))
+	cmd.SysProcAttr = attributes
 	cmd.Env, cmd.Stderr = append(os.Environ(), roleVariable+"="+role+" "+argument), os.Stderr
 	must(cmd.StdinPipe())
 	stdout := must(cmd.StdoutPipe())

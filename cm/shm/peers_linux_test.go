@@ -24,6 +24,13 @@ var roles = map[string]func(argument string){
 	"server-nospin":            serverRole(Driver{NoSpin: true}, os.Geteuid()),
 	"other-user":               serverRole(Driver{}, otherUser),
 	"other-user-allowing-root": serverRole(Driver{AllowUsers: []int{0}}, otherUser),
+	"server-allowing-overflow": serverRole(Driver{AllowUsers: []int{overflowUser()}}, os.Geteuid()),
+	"nobody":                   serverRole(Driver{}, overflowUser()),
+	"dial":                     dialRole,
+	"nobody-dial": func(addr string) {
+		must(0, syscall.Seteuid(overflowUser()))
+		dialRole(addr)
+	},
 	"storm": func(addr string) {
 		stormData()
 		fmt.Println("ready")
@@ -32,6 +39,11 @@ var roles = map[string]func(argument string){
 }
 
 const otherUser = 54321
+
+func dialRole(addr string) {
+	_, err := must(endpoint.Open(Driver{}, endpoint.Config{})).Dial(forever, addr, cm.Params{})
+	fmt.Println(err)
+}
 
 func serverRole(d Driver, user int) func(addr string) {
 	return func(addr string) {

@@ -160,6 +160,23 @@ func TestKillServer(t *testing.T) {
 	checkSlowest(t, slowest)
 }
 
+func TestKillWithAnUnreadMessage(t *testing.T) {
+	fastest := patience // a loaded machine may delay any one try
+	for try := 0; try < 5 && fastest >= time.Second; try++ {
+		server := spawn(t, "server", anyPort)
+		ep := dial(t, provider(t, Driver{}), server.said, wantEcho)
+		// The server echoes the first before it receives the third, which is too long to be held.
+		require.NoError(t, irp.WaitAll(forever, ep.Send([]byte("unread")), ep.Send(nil), ep.Send(stormData())))
+		fastest = min(fastest, killAtRandom(server, func() {
+			require.Error(t, ep.NotifyDisconnect().Wait(forever))
+		}))
+		got := make([]byte, len("unread"))
+		require.NoError(t, ep.Recv(got).Wait(forever))
+		require.Equal(t, "unread", string(got))
+	}
+	assert.Less(t, fastest, time.Second)
+}
+
 func TestKillClient(t *testing.T) {
 	server, addr := serveHere(t, Driver{}, anyPort)
 	bystander := dial(t, provider(t, Driver{}), addr, "")

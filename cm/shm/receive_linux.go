@@ -1,6 +1,10 @@
 package shm
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/wv/wv/internal/ddp"
+)
 
 // maxInFlight is the most bytes of segments that a sender can have in a lane.
 const maxInFlight = maxLoans*chunkSize + ringSize
@@ -42,18 +46,22 @@ func (c *conn) receiveRecord() (int, error) {
 		c.onHandshake(k, copied)
 		return 0, nil
 	}
-	segment := payload
-	switch k {
-	case kindSegment, kindAsk:
-	case kindPooled:
+	var segment []byte
+	switch {
+	case k == kindAsk:
+	case k == kindSegment && len(payload) >= wordSize:
+		segment = payload[wordSize:]
+	case k == kindPooled:
 		if segment = c.pooled(payload); segment == nil {
 			return 0, corrupt("segment length")
 		}
 	default:
 		return 0, corrupt("record kind")
 	}
-	if c.stalled = k != kindAsk && !c.qp.Deliver(segment); c.stalled {
-		return 0, nil
+	if k != kindAsk {
+		if err := c.deliver(payload[:wordSize], segment); err != nil || c.stalled {
+			return 0, err
+		}
 	}
 	c.in.skip(payload)
 	if k.wantsAnswer() {
@@ -62,13 +70,37 @@ func (c *conn) receiveRecord() (int, error) {
 	return len(segment), nil
 }
 
+// deliver offers the queue pair a segment whose headers match the sealed check.
+//
+// A small segment is verified and delivered as a private copy. A large one would be
+// slow to copy twice, so the queue pair reads it in place, and its header must then
+// still equal the copy that was verified.
+func (c *conn) deliver(sealed, segment []byte) error {
+	private := scratches.Get().(*scratch)
+	defer scratches.Put(private)
+	head := private[:ddp.UntaggedSize]
+	if len(segment) <= len(private) {
+		head = private[:copy(private[:], segment)]
+		segment = head
+	} else {
+		copy(head, segment)
+	}
+	if check, ok := getWord(sealed); !ok || check != headerCheck(head) {
+		return corrupt("segment header")
+	}
+	if c.stalled = !c.qp.Deliver(segment); !bytes.HasPrefix(segment, head) {
+		return corrupt("segment header")
+	}
+	return nil
+}
+
 // pooled returns the segment that a kindPooled record refers to, or nil.
 func (c *conn) pooled(payload []byte) []byte {
 	if len(payload) != pooledSize {
 		return nil
 	}
-	offset, offsetOK := getWord(payload)
-	n, lengthOK := getWord(payload[wordSize:])
+	offset, offsetOK := getWord(payload[wordSize:])
+	n, lengthOK := getWord(payload[2*wordSize:])
 	if !offsetOK || !lengthOK || n > chunkSize || offset > poolSize-n {
 		return nil
 	}

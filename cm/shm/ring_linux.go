@@ -11,8 +11,8 @@ const (
 	kindAccept                  // the client's port, then private data
 	kindReject                  // private data
 	kindRefuse                  // nothing: no application saw the request
-	kindSegment                 // a DDP segment
-	kindPooled                  // two sealed words: a segment's offset and length in the sender's pool
+	kindSegment                 // a sealed headerCheck, then its DDP segment
+	kindPooled                  // three sealed words: a segment's headerCheck, and its offset and length in the sender's pool
 	kindAsk                     // nothing: the sender waits for room
 )
 
@@ -44,7 +44,7 @@ type writer struct {
 
 // spare is the part of a ring that data leaves free: for a kindAsk, a Terminate, and
 // the word that tells a full ring from an empty one.
-const spare = 96
+const spare = 104
 
 // refresh learns what the receiver has consumed.
 func (w *writer) refresh() error {
@@ -77,6 +77,24 @@ func (w *writer) commit(k kind, n int) {
 func (w *writer) put(k kind, prefix, data []byte) {
 	b := w.payload()
 	w.commit(k, copy(b, prefix)+copy(b[len(prefix):], data))
+}
+
+// putSegment publishes a segment for which there is known to be room. Its start is
+// head, which is private and has the headers.
+func (w *writer) putSegment(head, rest []byte) {
+	b := w.payload()
+	putWord(b, int(headerCheck(head)))
+	n := wordSize + copy(b[wordSize:], head)
+	w.commit(kindSegment, n+copy(b[n:], rest))
+}
+
+// putPooled publishes a reference to a segment in the pool.
+func (w *writer) putPooled(check uint32, offset, n int) {
+	b := w.payload()
+	putWord(b, int(check))
+	putWord(b[wordSize:], offset)
+	putWord(b[2*wordSize:], n)
+	w.commit(kindPooled, pooledSize)
 }
 
 // reader is the receiving end of a lane.

@@ -28,7 +28,8 @@ func (l *link) greet() error {
 	if err != nil {
 		return errors.Join(err, welcome{verdict: noResources}.send(l.socket))
 	}
-	l.startIdling()
+	l.header.emptyMailboxes()
+	l.idleFor(max(l.t.IdleTimeout, firstRequestTime))
 	return welcome{slabs: slabs, ip: l.listener.addr.ip}.send(l.socket, fd)
 }
 

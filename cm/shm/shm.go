@@ -23,18 +23,20 @@ import (
 type Driver struct {
 	// AllowUsers lists the user ids that a peer may have besides this process's
 	// effective one. Each side checks the other, so both must allow it. Root is not
-	// special.
+	// special. Inside a user namespace, 65534 stands for every unmapped user, so it is
+	// accepted only if it is listed.
 	AllowUsers []int
 	// MaxConnections is how many connections one client may have to one of this
 	// provider's listeners. A further Connect fails with [cm.ErrLimit]. The default is
 	// 65,536, and the most is 1,048,576.
 	MaxConnections int
 	// MaxClients is how many links each listener holds; a provider needs one for each
-	// address that it connects to. A link without connections makes way for a new one.
-	// If there is none, the new client gets [cm.ErrRefused]. The default is 1,024.
+	// address that it connects to. A link without connections makes way for a new one,
+	// but has 3 seconds for its first request. If there is none, the new client gets
+	// [cm.ErrRefused]. The default is 1,024.
 	MaxClients int
 	// IdleTimeout is how long a listener keeps a link that has no connections. The
-	// default is 30 seconds.
+	// default is 30 seconds. A new link has at least 3 seconds for its first request.
 	IdleTimeout time.Duration
 	// NoSpin stops a busy link from polling for some microseconds before it sleeps.
 	// That saves processor time, and costs latency.

@@ -3,7 +3,7 @@ package shm
 import "github.com/wv/wv/internal/swqp"
 
 const (
-	pooledSize = 2 * wordSize // the payload of a kindPooled
+	pooledSize = 3 * wordSize // the payload of a kindPooled
 	cacheLine  = 64
 )
 
@@ -45,27 +45,23 @@ func (c *conn) transmit() {
 func (c *conn) sendSegment() bool {
 	header, payload := c.qp.NextSize()
 	payload = min(payload, chunkSize-cacheLine)
-	switch room := c.out.room(); {
-	case header+payload <= min(room/2, maxPayload):
-		return c.sendInline(maxPayload)
-	case room >= pooledSize && c.findPoolRoom(cacheLine+max(payload, swqp.MinRoom)):
+	switch room := c.out.room() - wordSize; { // after the check
+	case header+payload <= min(room/2, maxInline):
+		return c.sendInline(maxInline)
+	case room >= pooledSize-wordSize && c.findPoolRoom(cacheLine+max(payload, swqp.MinRoom)):
 		return c.sendPooled(header)
 	case room >= swqp.MinRoom && c.loans.Len() == 0:
-		return c.sendInline(min(room, maxPayload))
+		return c.sendInline(min(room, maxInline))
 	}
 	return false
 }
 
-// next writes the queue pair's next segment to room. Its length is 0 if that has failed.
-func (c *conn) next(room []byte) int {
-	n, borrowed := c.qp.Next(room)
-	return n + copyOut(room[n:], borrowed)
-}
-
 func (c *conn) sendInline(most int) bool {
-	n := c.next(c.out.payload()[:most])
+	private := scratches.Get().(*scratch)
+	defer scratches.Put(private)
+	n, borrowed := c.qp.Next(private[:most])
 	if n > 0 {
-		c.out.commit(kindSegment, n)
+		c.out.putSegment(private[:n], borrowed)
 	}
 	return n > 0
 }
@@ -87,11 +83,12 @@ func (c *conn) findPoolRoom(size int) bool {
 func (c *conn) sendPooled(header int) bool {
 	newest := c.loans.At(c.loans.Len() - 1)
 	start := newest.offset + c.filled + cacheLine - header
-	n := c.next(c.link.header.pools[c.link.side][start : newest.offset+chunkSize])
+	room := c.link.header.pools[c.link.side][start : newest.offset+chunkSize]
+	n, borrowed := c.qp.Next(room)
 	if n > 0 {
-		putWord(c.out.payload(), start)
-		putWord(c.out.payload()[wordSize:], n)
-		c.out.commit(kindPooled, pooledSize)
+		check := headerCheck(room[:n])
+		n += copyOut(room[n:], borrowed)
+		c.out.putPooled(check, start, n)
 		c.filled = (start - newest.offset + n + cacheLine - 1) &^ (cacheLine - 1)
 		newest.until = c.out.written
 	}

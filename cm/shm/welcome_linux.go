@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -38,6 +37,7 @@ const (
 	tooManyClients
 	noResources
 	closing
+	unknownUser
 )
 
 var errNobody = fmt.Errorf("%w: nobody listens there", cm.ErrRefused)
@@ -48,6 +48,8 @@ func (v verdict) err() error {
 		return nil
 	case wrongUser:
 		return fmt.Errorf("%w: %w: the listener's Driver.AllowUsers lacks user %d", cm.ErrRefused, os.ErrPermission, os.Geteuid())
+	case unknownUser:
+		return fmt.Errorf("%w: %w: the listener's user namespace hides which user this is", cm.ErrRefused, os.ErrPermission)
 	case tooManyClients:
 		return fmt.Errorf("%w: the listener has reached its Driver.MaxClients", cm.ErrRefused)
 	case noResources:
@@ -103,7 +105,7 @@ func receiveWelcome(socket *net.UnixConn) (w welcome, fds []int, err error) {
 	b, control := make([]byte, welcomeSize), make([]byte, unix.CmsgSpace(4))
 	n, controlLen, _, _, err := socket.ReadMsgUnix(b, control)
 	if err != nil {
-		return w, nil, errNobody // it closed with this socket in its backlog
+		return w, nil, errPeerGone
 	}
 	messages, _ := unix.ParseSocketControlMessage(control[:controlLen]) // the kernel wrote them
 	for _, m := range messages {
@@ -114,23 +116,4 @@ func receiveWelcome(socket *net.UnixConn) (w welcome, fds []int, err error) {
 		err = errors.New("the listener's segment did not arrive: this process may be out of descriptors")
 	}
 	return w, fds, err
-}
-
-// checkUser asks the kernel who is at the other end of socket.
-func (t *transport) checkUser(socket *net.UnixConn) error {
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var peer *unix.Ucred
-	if closed := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); closed != nil {
-		return closed
-	}
-	if err != nil {
-		return os.NewSyscallError("getsockopt", err)
-	}
-	if user := int(peer.Uid); user != os.Geteuid() && !slices.Contains(t.AllowUsers, user) {
-		return fmt.Errorf("%w: %w: the peer runs as user %d, which Driver.AllowUsers lacks", cm.ErrRefused, os.ErrPermission, user)
-	}
-	return nil
 }

@@ -29,8 +29,8 @@ type clock struct {
 	segmentsIn uint32 // how many TCP segments had arrived at the last look
 	unanswered time.Time
 
-	// While the reader pushes back it does not read, so no deadline rouses it. It
-	// alone uses these.
+	// While the reader pushes back it does not read, so no deadline rouses it.
+	received bool // a receive was posted meanwhile
 	nextLook time.Time
 	stalled  time.Time // since when nothing has been read or asked; zero if unknown
 }
@@ -121,12 +121,13 @@ func (c *conn) look(now time.Time) {
 	case c.qp.Closed():
 	case peerHasClosed(c.tcp, c.writing):
 		c.qp.Unbind()
-	case c.clock.stalled.IsZero():
+	case c.clock.stalled.IsZero() && !c.clock.received:
 		c.clock.stalled = now
-	case now.Sub(c.clock.stalled) >= c.t.PeerTimeout/2-watchInterval:
-		// A dead process's FIN waits behind its data, and its kernel goes on answering
-		// keep-alives. Only data makes that kernel send a reset.
-		c.clock.stalled = now
+	case c.clock.received || now.Sub(c.clock.stalled) >= c.t.PeerTimeout/2-watchInterval:
+		// This tells a peer that is draining that its messages are still wanted. It also
+		// unmasks a dead process, whose FIN waits behind its data while its kernel goes on
+		// answering keep-alives. Only data makes that kernel send a reset.
+		c.clock.stalled, c.clock.received = now, false
 		c.qp.Nudge()
 	}
 }

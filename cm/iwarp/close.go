@@ -10,12 +10,16 @@ import (
 	"github.com/wv/wv/internal/mpa"
 )
 
-// A drain gives up when the peer has taken nothing for drainStall, and at drainLimit.
+// A drain gives up at drainLimit. If Close is waiting for it, or all is acknowledged, it
+// gives up once the peer has shown no progress for drainStall.
 const (
 	drainStall    = 5 * time.Second
 	drainLimit    = 30 * time.Second
 	drainInterval = 50 * time.Millisecond
 	maxLingering  = 256
+	// A slow receiver shows TCP no progress while it works through what it has buffered,
+	// so it sends an empty Write now and then. A flood of input is no such sign.
+	maxSignOfLife = 1024
 )
 
 // ending is what decides how the socket is closed.
@@ -70,6 +74,7 @@ func (c *conn) hangUp() {
 		_ = tcp.CloseWrite() // Close would send only a reset if input is unread
 		if e.owes {
 			c.t.drain(tcp, e.surplus, established)
+			capBackoff(tcp, 2*time.Minute) // the kernel drops a closed socket that reaches its cap
 		}
 	}
 	// A FIN behind part of a message might never reach a peer that is pushing back.
@@ -90,17 +95,20 @@ func (t *transport) drain(tcp stream, surplus int, established bool) {
 	defer t.draining.Add(-1)
 	start := time.Now()
 	progressed, least := start, math.MaxInt
-	for now := start; now.Sub(progressed) < drainStall && now.Sub(start) < drainLimit; now = time.Now() {
-		_ = tcp.SetReadDeadline(now.Add(drainInterval))
-		if _, err := io.Copy(io.Discard, tcp); !errors.Is(err, os.ErrDeadlineExceeded) {
+	for time.Since(start) < drainLimit {
+		_ = tcp.SetReadDeadline(time.Now().Add(drainInterval))
+		heard, err := io.Copy(io.Discard, tcp)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return
 		}
-		left := undelivered(tcp, surplus)
-		if left == 0 && (!established || t.closing.Load() || t.draining.Load() > maxLingering) {
+		left, closing := undelivered(tcp, surplus), t.closing.Load()
+		switch {
+		case left == 0 && (!established || closing || t.draining.Load() > maxLingering):
 			return
-		}
-		if left < least {
+		case left < least, left > 0 && heard > 0 && heard <= maxSignOfLife:
 			progressed, least = time.Now(), left
+		case time.Since(progressed) >= drainStall && (closing || left == 0):
+			return
 		}
 	}
 }

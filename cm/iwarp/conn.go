@@ -92,7 +92,8 @@ func (c *conn) Post(op *cm.Op) error {
 	if err := c.qp.Post(op); err != nil {
 		return err
 	}
-	if op.Kind == cm.OpRecv {
+	if op.Kind == cm.OpRecv && c.resume != nil {
+		c.clock.received = true
 		c.resumeReader()
 	}
 	c.react()

@@ -229,3 +229,28 @@ func TestRejectedClientThatStaysIsNotWaitedFor(t *testing.T) {
 		return err != nil
 	}, 4*time.Second, 10*time.Millisecond, "a drain that ran to its end would take 5 s")
 }
+
+// The receiver takes so little that TCP shows the sender no progress for over 5 seconds.
+func TestCloseWaitsForASlowButSteadyReceiver(t *testing.T) {
+	t.Parallel()
+	c, ctx := (&testnet.Net{Driver: iwarp.Driver{}, Host: "127.0.0.1"}).Pair(t), testnet.Context(t)
+	buf, sent := make([]byte, 1024), 0
+	for blocked := false; !blocked; {
+		select {
+		case <-c.Active.Send(buf).Done():
+			sent++
+		case <-time.After(200 * time.Millisecond):
+			blocked = true
+		}
+	}
+	closed := make(chan error)
+	go func() { closed <- c.Client.Close() }()
+	pace, buf := time.Tick(100*time.Millisecond), make([]byte, 1024)
+	for i := range sent {
+		require.NoError(t, c.Passive.Recv(buf).Wait(ctx), "message %d of %d", i, sent)
+		if i < 75 {
+			<-pace
+		}
+	}
+	assert.NoError(t, <-closed)
+}

@@ -12,8 +12,8 @@ import (
 	"github.com/wv/wv/internal/mpa"
 )
 
-// serve is the reader. It returns when the socket is closed, and reports whether to
-// dial again.
+// serve is the reader. It returns when the socket is closed or another goroutine has
+// taken over, and reports whether to dial again.
 func (c *conn) serve() (redial bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -27,6 +27,11 @@ func (c *conn) serve() (redial bool) {
 			return true
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			c.tick()
+			if c.react(); c.phase == open && !c.qp.Closed() {
+				// A stack never shrinks back to the least size, which is enough for waiting.
+				c.t.conns.Go(func() { c.serve() })
+				return false
+			}
 		default:
 			c.onReadError(err)
 		}

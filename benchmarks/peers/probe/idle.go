@@ -56,10 +56,10 @@ func perEnd(n int, connect func()) {
 	fmt.Printf("%.0f\n", (inUse()-before)/float64(2*n))
 }
 
-// inUse lets goroutines park. It collects several times, since each collection only
+// inUse lets connections fall idle. It collects several times, since each collection only
 // halves a stack, and pools last for two.
 func inUse() float64 {
-	time.Sleep(50 * time.Millisecond)
+	time.Sleep(2 * time.Second)
 	for range 4 {
 		runtime.GC()
 	}

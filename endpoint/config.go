@@ -18,8 +18,8 @@ type Config struct {
 	// most is 10,000.
 	Workers int
 	// ConnectTimeout bounds a Connect or Accept. In a burst, a Connect's time starts
-	// afresh whenever its destination answers one that was ahead of it. The default is
-	// 10 seconds.
+	// afresh whenever its destination answers one that was called before it, or up to a
+	// tenth of this time after it. The default is 10 seconds.
 	ConnectTimeout time.Duration
 	// Backlog is how many requests a listener holds for GetRequest. Further ones are
 	// refused. The default is 4,096, and the most is 1,048,576.

@@ -31,11 +31,13 @@ type handshakes struct {
 const never = time.Duration(math.MaxInt64)
 
 type destination struct {
-	addr    string
-	running int
-	waiting list.List[Endpoint]
-	// When the last answer came, and when its Connect was called.
-	answered, answeredSince time.Duration
+	addr     string
+	running  int
+	waiting  list.List[Endpoint]
+	answered time.Duration // when the last answer came
+	// When the oldest burst that is still being served last had an answer, and when that
+	// answer's Connect was called.
+	progress, progressSince time.Duration
 }
 
 // turn is an endpoint's part of that state.
@@ -63,7 +65,7 @@ func (h *handshakes) join(ep *Endpoint, addr string) bool {
 	defer h.mu.Unlock()
 	d := h.destinations[addr]
 	if d == nil {
-		d = &destination{addr: addr}
+		d = &destination{addr: addr, progress: now, progressSince: now}
 		h.destinations[addr] = d
 	}
 	ep.turn.to, ep.turn.since = d, now
@@ -99,7 +101,10 @@ func (h *handshakes) leave(ep *Endpoint, answered bool) time.Duration {
 	}
 	now := time.Since(h.epoch)
 	if answered {
-		d.answered, d.answeredSince = now, ep.turn.since
+		d.answered = now
+		if h.near(ep.turn.since, d.progressSince) || now-d.progress >= h.timeout/2 {
+			d.progress, d.progressSince = now, ep.turn.since
+		}
 	}
 	if next := d.waiting.Front(); next != nil {
 		d.waiting.Remove(&next.turn.waiter)
@@ -114,6 +119,10 @@ func (h *handshakes) leave(ep *Endpoint, answered bool) time.Duration {
 	}
 	return now - ep.turn.since
 }
+
+// near reports whether a Connect called at a was ahead of one called at b, or so little
+// behind that it may have overtaken it.
+func (h *handshakes) near(a, b time.Duration) bool { return a <= b+h.timeout/10 }
 
 func (h *handshakes) start(ep *Endpoint, from time.Duration) {
 	ep.turn.deadline = from + h.timeout
@@ -136,8 +145,8 @@ func (h *handshakes) expire() {
 	h.mu.Lock()
 	for now := time.Since(h.epoch); late == nil && len(h.running) > 0 && h.running[0].turn.deadline <= now; {
 		t := &h.running[0].turn
-		if d := t.to; d != nil && !t.overdue && d.answered+h.timeout > now && d.answeredSince <= t.since+h.timeout/10 {
-			t.deadline = d.answered + h.timeout
+		if d := t.to; d != nil && !t.overdue && d.progress+h.timeout > now && h.near(d.progressSince, t.since) {
+			t.deadline = d.progress + h.timeout
 			heap.Fix(&h.running, 0)
 		} else {
 			late = heap.Pop(&h.running).(*Endpoint)

@@ -112,15 +112,16 @@ func (l *Listener) close() {
 	_ = l.closer.do(func() error {
 		(*listenSink)(l).Fail(net.ErrClosed)
 		l.inner.Destroy()
-		for drained := false; !drained; {
+		var untaken []*Endpoint
+		for len(l.backlog) > 0 {
 			select {
 			case ep := <-l.backlog:
-				ep.Free()
-			default:
-				drained = true
+				untaken = append(untaken, ep)
+			default: // a GetRequest was quicker
 			}
 		}
 		p := l.provider
+		p.freeAll(untaken)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.listeners.Remove(&l.member)

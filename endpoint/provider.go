@@ -94,7 +94,7 @@ func (p *Provider) Limits() cm.Limits { return p.limits }
 func (p *Provider) Close() error {
 	return p.closer.do(func() error {
 		p.closeListeners(closing)
-		p.freeEndpoints()
+		p.freeAll(p.allEndpoints())
 		p.handshakes.timer.Stop()
 		err := p.memory.Close()
 		p.queue.Close()
@@ -145,12 +145,12 @@ func (p *Provider) closeListeners(s stage) {
 	}
 }
 
-// freeEndpoints shuts them all first, so that none reacts to another's end. Then it
+// freeAll shuts the endpoints first, so that none reacts to another's end. Then it
 // frees in parallel, since a device may be slow to destroy an id. Those that are in a
 // device call go last, so that however many they are, they keep no other waiting.
-func (p *Provider) freeEndpoints() {
+func (p *Provider) freeAll(endpoints []*Endpoint) {
 	var idle, busy []*Endpoint
-	for _, ep := range p.allEndpoints() {
+	for _, ep := range endpoints {
 		ep.mu.Lock()
 		ep.move(onFree)
 		if ep.inCall() {

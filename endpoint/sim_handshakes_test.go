@@ -202,3 +202,22 @@ func TestSimTimeoutFollowsTheAnswersAhead(t *testing.T) {
 		assert.ErrorIs(t, connects[199].Err(), context.DeadlineExceeded, "answers to later Connects don't count")
 	})
 }
+
+func TestSimAnswerToALateComerSparesTheBurst(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		client := n.Provider(t, endpoint.Config{ConnectTimeout: timeout})
+		l := n.Listen(t, n.Provider(t, defaults))
+		_, connects := burst(t, client, l, 30)
+		var taken []*endpoint.Endpoint
+		for range connects {
+			taken = append(taken, getRequest(t, l))
+		}
+		for _, ep := range taken {
+			time.Sleep(timeout * 7 / 100)
+			ep.Accept(noData)
+			synctest.Wait()
+			testnet.Connect(t, client, l)
+		}
+		require.NoError(t, irp.WaitAll(t.Context(), connects...))
+	})
+}

@@ -1,6 +1,7 @@
 package endpoint_test
 
 import (
+	"context"
 	"net"
 	"slices"
 	"testing"
@@ -281,5 +282,16 @@ func TestSimAddressPassesToItsNextOwner(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, old.Close(), "and it leaves the new owner alone")
 		testnet.Connect(t, restarted, l)
+	})
+}
+
+func TestSimWaitEndsAfterAnEndThatFlushedNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		device := testnet.Fabric(t, sim.Config{}).NewDevice()
+		c := (&testnet.Net{Driver: device, Host: "host"}).Pair(t)
+		recv := c.Active.Recv(nil)
+		device.Inject(cm.Event{Kind: cm.EventEnded})
+		recv.Cancel()
+		assert.ErrorIs(t, recv.Err(), context.Canceled)
 	})
 }

@@ -50,7 +50,7 @@ type Totals struct {
 type Failures struct {
 	Refused       int64 // cm.ErrRefused
 	Rejected      int64 // *cm.RejectError
-	TimedOut      int64 // ConnectTimeout, or the deadline of a Wait
+	TimedOut      int64 // ConnectTimeout, or the deadline of a Wait for a handshake
 	Cancelled     int64 // a handshake was cancelled, or its endpoint freed
 	Unreachable   int64 // cm.ErrUnreachable
 	Access        int64 // cm.ErrAccess

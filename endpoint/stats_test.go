@@ -42,6 +42,7 @@ func (s tallied) dial(ctx context.Context, t *testing.T) {
 func TestSimTotals(t *testing.T) {
 	type totals = endpoint.Totals
 	type failures = endpoint.Failures
+	gaveUp := totals{Failures: failures{Other: 1}} // what the server sees of such a client
 	failConnect := func(err error) func(*testing.T, tallied) {
 		return func(t *testing.T, s tallied) {
 			s.near.Fail(sim.Connect, err)
@@ -107,7 +108,7 @@ func TestSimTotals(t *testing.T) {
 		},
 		"ConnectTimeout": {
 			do:     func(t *testing.T, s tallied) { s.dial(t.Context(), t) },
-			client: totals{Failures: failures{TimedOut: 1}},
+			client: totals{Failures: failures{TimedOut: 1}}, server: gaveUp,
 		},
 		"the deadline of a Wait": {
 			do: func(t *testing.T, s tallied) {
@@ -115,14 +116,15 @@ func TestSimTotals(t *testing.T) {
 				defer cancel()
 				s.dial(ctx, t)
 			},
-			client: totals{Failures: failures{TimedOut: 1}},
+			client: totals{Failures: failures{TimedOut: 1}}, server: gaveUp,
 		},
 		"Cancel": {
 			do: func(t *testing.T, s tallied) {
 				_, connect := call(t, s.client, s.l)
+				synctest.Wait()
 				connect.Cancel()
 			},
-			client: totals{Failures: failures{Cancelled: 1}},
+			client: totals{Failures: failures{Cancelled: 1}}, server: gaveUp,
 		},
 		"Free in a handshake": {
 			do: func(t *testing.T, s tallied) {
@@ -130,7 +132,7 @@ func TestSimTotals(t *testing.T) {
 				synctest.Wait()
 				ep.Free()
 			},
-			client: totals{Failures: failures{Cancelled: 1}},
+			client: totals{Failures: failures{Cancelled: 1}}, server: gaveUp,
 		},
 		"Free in a device call": {
 			do: func(t *testing.T, s tallied) {
@@ -144,7 +146,7 @@ func TestSimTotals(t *testing.T) {
 					})
 				})
 			},
-			client: totals{FlushWaits: 1, Failures: failures{Cancelled: 1}},
+			client: totals{FlushWaits: 1, Failures: failures{Cancelled: 1}}, server: gaveUp,
 		},
 		"partition": {
 			do: func(t *testing.T, s tallied) {

@@ -167,5 +167,7 @@ func (t *transfer) Cancel(cause error) {
 	if ep.beginDisconnect(onAbort, errCancelled) {
 		ep.finishHandshake(errCancelled)
 		ep.disconnect()
+	} else if ep.state == Disconnected {
+		ep.disconnect() // the transport reported the end without flushing
 	}
 }

@@ -127,7 +127,7 @@ func TestRepeatedEventsKeepTheirOrderBehindADelay(t *testing.T) {
 func TestStalledDataMovesLaterAndEndsADelay(t *testing.T) {
 	onHosts(t, func(t *testing.T, _ *sim.Fabric, a, b, _ host) {
 		b.Delay(cm.EventEstablished, time.Hour)
-		stall := b.Stall()
+		stall := b.Stall().Once()
 		active, err := a.provider.NewEndpoint()
 		require.NoError(t, err)
 		connect := active.Connect(b.listener.Addr().String(), cm.Params{})
@@ -136,6 +136,7 @@ func TestStalledDataMovesLaterAndEndsADelay(t *testing.T) {
 		reqs := []*irp.Request{passive.Recv(nil), passive.Accept(cm.Params{})}
 		require.NoError(t, connect.Wait(t.Context()))
 		reqs = append(reqs, active.Send(nil))
+		active.Recv(nil) // a later call must not let it go
 		for _, req := range reqs {
 			require.ErrorIs(t, req.Err(), irp.ErrPending)
 		}

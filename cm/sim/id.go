@@ -37,7 +37,8 @@ type id struct {
 	late          []*lateEvent
 	phase         phase
 	destroyed     bool
-	peer          *id // nil before the request and after the end
+	stalled       bool // a fault holds the connection's transfers back
+	peer          *id  // nil before the request and after the end
 	binding       *binding
 	local, remote hostport.Addr
 	qp            swqp.QP

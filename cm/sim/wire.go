@@ -32,12 +32,16 @@ func (c *id) Post(op *cm.Op) error {
 func (c *id) pump() {
 	peer := c.peer
 	pending := func() bool { return c.peer != nil && (c.qp.Pending() || peer.qp.Pending()) }
-	if !pending() {
+	if !pending() || c.stalled || peer.stalled {
 		return
 	}
 	for _, end := range [...]*id{c, peer} {
 		if f := end.device.strike(kind{action: stall}, nil); f != nil {
-			f.postpone(c.pump)
+			c.stalled = true
+			f.postpone(func() {
+				c.stalled = false
+				c.pump()
+			})
 			return
 		}
 	}

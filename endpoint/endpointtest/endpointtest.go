@@ -45,6 +45,9 @@ func Open(t testing.TB, driver cm.Driver, config endpoint.Config) *endpoint.Prov
 	}
 	t.Cleanup(func() {
 		t.Helper()
+		if faults, ok := driver.(interface{ Clear() }); ok {
+			faults.Clear() // or a test that failed while it held a call would hang here
+		}
 		report(t, settle(ledger.Entries), describe)
 		if err := p.Close(); err != nil {
 			t.Errorf("endpointtest: %v", err)

@@ -41,7 +41,10 @@ func watchGoroutines(t testing.TB) {
 // labelled returns the stacks of the goroutines that have the label.
 func labelled(label string) []string {
 	mark := fmt.Sprintf("%q:%q", labelKey, label)
-	return slices.DeleteFunc(profile(1), func(stack string) bool { return !strings.Contains(stack, mark) })
+	return slices.DeleteFunc(profile(1), func(stack string) bool {
+		// The first signal.Notify starts a goroutine that the process keeps.
+		return !strings.Contains(stack, mark) || strings.Contains(stack, "os/signal.loop")
+	})
 }
 
 var sourceLine = regexp.MustCompile(`(?m)\t[^\t\n]+:\d+$`)

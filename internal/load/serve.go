@@ -40,6 +40,12 @@ func Serve(ctx context.Context, driver cm.Driver, config endpoint.Config, addr s
 		return Served{}, err
 	}
 	defer func() { err = errors.Join(err, p.Close()) }()
+	return ServeOn(ctx, p, addr, listening)
+}
+
+// ServeOn is [Serve] on the caller's provider, which has no other use and whose
+// MaxEndpoints is [MaxClients].
+func ServeOn(ctx context.Context, p *endpoint.Provider, addr string, listening func(net.Addr)) (Served, error) {
 	ln, err := p.Listen(addr)
 	if err != nil {
 		return Served{}, err

@@ -170,7 +170,7 @@ func (e *end) connected() bool { return e.handshake != nil && e.handshake.result
 // auditDelivery checks that the peer's completed Sends arrived, however it went.
 func (e *end) auditDelivery() {
 	// Kernel iWARP devices abandon queued data, and so may a connection that is refused access.
-	if e.host.Limits().HidesFaults || e.peer.mishap.call == closeRegion {
+	if e.host.Limits().MayLoseLastSends || e.peer.mishap.call == closeRegion {
 		return
 	}
 	if sent, received := e.peer.succeeded(cm.OpSend), e.succeeded(cm.OpRecv); received < sent {

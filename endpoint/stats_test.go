@@ -35,8 +35,10 @@ func (s tallied) connect(t *testing.T) (active, passive *endpoint.Endpoint) {
 }
 
 func (s tallied) dial(ctx context.Context, t *testing.T) {
-	_, err := s.client.Dial(ctx, s.l.Addr().String(), noData)
-	require.Error(t, err)
+	ep := newEndpoint(t, s.client)
+	require.Error(t, ep.Connect(s.l.Addr().String(), noData).Wait(ctx))
+	synctest.Wait() // or Free might find the worker still in its call
+	ep.Free()
 }
 
 func TestSimTotals(t *testing.T) {

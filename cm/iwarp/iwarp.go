@@ -32,7 +32,7 @@ type Driver struct {
 	// PeerTimeout is how soon a connection fails after its peer or the path to it has
 	// vanished. A peer that is only slow to receive is never timed out. The default is
 	// 15 seconds, and the least is 5. Below the default, messages that nobody receives
-	// can delay the news of the end by 2 seconds more.
+	// can delay the news of the end by half a second more.
 	//
 	// With data outstanding, the bound holds only on Linux. Before Linux 6.15, a peer
 	// that vanishes while it pushes back can go unnoticed for 2 minutes more.

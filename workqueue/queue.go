@@ -12,6 +12,7 @@ package workqueue
 
 import (
 	"context"
+	"runtime"
 	"sync"
 
 	"github.com/wv/wv/internal/list"
@@ -169,7 +170,14 @@ func (q *Queue) run(w *Work) {
 
 	w.Func()
 
-	q.mu.Lock()
+	// Stepping aside lets whoever has the lock take it several times in a row, which is
+	// quicker than passing it between processors. An owner may be waiting to flush.
+	if o != nil {
+		q.mu.Lock()
+	} else if !q.mu.TryLock() {
+		runtime.Gosched()
+		q.mu.Lock()
+	}
 	w.running = false
 	if o != nil {
 		o.running = false

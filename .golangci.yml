@@ -1,16 +1,6 @@
 version: "2"
-run:
-  build-tags: [rdma, guest]
 linters:
-  enable:
-    - errorlint
-    - misspell
-    - nolintlint
-    - revive
-    - unconvert
-  settings:
-    misspell:
-      locale: ""
+  enable: [errorlint, misspell, nolintlint, revive, unconvert]
   exclusions:
     presets: [std-error-handling]
 formatters:

@@ -32,7 +32,8 @@ func (ep *Endpoint) Recv(b []byte) *irp.Request { return ep.post(cm.OpRecv, b, c
 func (ep *Endpoint) Write(b []byte, to cm.Remote) *irp.Request { return ep.post(cm.OpWrite, b, to) }
 
 // Read fills b from the start of the peer's memory. If the peer denies access, the
-// connection ends with [cm.ErrAccess].
+// connection ends with [cm.ErrAccess]. A later Write or Send may take effect before the
+// bytes are fetched, so wait for the Read before you change them or let the peer do so.
 func (ep *Endpoint) Read(b []byte, from cm.Remote) *irp.Request { return ep.post(cm.OpRead, b, from) }
 
 // transfer is the one allocation of a Send, Recv, Write or Read.

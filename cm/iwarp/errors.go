@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 )
 
 // explain turns a socket's error into one that means the same on every
@@ -22,7 +23,7 @@ func explain(err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, errRefused):
-		return fmt.Errorf("%w: nobody listens there", cm.ErrRefused)
+		return cmerr.ErrNoListener
 	case errors.Is(err, errInUse):
 		return syscall.EADDRINUSE
 	case errors.Is(err, errTimedOut), errors.Is(err, errNoHost), errors.Is(err, errNoNetwork):

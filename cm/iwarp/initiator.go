@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/mpa"
 	"github.com/wv/wv/internal/swqp"
@@ -16,15 +17,13 @@ import (
 // maxReadDepth is the most Reads that a peer may negotiate to have outstanding.
 const maxReadDepth = 128
 
-var errOutOfOrder = errors.New("iwarp: call out of order")
-
 // expect returns an error unless the connection is alive in phase p.
 func (c *conn) expect(p phase) error {
 	if c.qp.Closed() {
 		return c.qp.Err()
 	}
 	if c.phase != p {
-		return errOutOfOrder
+		return cmerr.ErrOutOfOrder
 	}
 	return nil
 }
@@ -76,14 +75,15 @@ func (c *conn) Connect(p cm.Params) error {
 	}
 	c.t.conns.Go(func() {
 		reserveStack(nil)
-		for c.dial() && c.serve() {
+		for again := true; again; {
+			again = c.dial() && c.serve()
 		}
 	})
 	return nil
 }
 
 // Establish is never asked for: MPA's handshake has two steps.
-func (c *conn) Establish() error { return errOutOfOrder }
+func (c *conn) Establish() error { return cmerr.ErrOutOfOrder }
 
 // dial connects and sends the Request. It reports whether there is a socket to serve.
 func (c *conn) dial() bool {
@@ -124,6 +124,10 @@ func (c *conn) dialWithNet() (stream, error) {
 // onReply handles the responder's answer.
 func (c *conn) onReply(reply *mpa.Frame) {
 	switch {
+	case reply.Rejected && string(reply.Data) == cmerr.FullData:
+		c.ending.reset = true
+		c.end(cmerr.ErrFull)
+		return
 	case reply.Rejected:
 		c.ending.reset = true
 		c.end(&cm.RejectError{Data: reply.Data})

@@ -58,7 +58,8 @@ func (l *listener) Destroy() {
 	close(l.stop)
 	_ = l.tcp.Close()
 	l.acceptor.Wait()
-	for l.evict(0) {
+	for more := true; more; {
+		more = l.evict(0)
 	}
 }
 

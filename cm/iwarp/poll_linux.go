@@ -2,6 +2,7 @@ package iwarp
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"math"
 	"os"
@@ -29,7 +30,7 @@ type sharedRead struct {
 func (s *sharedRead) Read(b []byte) (int, error) {
 	n, err := syscall.Read(s.fd, b[:min(len(b), s.limit)])
 	switch {
-	case err == syscall.EAGAIN: //nolint:errorlint // returned bare
+	case err == syscall.EAGAIN:
 		return 0, err
 	case err != nil:
 		return 0, os.NewSyscallError("read", err)
@@ -64,7 +65,7 @@ func (c *conn) tryRead(fd uintptr) (done bool) {
 	c.mu.Unlock()
 	s.err = c.in.read(s, false)
 	c.mu.Lock()
-	s.asleep = s.err == syscall.EAGAIN //nolint:errorlint // returned bare
+	s.asleep = errors.Is(s.err, syscall.EAGAIN)
 	return !s.asleep
 }
 
@@ -77,11 +78,11 @@ func (c *conn) Poll() {
 		return
 	}
 	s.limit = maxPolled
-	switch err := c.in.read(s, false); err { //nolint:errorlint // returned bare
-	case syscall.EAGAIN:
-		return
-	case nil:
+	switch err := c.in.read(s, false); {
+	case err == nil:
 		c.consume()
+	case errors.Is(err, syscall.EAGAIN):
+		return
 	default:
 		c.onReadError(err)
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/mpa"
 )
@@ -59,13 +60,13 @@ func (c *conn) readError(err error) error {
 	eof := errors.Is(err, io.EOF)
 	switch {
 	case c.phase == awaitingReply && len(c.in.data) == 0 && (eof || errors.Is(err, errReset)):
-		return fmt.Errorf("%w: the peer closed without an MPA Reply, so its listener is full or is not iWARP", cm.ErrRefused)
+		return fmt.Errorf("%w: the peer closed without an MPA Reply, so it is overloaded or is not iWARP", cm.ErrRefused)
 	case !eof:
 		return explain(err)
 	case len(c.in.data) > 0:
 		return fmt.Errorf("the stream ended within a frame: %w", io.ErrUnexpectedEOF)
 	case c.phase == requested:
-		return fmt.Errorf("%w: the peer gave up the handshake", cm.ErrDisconnected)
+		return cmerr.ErrGaveUp
 	case c.torn != nil && !errors.Is(c.torn, errBrokenPipe):
 		return explain(c.torn) // the write took the socket's error
 	}

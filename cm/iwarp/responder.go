@@ -2,6 +2,7 @@ package iwarp
 
 import (
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/mpa"
 )
@@ -16,8 +17,7 @@ func (c *conn) onRequest(request *mpa.Frame) {
 	}
 	c.qp.Sink = c.listener.offer(c, c.event(cm.EventRequest, request.Data))
 	if c.qp.Sink == nil {
-		// A reset, unlike a Reply or a plain close, tells a wv client that it was refused.
-		c.ending.reset = true
+		_, _, _ = c.reply(true, []byte(cmerr.FullData)) // the peer may have gone
 		c.end(nil)
 		return
 	}

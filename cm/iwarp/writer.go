@@ -71,7 +71,8 @@ func (c *conn) transmit() {
 func (c *conn) writeLoop() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.writeBatch(true) {
+	for more := true; more; {
+		more = c.writeBatch(true)
 	}
 	c.stopWriting()
 	c.react()

@@ -2,10 +2,10 @@ package shm
 
 import (
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/fifo"
 	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/internal/mapper"
@@ -101,14 +101,12 @@ func (c *conn) onNews(n news) {
 	} else if c.drain(); c.phase == established {
 		c.end(nil)
 	} else {
-		c.end(errGaveUp)
+		c.end(cmerr.ErrGaveUp)
 	}
 	if c.link.side == client || n&newsClose == 0 { // or else leaveSlab says it all at once
 		c.hangUpIfClosed()
 	}
 }
-
-var errGaveUp = fmt.Errorf("%w: the peer gave up the handshake", cm.ErrDisconnected)
 
 // end closes the queue pair because of the peer.
 func (c *conn) end(cause error) {

@@ -7,6 +7,7 @@ import (
 	"net"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/swqp"
 )
 
@@ -17,15 +18,13 @@ const (
 	acceptPrefix  = 2
 )
 
-var errOutOfOrder = errors.New("shm: call out of order")
-
 // expect returns an error unless the connection is alive in phase p.
 func (c *conn) expect(p phase) error {
 	if c.qp.Closed() {
 		return c.qp.Err()
 	}
 	if c.phase != p {
-		return errOutOfOrder
+		return cmerr.ErrOutOfOrder
 	}
 	return nil
 }
@@ -75,7 +74,7 @@ var errDropped = fmt.Errorf("%w: the listener dropped the link before it saw the
 // lose handles the end of a link on which no listener saw the request. That link may
 // be older than the Connect, and its listener replaced since. The next is not.
 func (c *conn) lose(cause error) {
-	if !c.retried && (errors.Is(cause, errPeerGone) || errors.Is(cause, errNobody)) {
+	if !c.retried && (errors.Is(cause, errPeerGone) || errors.Is(cause, cmerr.ErrNoListener)) {
 		c.retried = true
 		cause = c.connect()
 	}
@@ -107,7 +106,7 @@ func (c *conn) sendRequest() {
 }
 
 // Establish is never asked for: the handshake has two steps.
-func (c *conn) Establish() error { return errOutOfOrder }
+func (c *conn) Establish() error { return cmerr.ErrOutOfOrder }
 
 func (c *conn) Accept(p cm.Params) error {
 	c.mu.Lock()
@@ -150,7 +149,7 @@ func (c *conn) onHandshake(k kind, payload []byte) {
 	case c.phase == awaitingReply && k == kindReject && holds(0):
 		c.end(&cm.RejectError{Data: privateData(payload)})
 	case c.phase == awaitingReply && k == kindRefuse:
-		c.end(fmt.Errorf("%w: the listener is full or closing", cm.ErrRefused))
+		c.end(cmerr.ErrFull)
 	default:
 		c.fail(corrupt("handshake"))
 	}

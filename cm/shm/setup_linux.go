@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/hostport"
 	"github.com/wv/wv/internal/mapper"
 	"github.com/wv/wv/internal/segment"
@@ -47,7 +48,7 @@ func (l *link) dial() error {
 		ips = loopbacks
 	}
 	for _, ip := range ips {
-		if err = l.dialAddress(address{ip, port}); !errors.Is(err, errNobody) {
+		if err = l.dialAddress(address{ip, port}); !errors.Is(err, cmerr.ErrNoListener) {
 			break
 		}
 	}
@@ -58,9 +59,9 @@ func (l *link) dialAddress(to address) error {
 	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: to.socketName()})
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
-		return errNobody
+		return cmerr.ErrNoListener
 	case errors.Is(err, syscall.EAGAIN):
-		return fmt.Errorf("%w: the listener is full", cm.ErrRefused)
+		return cmerr.ErrFull
 	case err != nil:
 		return err
 	}
@@ -78,7 +79,7 @@ func (l *link) dialAddress(to address) error {
 		return err
 	}
 	if w.ip != to.ip && !w.ip.IsUnspecified() {
-		return errNobody
+		return cmerr.ErrNoListener
 	}
 	l.remote = to
 	if err = l.attach(fds[0], w.slabs); errors.Is(err, segment.ErrUnsafe) {

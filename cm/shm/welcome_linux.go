@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 )
 
 // welcome is the one message on a link's socket, from the listener. If it admits the
@@ -40,8 +41,6 @@ const (
 	unknownUser
 )
 
-var errNobody = fmt.Errorf("%w: nobody listens there", cm.ErrRefused)
-
 func (v verdict) err() error {
 	switch v {
 	case admitted:
@@ -55,7 +54,7 @@ func (v verdict) err() error {
 	case noResources:
 		return fmt.Errorf("%w: the listener is out of memory or descriptors", cm.ErrRefused)
 	default:
-		return errNobody
+		return cmerr.ErrNoListener
 	}
 }
 

@@ -1,9 +1,8 @@
 package sim
 
 import (
-	"fmt"
-
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 )
 
 // lateEvent waits for its own delay, or behind another's.
@@ -92,7 +91,7 @@ func (c *id) route() *listener {
 	switch b := c.device.fabric.ports.find(c.remote); {
 	case c.qp.Closed():
 	case b == nil || b.listener == nil:
-		c.qp.End(fmt.Errorf("%w: nobody listens there", cm.ErrRefused))
+		c.qp.End(cmerr.ErrNoListener)
 	case c.device.cutOff(b.listener.device):
 		c.qp.End(errPartition)
 	default:
@@ -104,13 +103,13 @@ func (c *id) route() *listener {
 func (c *id) arrive(l *listener, data []byte, copies int) {
 	peer := l.offer(c, data)
 	if peer == nil {
-		c.qp.End(fmt.Errorf("%w: the listener is full", cm.ErrRefused))
+		c.qp.End(cmerr.ErrFull)
 		return
 	}
 	c.peer, peer.peer = peer, c
 	if copies > 1 {
 		if stale := l.offer(c, pad(data, len(data))); stale != nil {
-			stale.qp.End(errGaveUp)
+			stale.qp.End(cmerr.ErrGaveUp)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"net"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/hostport"
 	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/internal/swqp"
@@ -197,11 +198,9 @@ func (c *id) disconnect(data []byte) {
 	case requested:
 		peer.qp.End(&cm.RejectError{Data: pad(data, limits.RejectData)})
 	default:
-		peer.qp.End(errGaveUp)
+		peer.qp.End(cmerr.ErrGaveUp)
 	}
 }
-
-var errGaveUp = fmt.Errorf("%w: the peer gave up the handshake", cm.ErrDisconnected)
 
 // sever breaks the connection, with a cause for each side.
 func (c *id) sever(here, there error) {

@@ -61,6 +61,23 @@ func (t *transport) preference(ip netip.Addr) int {
 	return 0
 }
 
+// source returns the device's address on the destination's subnet, for which the
+// routing table might pick another device. Without one, a wildcard leaves it to the table.
+func (t *transport) source(to netip.Addr) netip.Addr {
+	if slices.Contains(t.Addrs, to) {
+		return to
+	}
+	for _, subnet := range t.subnets {
+		if subnet.Contains(to) {
+			return subnet.Addr()
+		}
+	}
+	if to.Is4() {
+		return netip.IPv4Unspecified()
+	}
+	return netip.IPv6Unspecified()
+}
+
 // bind gives id a local address: one of the device's, or a wildcard.
 func (t *transport) bind(id cmID, addr netip.AddrPort) (err error) {
 	if addr.Addr() == netip.IPv6Unspecified() {
@@ -69,9 +86,9 @@ func (t *transport) bind(id cmID, addr netip.AddrPort) (err error) {
 		}
 	}
 	if t.siw && addr.Port() == 0 {
-		err = bindFreeTCPPort(id, addr.Addr())
+		err = t.bindFreeTCPPort(id, addr.Addr())
 	} else {
-		err = id.bind(addr)
+		err = t.bindPort(id, addr)
 	}
 	switch {
 	case errors.Is(err, syscall.ENODEV), errors.Is(err, syscall.EADDRNOTAVAIL):
@@ -81,6 +98,17 @@ func (t *transport) bind(id cmID, addr netip.AddrPort) (err error) {
 		return fmt.Errorf("%v belongs to %s, not %s: open that device, or use one of %v", addr.Addr(), id.device().name(), t.Name, t.Addrs)
 	}
 	return fmt.Errorf("no RDMA device owns %v: use one of %s's addresses, %v", addr.Addr(), t.Name, t.Addrs)
+}
+
+// bindPort reports every clash of ports as EADDRINUSE. If either address is a wildcard,
+// the kernel gives EADDRNOTAVAIL, as it does for an address that is not this machine's.
+func (t *transport) bindPort(id cmID, addr netip.AddrPort) error {
+	err := id.bind(addr)
+	ours := addr.Addr().IsUnspecified() || slices.Contains(t.Addrs, addr.Addr())
+	if errors.Is(err, syscall.EADDRNOTAVAIL) && addr.Port() != 0 && ours {
+		return failed("rdma_bind_addr", syscall.EADDRINUSE)
+	}
+	return err
 }
 
 // bound returns a new kernel id with that local address.

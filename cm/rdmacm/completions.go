@@ -5,9 +5,11 @@ package rdmacm
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 )
 
 const (
@@ -25,7 +27,7 @@ type completionQueues struct {
 	all       atomic.Pointer[[]*completionQueue]
 
 	mu   sync.Mutex // guards size and each queue's room; the reader never takes it
-	size int        // of the next queue
+	size int        // of the next queue, a power of two
 }
 
 type completionQueue struct {
@@ -54,18 +56,32 @@ func (qs *completionQueues) list() []*completionQueue {
 }
 
 func (qs *completionQueues) grow() (*completionQueue, error) {
-	size := min(max(qs.size, qs.share), qs.transport.maxCQ)
-	verbs, err := qs.channel.newCQ(size)
+	// Devices add an entry, and then round up to a power of two.
+	verbs, size, err := largestCQ(qs.channel.newCQ, qs.share, min(max(qs.size-1, qs.share), qs.transport.maxCQ))
 	if err != nil {
-		return nil, memoryError(fmt.Sprintf("a completion queue of %d entries", size), err)
+		return nil, err
 	}
 	if err := verbs.arm(); err != nil {
 		return nil, errors.Join(err, verbs.close())
 	}
 	q := &completionQueue{transport: qs.transport, verbs: verbs, room: size}
 	qs.all.Store(new(append(slices.Clip(qs.list()), q)))
-	qs.size = min(2*size, maxQueueSize)
+	qs.size = min(2<<bits.Len(uint(size)), maxQueueSize)
 	return q, nil
+}
+
+// largestCQ halves the size, down to least, for as long as memory is short.
+func largestCQ(create func(size int) (verbsCQ, error), least, size int) (verbsCQ, int, error) {
+	for {
+		verbs, err := create(size)
+		if err == nil {
+			return verbs, size, nil
+		}
+		if !errors.Is(err, syscall.ENOMEM) || size <= least {
+			return verbsCQ{}, 0, memoryError(fmt.Sprintf("a completion queue of %d entries", size), err)
+		}
+		size = max(size/2, least)
+	}
 }
 
 // join reserves room for a queue pair.

@@ -70,9 +70,21 @@ func deviceFileError(err error, module string) error {
 	return err
 }
 
+// localSubnets returns this machine's addresses with their prefix lengths, apart from
+// loopback and link-local ones.
+func localSubnets() (subnets []netip.Prefix, err error) {
+	addrs, err := net.InterfaceAddrs()
+	for _, addr := range addrs {
+		if prefix, err := netip.ParsePrefix(addr.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
+			subnets = append(subnets, prefix)
+		}
+	}
+	return subnets, err
+}
+
 // ownedAddrs asks the connection manager which local addresses are the device's.
 func ownedAddrs(device verbsDevice) (owned []netip.Addr, err error) {
-	addrs, err := net.InterfaceAddrs()
+	subnets, err := localSubnets()
 	if err != nil {
 		return nil, err
 	}
@@ -81,11 +93,7 @@ func ownedAddrs(device verbsDevice) (owned []netip.Addr, err error) {
 		return nil, deviceFileError(err, "rdma_ucm")
 	}
 	defer channel.close()
-	for _, addr := range addrs {
-		prefix, err := netip.ParsePrefix(addr.String())
-		if err != nil || !prefix.Addr().IsGlobalUnicast() {
-			continue
-		}
+	for _, prefix := range subnets {
 		probe, err := channel.newID(0)
 		if err != nil {
 			return nil, err

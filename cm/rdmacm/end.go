@@ -31,7 +31,7 @@ func (id *id) Destroy() { id.Disconnect() }
 func (id *id) end(cause error) {
 	if id.phase < ending {
 		id.phase, id.cause = ending, cause
-		id.transport.later(id.settle)
+		id.transport.later(id.transport.lanes.teardown, id.settle)
 	}
 }
 
@@ -58,7 +58,7 @@ func (id *id) over() error {
 // answered notes the awaited event. It needs id.mu.
 func (id *id) answered() {
 	if id.awaiting && id.phase >= ending {
-		id.transport.later(id.settle)
+		id.transport.later(id.transport.lanes.teardown, id.settle)
 	}
 	id.awaiting = false
 }
@@ -125,7 +125,7 @@ func (id *id) finish() {
 // release needs id.device.
 func (id *id) release() {
 	id.mu.Lock()
-	if id.calling || id.awaiting {
+	if id.calling || id.routing || id.awaiting {
 		id.mu.Unlock()
 		return
 	}

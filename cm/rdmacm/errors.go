@@ -127,6 +127,15 @@ func (t *transport) workError(kind cm.OpKind, status workStatus) error {
 	return fmt.Errorf("%w: a %v failed: %v", cm.ErrProtocol, kind, status)
 }
 
+// asLimit is for a Post that has changed nothing. Any other error would say that the
+// connection has ended.
+func asLimit(err error) error {
+	if errors.Is(err, cm.ErrLimit) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", cm.ErrLimit, err)
+}
+
 // memoryError explains the failure to make something that needs locked memory.
 func memoryError(what string, err error) error {
 	if errors.Is(err, syscall.EFAULT) {

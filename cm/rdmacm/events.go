@@ -64,7 +64,7 @@ func (id *id) handle(e event) {
 	case eventDisconnected:
 		id.answered()
 		// The peer was connected, so its goodbye has overtaken the handshake's last step.
-		if id.phase == accepting && e.status == 0 {
+		if (id.phase == accepting || id.phase == replied) && e.status == 0 {
 			id.establish(nil)
 		}
 		id.end(t.eventError(e, false))
@@ -76,14 +76,32 @@ func (id *id) handle(e event) {
 	}
 }
 
-// route takes the second step of resolution, which only starts a query. It needs id.mu.
+// route takes the second step of resolution. It needs id.mu.
 func (id *id) route(e event) {
 	t := id.transport
 	id.local, id.remote = e.local, e.remote
 	if e.device != t.context.device() {
 		id.end(fmt.Errorf("%w: the route to %v does not leave through %s: open the device that owns %v, or bind to one of %v",
 			cm.ErrUnreachable, e.remote.Addr(), t.Name, e.local.Addr(), t.Addrs))
-	} else if err := id.kernel.resolveRoute(); err != nil {
+		return
+	}
+	id.routing = true
+	t.later(t.lanes.routes, id.queryRoute)
+}
+
+// queryRoute holds no lock during its call, in which librdmacm may wait for ibacm.
+func (id *id) queryRoute() {
+	err := id.over()
+	if err == nil {
+		err = id.kernel.resolveRoute()
+	}
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	t := id.transport
+	id.routing = false
+	if id.phase >= ending {
+		t.later(t.lanes.teardown, id.settle)
+	} else if err != nil {
 		id.end(t.noRoute(err))
 	}
 }

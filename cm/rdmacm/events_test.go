@@ -44,7 +44,7 @@ func TestEveryEventHasAResult(t *testing.T) {
 		"late route":       {false, connected, event{kind: eventRouteResolved}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			tr := &transport{attributes: attributes{iwarp: c.iwarp}, chores: make(chan struct{}, 1)}
+			tr := &transport{attributes: attributes{iwarp: c.iwarp}, lanes: newLanes()}
 			var log eventLog
 			id := &id{transport: tr, phase: c.phase, sink: &log}
 			for range 2 {
@@ -78,4 +78,54 @@ func TestBounceBufferIsClearedAfterUse(t *testing.T) {
 	require.NoError(t, err)
 	assert.Same(t, &first.bytes[0], &second.bytes[0])
 	assert.Equal(t, make([]byte, 8), second.bytes)
+}
+
+type results []error
+
+func (r *results) Complete(_ int, err error) { *r = append(*r, err) }
+
+func TestGoodbyeOvertakesTheHandshakesLastStep(t *testing.T) {
+	for name, phase := range map[string]phase{"active": replied, "passive": accepting} {
+		t.Run(name, func(t *testing.T) {
+			var log eventLog
+			var received results
+			id := &id{transport: &transport{lanes: newLanes()}, phase: phase, sink: &log}
+			id.recvs.Push(transfer{op: &cm.Op{Kind: cm.OpRecv, Done: &received}, done: true})
+
+			id.handle(event{kind: eventDisconnected})
+			id.transport.background.Wait()
+			assert.Equal(t, results{nil}, received)
+			require.Len(t, log, 2)
+			assert.Equal(t, cm.EventEstablished, log[0].Kind)
+			assert.Equal(t, cm.Event{Kind: cm.EventEnded}, log[1])
+		})
+	}
+}
+
+func TestPostThatChangesNothingIsALimit(t *testing.T) {
+	id := &id{transport: new(transport), phase: connecting}
+	require.ErrorIs(t, id.Post(&cm.Op{Kind: cm.OpSend}), cm.ErrLimit)
+
+	err := asLimit(memoryError("a buffer", syscall.EINVAL))
+	require.ErrorIs(t, err, cm.ErrLimit)
+	require.ErrorIs(t, err, syscall.EINVAL)
+	assert.Equal(t, err, asLimit(err))
+}
+
+func TestCompletionQueueShrinksToFit(t *testing.T) {
+	upTo := func(most int) func(int) (verbsCQ, error) {
+		return func(size int) (verbsCQ, error) {
+			if size > most {
+				return verbsCQ{}, syscall.ENOMEM
+			}
+			return verbsCQ{}, nil
+		}
+	}
+	for most, want := range map[int]int{5000: 4095, 2000: 1023, 600: 531} {
+		_, size, err := largestCQ(upTo(most), 531, 4095)
+		require.NoError(t, err)
+		assert.Equal(t, want, size)
+	}
+	_, _, err := largestCQ(upTo(530), 531, 4095)
+	require.ErrorIs(t, err, cm.ErrLimit)
 }

@@ -106,8 +106,9 @@ func (id *id) resolve(ctx context.Context, addr string) error {
 	if err := id.over(); err != nil {
 		return err
 	}
+	source := netip.AddrPortFrom(t.source(remote.Addr()), 0)
 	if !id.kernel.exists() {
-		kernel, err := t.outgoing(id.serial, remote.Addr())
+		kernel, err := t.outgoing(id.serial, source)
 		if err != nil {
 			return err
 		}
@@ -115,21 +116,18 @@ func (id *id) resolve(ctx context.Context, addr string) error {
 		id.kernel = kernel
 		id.mu.Unlock()
 	}
-	if err := id.kernel.resolveAddr(remote); err != nil {
+	if err := id.kernel.resolveAddr(source, remote); err != nil {
 		return t.noRoute(err)
 	}
 	return nil
 }
 
-// outgoing returns a kernel id whose local address is left to the routing table.
-func (t *transport) outgoing(s serial, to netip.Addr) (cmID, error) {
-	switch {
-	case !t.siw:
-		return t.events.newID(s)
-	case to.Is4():
-		return t.bound(s, netip.AddrPortFrom(netip.IPv4Unspecified(), 0))
+// outgoing returns a kernel id for resolveAddr, whose choice of port won't do for siw.
+func (t *transport) outgoing(s serial, source netip.AddrPort) (cmID, error) {
+	if t.siw {
+		return t.bound(s, source)
 	}
-	return t.bound(s, netip.AddrPortFrom(netip.IPv6Unspecified(), 0))
+	return t.events.newID(s)
 }
 
 func (id *id) Connect(p cm.Params) error {

@@ -45,10 +45,11 @@ type id struct {
 	mu     sync.Mutex // held while calling the sink
 	sink   cm.Sink
 	phase  phase
-	kernel cmID    // fixed while calling is set
+	kernel cmID    // fixed while calling or routing is set
 	qp     verbsQP // written with both locks held
 
 	calling       bool // a call from Bind to Reject is under way
+	routing       bool // the query for a route is being started
 	awaiting      bool // the kernel owes an event, and closing its id before that would block or lose a message
 	bound         bool // by Bind
 	established   bool // the sink has been told so

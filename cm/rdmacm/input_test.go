@@ -189,3 +189,56 @@ func TestManyConnections(t *testing.T) {
 		assert.Less(t, countResources(t, n).CQ, 12, "completion queues are shared")
 	})
 }
+
+func TestPortInUseWithAWildcard(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		p := n.Provider(t, defaults)
+		for _, hosts := range [][2]string{{"", ""}, {"0.0.0.0", n.Host}, {n.Host, "0.0.0.0"}} {
+			_, port := unusedAddr(n)
+			_, err := p.Listen(net.JoinHostPort(hosts[0], port))
+			require.NoError(t, err)
+			_, err = p.Listen(net.JoinHostPort(hosts[1], port))
+			assert.ErrorIs(t, err, unix.EADDRINUSE, "%q", hosts)
+		}
+	})
+}
+
+type eventChan chan cm.Event
+
+func (c eventChan) Event(e cm.Event) { c <- e }
+
+// The routing table prefers the first device. Its links are dummies, so any address resolves.
+func TestTwoDevicesOnOneSubnet(t *testing.T) {
+	for _, kind := range []string{"rxe", "siw"} {
+		t.Run(kind, func(t *testing.T) {
+			for i, name := range []string{"first", "second"} {
+				require.Empty(t, run(t, "ip link add", name, "up type dummy"))
+				t.Cleanup(func() { assert.Empty(t, run(t, "ip link delete", name)) })
+				require.Empty(t, run(t, "ip addr add", "198.51.100."+strconv.Itoa(i+1)+"/24 dev", name))
+				require.Empty(t, run(t, "rdma link add", kind+name, "type", kind, "netdev", name))
+			}
+			tr, err := rdmacm.Driver{Device: kind + "second"}.Open()
+			require.NoError(t, err)
+			events := make(eventChan, 2)
+			id, err := tr.NewID(events)
+			require.NoError(t, err)
+			_, err = id.Resolve("198.51.100.3:1")
+			require.NoError(t, err)
+			assert.Equal(t, cm.Event{Kind: cm.EventResolved}, <-events)
+			id.Destroy()
+			require.NoError(t, tr.Close())
+
+			// Only a provider that sees a removal makes librdmacm let go of the device.
+			for _, name := range []string{"first", "second"} {
+				p := (&testnet.Net{Driver: rdmacm.Driver{Device: kind + name}}).Provider(t, defaults)
+				l, err := p.Listen("0.0.0.0:0")
+				require.NoError(t, err)
+				deleted, _ := start(t, "rdma link delete", kind+name)
+				_, err = l.GetRequest(testnet.Context(t))
+				require.ErrorIs(t, err, cm.ErrDeviceRemoved)
+				require.NoError(t, p.Close())
+				require.Empty(t, deleted())
+			}
+		})
+	}
+}

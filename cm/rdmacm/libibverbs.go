@@ -228,8 +228,14 @@ func (c verbsContext) newChannel() (verbsChannel, error) {
 
 func (ch verbsChannel) fd() int { return int(ch.c.fd) }
 
+// close always closes the descriptor. The library keeps it while the channel has a
+// queue, and may fail to destroy the queues of a removed device.
 func (ch verbsChannel) close() error {
-	return returned("ibv_destroy_comp_channel", C.ibv_destroy_comp_channel(ch.c))
+	err := returned("ibv_destroy_comp_channel", C.ibv_destroy_comp_channel(ch.c))
+	if err != nil {
+		_ = syscall.Close(ch.fd()) // nothing was written
+	}
+	return err
 }
 
 // next returns a queue whose notification it has acknowledged.

@@ -40,9 +40,9 @@ static int bind_to(struct rdma_cm_id *id, struct address a) {
 	return rdma_bind_addr(id, pack(&a, &s));
 }
 
-static int resolve_to(struct rdma_cm_id *id, struct address a, int timeout_ms) {
-	struct sockaddr_in6 s;
-	return rdma_resolve_addr(id, NULL, pack(&a, &s), timeout_ms);
+static int resolve_to(struct rdma_cm_id *id, struct address *from, struct address to, int timeout_ms) {
+	struct sockaddr_in6 f, t;
+	return rdma_resolve_addr(id, from ? pack(from, &f) : NULL, pack(&to, &t), timeout_ms);
 }
 
 static int connect_or_accept(struct rdma_cm_id *id, int accept, struct rdma_conn_param p, void *data) {
@@ -218,8 +218,13 @@ func (id cmID) listen() error {
 
 const resolveTimeoutMS = 10_000
 
-func (id cmID) resolveAddr(a netip.AddrPort) error {
-	result, errno := C.resolve_to(id.c, toC(a), resolveTimeoutMS)
+// resolveAddr binds the id to from, unless it is bound already.
+func (id cmID) resolveAddr(from, to netip.AddrPort) error {
+	var source *C.struct_address // the kernel's own wildcard also takes a link-local destination's zone
+	if !from.Addr().IsUnspecified() {
+		source = new(toC(from))
+	}
+	result, errno := C.resolve_to(id.c, source, toC(to), resolveTimeoutMS)
 	return check("rdma_resolve_addr", result, errno)
 }
 

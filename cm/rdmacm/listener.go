@@ -69,7 +69,10 @@ func (t *transport) request(e event) {
 		return
 	}
 	iwarp := e.device.iwarp()
-	t.later(func() {
+	// In a flood the reader waits here, and the kernel's backlog bounds the rest.
+	t.refusing <- struct{}{}
+	t.later(t.lanes.refusals, func() {
+		defer func() { <-t.refusing }()
 		// These fail only if the peer or the device has gone.
 		if iwarp {
 			_ = e.request.reject([]byte(refusal))

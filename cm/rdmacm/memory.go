@@ -17,14 +17,17 @@ import (
 type domain struct {
 	pd  verbsPD
 	siw bool
+}
 
-	mu sync.Mutex
-	// live keeps the pinners reachable: the runtime panics if it collects one in use.
-	live list.List[registration]
+// pinned keeps the pinners reachable: the runtime panics if it collects one in use.
+// It belongs to no transport, since a registration that fails to end outlives its own.
+var pinned struct {
+	mu  sync.Mutex
+	all list.List[registration]
 }
 
 type registration struct {
-	domain   *domain
+	siw      bool
 	member   list.Node[registration]
 	pinner   runtime.Pinner
 	mr       verbsMR
@@ -35,7 +38,7 @@ type registration struct {
 }
 
 func (d *domain) register(b []byte, access cm.Access) (*registration, error) {
-	r := &registration{domain: d, access: access, remote: cm.Remote{Addr: addressOf(b), Len: uint64(len(b))}}
+	r := &registration{siw: d.siw, access: access, remote: cm.Remote{Addr: addressOf(b), Len: uint64(len(b))}}
 	r.pinner.Pin(&b[0])
 	var err error
 	r.mr, err = d.pd.register(b, access, true)
@@ -48,9 +51,9 @@ func (d *domain) register(b []byte, access cm.Access) (*registration, error) {
 		return nil, memoryError(fmt.Sprintf("%d bytes of registered memory", len(b)), err)
 	}
 	r.key, r.remote.Key = r.mr.keys()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.live.PushBack(&r.member, r)
+	pinned.mu.Lock()
+	defer pinned.mu.Unlock()
+	pinned.all.PushBack(&r.member, r)
 	return r, nil
 }
 
@@ -58,7 +61,7 @@ func (r *registration) Remote() cm.Remote { return r.remote }
 
 func (r *registration) Close() error {
 	err := r.end()
-	if r.domain.siw && r.access&cm.RemoteWrite != 0 {
+	if r.siw && r.access&cm.RemoteWrite != 0 {
 		awaitPlacement()
 	}
 	return err
@@ -70,8 +73,8 @@ func (r *registration) end() error {
 		return err // the device may still use the memory, so it stays pinned
 	}
 	r.pinner.Unpin()
-	r.domain.mu.Lock()
-	defer r.domain.mu.Unlock()
-	r.domain.live.Remove(&r.member)
+	pinned.mu.Lock()
+	defer pinned.mu.Unlock()
+	pinned.all.Remove(&r.member)
 	return nil
 }

@@ -93,9 +93,9 @@ func (id *id) wake(after time.Duration, f func()) {
 
 // bindFreeTCPPort lets TCP pick the port. siw uses the kernel's TCP sockets, but the
 // connection manager would pick one without asking whether TCP has it in use.
-func bindFreeTCPPort(id cmID, ip netip.Addr) error {
+func (t *transport) bindFreeTCPPort(id cmID, ip netip.Addr) error {
 	for range 8 {
-		if err := id.bind(netip.AddrPortFrom(ip, freeTCPPort(ip.Is4()))); !errors.Is(err, unix.EADDRINUSE) {
+		if err := t.bindPort(id, netip.AddrPortFrom(ip, freeTCPPort(ip.Is4()))); !errors.Is(err, unix.EADDRINUSE) {
 			return err
 		}
 	}

@@ -5,9 +5,11 @@ package rdmacm_test
 import (
 	"math/rand/v2"
 	"net"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -161,3 +163,51 @@ func TestRemovalUnderTraffic(t *testing.T) {
 		})
 	}
 }
+
+// One that fails to end is in the same state. The runtime would panic on collecting its pinner.
+func TestRegistrationOutlivesItsTransport(t *testing.T) {
+	func() {
+		tr, err := rxe(t).Driver.Open()
+		require.NoError(t, err)
+		_, err = tr.Register(make([]byte, 8192), cm.Local)
+		require.NoError(t, err)
+		require.ErrorIs(t, tr.Close(), syscall.EBUSY)
+	}()
+	for range 3 {
+		collected := make(chan struct{})
+		runtime.SetFinalizer(new([32]byte), func(*[32]byte) { close(collected) })
+		runtime.GC()
+		<-collected
+	}
+}
+
+// There are more of them than may wait at once.
+func TestFloodOfRefusals(t *testing.T) {
+	n := rxe(t)
+	client := n.Provider(t, defaults)
+	tr, err := n.Driver.Open()
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, tr.Close()) }()
+	l, err := tr.Listen(net.JoinHostPort(n.Host, "0"), refuser{})
+	require.NoError(t, err)
+	defer l.Destroy()
+	before := countResources(t, n)
+
+	var connects []*irp.Request
+	for range 200 {
+		ep, err := client.NewEndpoint()
+		require.NoError(t, err)
+		connects = append(connects, ep.Connect(l.Addr().String(), cm.Params{}))
+	}
+	for _, connect := range connects {
+		require.ErrorIs(t, connect.Wait(testnet.Context(t)), cm.ErrRefused)
+	}
+	assert.EventuallyWithT(t, func(c *assert.CollectT) {
+		assert.Equal(c, before.IDs, countResources(t, n).IDs)
+	}, testnet.Patience, 100*time.Millisecond)
+}
+
+type refuser struct{}
+
+func (refuser) Request(cm.ID, cm.Event) cm.Sink { return nil }
+func (refuser) Fail(error)                      {}

@@ -50,7 +50,7 @@ type workQueue struct {
 func (id *id) Post(op *cm.Op) error {
 	t := transfer{op: op, work: work{kind: op.Kind, remote: op.Remote}}
 	if err := id.transport.stage(&t); err != nil {
-		return cmp.Or(id.over(), err)
+		return cmp.Or(id.over(), id.transport.failed(), asLimit(err))
 	}
 	id.mu.Lock()
 	defer id.mu.Unlock()
@@ -73,7 +73,7 @@ func (id *id) admit(op *cm.Op, q *workQueue) error {
 	case id.phase >= ending:
 		return id.endError()
 	case op.Kind != cm.OpRecv && id.phase != connected:
-		return errOutOfTurn
+		return asLimit(errOutOfTurn)
 	case q.ops >= id.transport.limits.QueueDepth:
 		return fmt.Errorf("%w: the queue is full with %d transfers: raise Driver.QueueDepth", cm.ErrLimit, q.ops)
 	case op.Kind == cm.OpRead && id.reads.out == 0:

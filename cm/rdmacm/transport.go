@@ -18,8 +18,18 @@ const (
 	defaultDepth = 500 // devices round a queue up to a power of two, some after adding to it
 	maxMessage   = 1 << 30
 	maxReads     = 16 // a power of two, since siw rounds it up to one
-	maxChores    = 8  // each may hold a thread
+	maxRefusals  = 64 // under way or waiting, each with a kernel id
 )
+
+// A lane is a semaphore for one kind of slow call, each of which may hold a thread.
+// Each kind has its own, so that a flood of one does not delay the others.
+type lane chan struct{}
+
+type lanes struct{ teardown, routes, refusals lane }
+
+func newLanes() lanes {
+	return lanes{teardown: make(lane, 8), routes: make(lane, 4), refusals: make(lane, 2)}
+}
 
 // serial names an id or listener to the kernel. It is never reused, so a late event
 // or completion finds nobody.
@@ -33,13 +43,14 @@ type serial uint64
 //	id.device
 //	  completionQueue.mu
 //	    id.mu
-//	      transport.mu, bouncePool.mu, domain.mu
+//	      transport.mu, bouncePool.mu, pinned.mu
 //	listener.mu
 //	  id.mu
 type transport struct {
 	Device
 	attributes
 	limits  cm.Limits
+	subnets []netip.Prefix // of Addrs
 	context verbsContext
 	events  cmChannel
 	domain  domain
@@ -49,7 +60,8 @@ type transport struct {
 	undo       []func() error // in order of making
 	readers    []*reader
 	background sync.WaitGroup
-	chores     chan struct{} // a semaphore
+	lanes      lanes
+	refusing   chan struct{} // a semaphore for maxRefusals
 
 	mu        sync.RWMutex
 	last      serial
@@ -64,7 +76,7 @@ func open(d Driver) (cm.Transport, error) {
 		return nil, err
 	}
 	t := &transport{
-		Device: device, chores: make(chan struct{}, maxChores),
+		Device: device, lanes: newLanes(), refusing: make(chan struct{}, maxRefusals),
 		ids: make(map[serial]*id), listeners: make(map[serial]*listener),
 	}
 	if err := t.start(d.QueueDepth); err != nil {
@@ -84,6 +96,10 @@ func (t *transport) start(depth int) (err error) {
 	if err = t.setLimits(depth); err != nil {
 		return err
 	}
+	if t.subnets, err = localSubnets(); err != nil {
+		return err
+	}
+	t.subnets = slices.DeleteFunc(t.subnets, func(p netip.Prefix) bool { return !slices.Contains(t.Addrs, p.Addr()) })
 
 	if t.events, err = newCMChannel(); err != nil {
 		return err
@@ -190,10 +206,10 @@ func (t *transport) Close() error {
 }
 
 // later runs a slow device call that a reader must not wait for.
-func (t *transport) later(chore func()) {
+func (t *transport) later(l lane, chore func()) {
 	t.background.Go(func() {
-		t.chores <- struct{}{}
-		defer func() { <-t.chores }()
+		l <- struct{}{}
+		defer func() { <-l }()
 		chore()
 	})
 }

@@ -26,16 +26,16 @@ type Endpoint struct {
 	turn      turn                // guarded by provider.handshakes.mu
 
 	mu            sync.Mutex
-	changed       sync.Cond // callers fell to 0, or gone was set
-	state         State     // changed by move alone; see transitions
-	stepped       State     // the last state whose device call has begun
-	binding       bool      // a Bind is under way
+	changed       *sync.Cond // callers fell to 0, or gone was set; nil until someone waits
+	state         State      // changed by move alone; see transitions
+	stepped       State      // the last state whose device call has begun
+	binding       bool       // a Bind is under way
 	logged        bool
-	stepping      bool // the work is in a device call
-	freeing, gone bool // Free has begun, and finished
-	callers       int  // calls between enter and leave
-	sends, recvs  int  // transfers outstanding
-	held          int  // messages that the transport still has after the end
+	stepping      bool  // the work is in a device call
+	freeing, gone bool  // Free has begun, and finished
+	callers       int32 // calls between enter and leave
+	sends, recvs  int32 // transfers outstanding
+	held          int32 // messages that the transport still has after the end
 	handshake     handshake
 	watchers      list.List[watcher]
 	target        string // the address given to Connect
@@ -48,7 +48,6 @@ func (p *Provider) newEndpoint(state State) *Endpoint {
 	ep := &Endpoint{provider: p, state: state}
 	ep.work.Queue = p.queue
 	ep.step.Func = ep.runStep
-	ep.changed.L = &ep.mu
 	return ep
 }
 
@@ -97,6 +96,20 @@ func (ep *Endpoint) leave() {
 
 func (ep *Endpoint) left() {
 	if ep.callers--; ep.callers == 0 && ep.state == Freed {
+		ep.announce()
+	}
+}
+
+// await sleeps until announce. It needs ep.mu, and releases it meanwhile.
+func (ep *Endpoint) await() {
+	if ep.changed == nil {
+		ep.changed = sync.NewCond(&ep.mu)
+	}
+	ep.changed.Wait()
+}
+
+func (ep *Endpoint) announce() {
+	if ep.changed != nil {
 		ep.changed.Broadcast()
 	}
 }

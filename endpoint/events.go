@@ -14,7 +14,7 @@ func (s *sink) Event(e cm.Event) {
 	switch {
 	case e.Kind == cm.EventEnded:
 		if ep.state == Connected {
-			ep.held = e.Held
+			ep.held = int32(e.Held)
 		}
 		ep.ended(e.Err)
 	case ep.stepped != ep.state:

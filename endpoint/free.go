@@ -40,7 +40,7 @@ func (ep *Endpoint) flush() {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	for ep.callers > 0 {
-		ep.changed.Wait()
+		ep.await()
 	}
 }
 
@@ -58,7 +58,7 @@ func (ep *Endpoint) shut() bool {
 		return true
 	}
 	for !ep.gone {
-		ep.changed.Wait()
+		ep.await()
 	}
 	return false
 }
@@ -74,5 +74,5 @@ func (ep *Endpoint) finish() {
 	ep.notifyWatchers(net.ErrClosed)
 	ep.provider.remove(ep)
 	ep.gone = true
-	ep.changed.Broadcast()
+	ep.announce()
 }

@@ -89,6 +89,11 @@ func (l *Listener) next(ctx context.Context) (*Endpoint, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	select { // cheaper than the wait below, which locks three channels
+	case ep := <-l.backlog:
+		return ep, nil
+	default:
+	}
 	select {
 	case ep := <-l.backlog:
 		return ep, nil

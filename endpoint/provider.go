@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/cpu"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/hook"
@@ -21,14 +22,16 @@ import (
 // Provider owns one transport and all that is made on it. It is one trust domain:
 // memory registered for remote access is open to each of its peers that has the key.
 type Provider struct {
-	config     Config
-	transport  cm.Transport
-	limits     cm.Limits
-	noFlush    bool
-	ledger     *hook.Ledger // nil unless a test looks for leaks
-	queue      *workqueue.Queue
-	memory     *regpool.Pool
-	log        *stateLog
+	config    Config
+	transport cm.Transport
+	limits    cm.Limits
+	noFlush   bool
+	ledger    *hook.Ledger // nil unless a test looks for leaks
+	queue     *workqueue.Queue
+	memory    *regpool.Pool
+	log       *stateLog
+
+	_          cpu.CacheLinePad // keeps the above, which only gets read, apart from what changes
 	handshakes handshakes
 	closer     closer
 	totals     totals

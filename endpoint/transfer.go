@@ -75,7 +75,7 @@ func (ep *Endpoint) post(kind cm.OpKind, b []byte, remote cm.Remote) *irp.Reques
 	return req
 }
 
-func (ep *Endpoint) outstanding(kind cm.OpKind) *int {
+func (ep *Endpoint) outstanding(kind cm.OpKind) *int32 {
 	if kind == cm.OpRecv {
 		return &ep.recvs
 	}
@@ -91,7 +91,7 @@ func (ep *Endpoint) checkTransfer(op *cm.Op) error {
 		return ep.refusal()
 	case len(op.Buf) > limits.MaxMessage:
 		return fmt.Errorf("%w: %d bytes, and the transport moves at most %d at once", cm.ErrLimit, len(op.Buf), limits.MaxMessage)
-	case *ep.outstanding(op.Kind) >= limits.QueueDepth:
+	case int(*ep.outstanding(op.Kind)) >= limits.QueueDepth:
 		return fmt.Errorf("%w: the queue is full with %d transfers", cm.ErrLimit, limits.QueueDepth)
 	case (op.Kind == cm.OpWrite || op.Kind == cm.OpRead) && uint64(len(op.Buf)) > op.Remote.Len:
 		return fmt.Errorf("%w: %d bytes, and the remote range has %d", cm.ErrAccess, len(op.Buf), op.Remote.Len)

@@ -54,10 +54,10 @@ type conn struct {
 	mu    sync.Mutex
 	qp    swqp.QP
 	phase phase
+	crc   bool
 	since time.Time // when the phase began
 	tcp   stream
 	frame mpa.Frame // the initiator's Request, or the responder's Reply to be
-	crc   bool
 
 	// The initiator's.
 	target     string
@@ -66,12 +66,12 @@ type conn struct {
 	cancelDial context.CancelFunc
 
 	// Sending.
-	out     *outbox // nil until the first FPDU
-	writing bool
+	out     *outbox   // nil until the first FPDU
 	written sync.Cond // writing was cleared
-	holding bool      // a responder may not speak before the first FPDU (RFC 5044 section 7.1.2)
-	heard   bool      // an FPDU has arrived
-	torn    error     // why a write stopped short; nothing can follow it
+	writing bool
+	holding bool  // a responder may not speak before the first FPDU (RFC 5044 section 7.1.2)
+	heard   bool  // an FPDU has arrived
+	torn    error // why a write stopped short; nothing can follow it
 
 	shared *sharedRead   // nil until the first FPDU
 	resume chan struct{} // set while the reader waits for a receive

@@ -116,23 +116,25 @@ func (c *id) Resolve(addr string) (done bool, err error) {
 }
 
 func (c *id) Connect(p cm.Params) error {
+	data := pad(p.PrivateData, limits.ConnectData)
 	return c.step(Connect, resolved, true, func() error {
 		if err := c.fits(p.PrivateData, limits.ConnectData); err != nil {
 			return err
 		}
 		c.phase = connecting
-		c.request(pad(p.PrivateData, limits.ConnectData))
+		c.request(data)
 		return nil
 	})
 }
 
 func (c *id) Accept(p cm.Params) error {
+	data := pad(p.PrivateData, limits.AcceptData)
 	return c.step(Accept, requested, true, func() error {
 		if err := c.fits(p.PrivateData, limits.AcceptData); err != nil {
 			return err
 		}
 		c.phase, c.peer.phase = accepted, replied
-		c.peer.Event(c.peer.event(cm.EventReply, pad(p.PrivateData, limits.AcceptData)))
+		c.peer.Event(c.peer.event(cm.EventReply, data))
 		return nil
 	})
 }

@@ -24,7 +24,10 @@ type early struct {
 
 // Unbind lifts the bound on early messages. A link whose peer has gone calls it to
 // take in the rest of its own bounded buffer, and so reach the end of the stream.
-func (q *QP) Unbind() { q.early.unbound = true }
+func (q *QP) Unbind() {
+	q.expectTraffic()
+	q.early.unbound = true
+}
 
 func (e *early) fits(n int) bool {
 	return e.unbound || e.bytes == nil || e.bytes.Len()+n <= maxEarlyBytes && e.messages.Len() < maxEarlyMessages

@@ -55,7 +55,15 @@ type Config struct {
 // QP is one end of a connection. Set its Config before use.
 type QP struct {
 	Config
+	*traffic // nil until there is some, so that a bare handshake stays small
 
+	inbound, outbound         int // read depths
+	started, closed, reported bool
+	cause                     error // why it closed; nil if in order
+}
+
+// traffic is the state of a connection's transfers.
+type traffic struct {
 	// The send queue. Of its first transfers, issued have left through Next, and
 	// handed of those are confirmed by Sent.
 	sends          fifo.Queue[*cm.Op]
@@ -74,14 +82,17 @@ type QP struct {
 	midSend    bool // a Send has partly arrived
 	midWrite   bool
 
-	inbound, outbound int // read depths
 	// The sequence numbers last used in each direction.
 	sendOut, sendIn, readOut, readIn uint32
 
-	started, closed, reported bool
-	cause                     error  // why it closed; nil if in order
-	terminate                 []byte // to tell the peer
-	endTimer                  *time.Timer
+	terminate []byte // to tell the peer
+	endTimer  *time.Timer
+}
+
+func (q *QP) expectTraffic() {
+	if q.traffic == nil {
+		q.traffic = new(traffic)
+	}
 }
 
 // Start lets the queue pair send, with the given numbers of Reads that the peer
@@ -92,6 +103,7 @@ func (q *QP) Start(inbound, outbound int) {
 
 // Post implements [cm.ID.Post].
 func (q *QP) Post(op *cm.Op) error {
+	q.expectTraffic()
 	switch {
 	case op.Kind == cm.OpRecv && (!q.closed || q.early.messages.Len() > 0):
 		q.recvs.Push(op)
@@ -116,13 +128,20 @@ func (q *QP) Err() error { return cmp.Or(q.cause, cm.ErrDisconnected) }
 
 // Terminate returns the last segment that the link should send, or nil. There is
 // one when the peer's input closed the queue pair.
-func (q *QP) Terminate() []byte { return q.terminate }
+func (q *QP) Terminate() []byte {
+	if q.traffic == nil {
+		return nil
+	}
+	return q.terminate
+}
 
 // Disconnect closes the queue pair at this side's wish. It drops early messages,
 // and no event follows. Borrowed buffers are flushed by Sent, all others now.
 func (q *QP) Disconnect() {
 	q.reported = true
-	q.early.drop()
+	if q.traffic != nil {
+		q.early.drop()
+	}
 	q.close(nil)
 }
 
@@ -132,7 +151,7 @@ func (q *QP) End(cause error) {
 	if q.closed {
 		return
 	}
-	if cause == nil && (q.midSend || q.midWrite || q.readOffset > 0) {
+	if cause == nil && q.traffic != nil && (q.midSend || q.midWrite || q.readOffset > 0) {
 		cause = fmt.Errorf("the stream ended within a message: %w", io.ErrUnexpectedEOF)
 	}
 	q.close(cause)
@@ -141,6 +160,7 @@ func (q *QP) End(cause error) {
 // Fail closes the queue pair because of the peer's segment culprit, which may be nil.
 func (q *QP) Fail(fault ddp.Fault, culprit []byte) {
 	if !q.closed {
+		q.expectTraffic()
 		q.terminate = ddp.Terminate(fault, culprit)
 		q.close(fault.Err())
 	}
@@ -149,6 +169,10 @@ func (q *QP) Fail(fault ddp.Fault, culprit []byte) {
 func (q *QP) close(cause error) {
 	if !q.closed {
 		q.closed, q.cause = true, cause
+	}
+	if q.traffic == nil {
+		q.report(0)
+		return
 	}
 	if q.early.messages.Len() == 0 {
 		q.early.drop() // part of a message is of no use
@@ -174,24 +198,24 @@ func (q *QP) flush() {
 	}
 	switch {
 	case q.reported || q.early.messages.Len() == 0:
-		q.report()
+		if q.endTimer != nil {
+			q.endTimer.Stop()
+		}
+		q.report(0)
 	case q.endTimer == nil:
 		q.endTimer = time.AfterFunc(delay, func() {
 			q.Lock.Lock()
 			defer q.Lock.Unlock()
-			q.report()
+			q.report(q.early.messages.Len())
 		})
 	default:
 		q.endTimer.Reset(delay)
 	}
 }
 
-func (q *QP) report() {
-	if q.endTimer != nil {
-		q.endTimer.Stop()
-	}
+func (q *QP) report(held int) {
 	if !q.reported {
 		q.reported = true
-		q.Sink.Event(cm.Event{Kind: cm.EventEnded, Err: q.cause, Held: q.early.messages.Len()})
+		q.Sink.Event(cm.Event{Kind: cm.EventEnded, Err: q.cause, Held: held})
 	}
 }

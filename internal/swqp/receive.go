@@ -9,6 +9,7 @@ func (q *QP) Deliver(segment []byte) (taken bool) {
 	if q.closed {
 		return true
 	}
+	q.expectTraffic()
 	h, payload, fault := ddp.Parse(segment)
 	if fault == ddp.OK {
 		switch h.Op {
@@ -37,10 +38,13 @@ func (q *QP) Deliver(segment []byte) (taken bool) {
 }
 
 // SkipMessage accounts for a Send that the link has consumed itself.
-func (q *QP) SkipMessage() { q.sendIn++ }
+func (q *QP) SkipMessage() {
+	q.expectTraffic()
+	q.sendIn++
+}
 
 // Receiving reports whether a receive is posted.
-func (q *QP) Receiving() bool { return q.recvs.Len() > 0 }
+func (q *QP) Receiving() bool { return q.traffic != nil && q.recvs.Len() > 0 }
 
 func (q *QP) deliverSend(h ddp.Header, payload []byte) ddp.Fault {
 	switch {

@@ -10,7 +10,7 @@ const MinRoom = ddp.UntaggedSize + ddp.ReadRequestSize
 
 // Pending reports whether Next has a segment.
 func (q *QP) Pending() bool {
-	return q.started && !q.closed && (q.nudge || q.responses.Len() > 0 || q.canIssue())
+	return q.traffic != nil && q.started && !q.closed && (q.nudge || q.responses.Len() > 0 || q.canIssue())
 }
 
 func (q *QP) canIssue() bool {
@@ -19,7 +19,10 @@ func (q *QP) canIssue() bool {
 
 // Nudge asks for an empty Write, which the peer's application does not see. Any
 // other segment that goes first serves instead.
-func (q *QP) Nudge() { q.nudge = true }
+func (q *QP) Nudge() {
+	q.expectTraffic()
+	q.nudge = true
+}
 
 // Next returns the next segment to send, at most len(room) bytes in all: room[:n]
 // followed by borrowed, which is part of a transfer's buffer. It returns 0 if
@@ -118,11 +121,14 @@ func (q *QP) nextResponse(room []byte) int {
 }
 
 // Finishing reports whether what Next gave since the last Sent ends a transfer.
-func (q *QP) Finishing() bool { return q.issued > q.handed }
+func (q *QP) Finishing() bool { return q.traffic != nil && q.issued > q.handed }
 
 // Sent returns the borrowed buffers. If ok, all that Next gave has been handed to
 // the wire. If not, the link must not call Next again, and closes the queue pair.
 func (q *QP) Sent(ok bool) {
+	if q.traffic == nil {
+		return
+	}
 	q.lent = false
 	if ok {
 		q.handed = q.issued

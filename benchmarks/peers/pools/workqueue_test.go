@@ -1,6 +1,7 @@
 package pools
 
 import (
+	"runtime"
 	"testing"
 
 	"github.com/wv/wv/workqueue"
@@ -15,6 +16,7 @@ func BenchmarkWorkQueue(b *testing.B) {
 	for i := range work {
 		work[i].Func = func() {} // so that no page is first touched on the clock
 	}
+	runtime.GC() // and the collection that making them set off is over
 	next := 0
 	measure(b, func(f func()) {
 		w := &work[next]

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 )
 
 // InfiniBand's reasons for a reject.
@@ -22,20 +23,13 @@ const (
 const (
 	// iwarpData is what fits beside the enhanced MPA header in every driver's 8-bit length.
 	iwarpData = 251
-	// rejectData is InfiniBand's limit. iWARP has it too, to leave room for refusal.
+	// rejectData is InfiniBand's limit. iWARP has it too, to leave room for cmerr.FullData.
 	rejectData = 148
 )
 
-// refusal is sent when a listener is full. An iWARP reject has no reason but its
-// private data, and this is longer than any that an application can give.
-const refusal = "wv: connection refused. The listener is full or closing, and its application has not seen " +
-	"this request. The same request may succeed if it is made again later."
-
 var (
-	errNoListener = fmt.Errorf("%w: nobody listens there", cm.ErrRefused)
-	errFull       = fmt.Errorf("%w: the listener is full, or on another device", cm.ErrRefused)
-	errGaveUp     = fmt.Errorf("%w: the peer gave up during the handshake", cm.ErrDisconnected)
-	errQueuePair  = fmt.Errorf("%w: the device stopped the connection after a request that it could not serve", cm.ErrProtocol)
+	errFull      = fmt.Errorf("%w: the listener is full, or on another device", cm.ErrRefused)
+	errQueuePair = fmt.Errorf("%w: the device stopped the connection after a request that it could not serve", cm.ErrProtocol)
 )
 
 // eventError returns why an event ends a connection, or nil for an orderly end.
@@ -51,7 +45,7 @@ func (t *transport) eventError(e event, calling bool) error {
 		return cm.ErrDeviceRemoved
 	case eventRejected:
 		if !calling {
-			return errGaveUp
+			return cmerr.ErrGaveUp
 		}
 		return t.rejectError(e)
 	case eventConnectError:
@@ -68,11 +62,11 @@ func (t *transport) eventError(e event, calling bool) error {
 
 func (t *transport) rejectError(e event) error {
 	switch {
-	case t.iwarp && string(e.data) == refusal, e.status == reasonUnsupported:
+	case t.iwarp && string(e.data) == cmerr.FullData, e.status == reasonUnsupported:
 		return errFull
 	// An iWARP NIC gives ECONNREFUSED for a reject too, and then only data tells them apart.
 	case e.status == reasonNoListener, e.status == -int(syscall.ECONNREFUSED) && len(e.data) == 0:
-		return errNoListener
+		return cmerr.ErrNoListener
 	case t.iwarp, e.status == reasonConsumer:
 		return &cm.RejectError{Data: e.data}
 	}
@@ -91,7 +85,7 @@ func connectError(err error) error {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	switch errno {
 	case syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE:
-		return errNoListener
+		return cmerr.ErrNoListener
 	case syscall.ETIMEDOUT, syscall.EHOSTUNREACH, syscall.ENETUNREACH:
 		return fmt.Errorf("%w: %w", cm.ErrUnreachable, err)
 	}
@@ -102,7 +96,7 @@ func connectError(err error) error {
 // peer gives up before them: they fail.
 func answerError(err error) error {
 	if errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
-		return fmt.Errorf("%w: %w", errGaveUp, err)
+		return fmt.Errorf("%w: %w", cmerr.ErrGaveUp, err)
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 )
 
 type eventLog []cm.Event
@@ -33,8 +34,8 @@ func TestEveryEventHasAResult(t *testing.T) {
 		"connect error":    {true, connecting, event{kind: eventConnectError, status: -int(syscall.EINVAL)}, cm.ErrProtocol},
 		"no listener":      {false, connecting, event{kind: eventRejected, status: reasonNoListener}, cm.ErrRefused},
 		"other reason":     {false, connecting, event{kind: eventRejected, status: 10}, cm.ErrRefused},
-		"full listener":    {true, connecting, event{kind: eventRejected, data: []byte(refusal)}, cm.ErrRefused},
-		"start of refusal": {true, connecting, event{kind: eventRejected, data: []byte(refusal[:rejectData])}, rejected},
+		"full listener":    {true, connecting, event{kind: eventRejected, data: []byte(cmerr.FullData)}, cm.ErrRefused},
+		"start of refusal": {true, connecting, event{kind: eventRejected, data: []byte(cmerr.FullData[:rejectData])}, rejected},
 		"NIC's reset":      {true, connecting, event{kind: eventRejected, status: -int(syscall.ECONNREFUSED)}, cm.ErrRefused},
 		"reply rejected":   {false, accepting, event{kind: eventRejected, status: reasonConsumer}, cm.ErrDisconnected},
 		"peer vanished":    {true, connected, event{kind: eventDisconnected, status: -int(syscall.ETIMEDOUT)}, cm.ErrUnreachable},

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 )
 
 type listener struct {
@@ -75,7 +76,7 @@ func (t *transport) request(e event) {
 		defer func() { <-t.refusing }()
 		// These fail only if the peer or the device has gone.
 		if iwarp {
-			_ = e.request.reject([]byte(refusal))
+			_ = e.request.reject([]byte(cmerr.FullData))
 		} else {
 			_ = e.request.rejectAsUnsupported()
 		}

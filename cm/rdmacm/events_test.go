@@ -45,7 +45,7 @@ func TestEveryEventHasAResult(t *testing.T) {
 		"late route":       {false, connected, event{kind: eventRouteResolved}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			tr := &transport{attributes: attributes{iwarp: c.iwarp}, lanes: newLanes()}
+			tr := &transport{presence: new(presence), attributes: attributes{iwarp: c.iwarp}, lanes: newLanes()}
 			var log eventLog
 			id := &id{transport: tr, phase: c.phase, sink: &log}
 			for range 2 {
@@ -90,7 +90,7 @@ func TestGoodbyeOvertakesTheHandshakesLastStep(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var log eventLog
 			var received results
-			id := &id{transport: &transport{lanes: newLanes()}, phase: phase, sink: &log}
+			id := &id{transport: &transport{presence: new(presence), lanes: newLanes()}, phase: phase, sink: &log}
 			id.recvs.Push(transfer{op: &cm.Op{Kind: cm.OpRecv, Done: &received}, done: true})
 
 			id.handle(event{kind: eventDisconnected})

@@ -49,13 +49,14 @@ type serial uint64
 type transport struct {
 	Device
 	attributes
-	limits  cm.Limits
-	subnets []netip.Prefix // of Addrs
-	context verbsContext
-	events  cmChannel
-	domain  domain
-	bounce  bouncePool
-	queues  completionQueues
+	presence *presence
+	limits   cm.Limits
+	subnets  []netip.Prefix // of Addrs
+	context  verbsContext
+	events   cmChannel
+	domain   domain
+	bounce   bouncePool
+	queues   completionQueues
 
 	undo       []func() error // in order of making
 	readers    []*reader
@@ -76,7 +77,7 @@ func open(d Driver) (cm.Transport, error) {
 		return nil, err
 	}
 	t := &transport{
-		Device: device, lanes: newLanes(), refusing: make(chan struct{}, maxRefusals),
+		Device: device, presence: presenceOf(device.Name), lanes: newLanes(), refusing: make(chan struct{}, maxRefusals),
 		ids: make(map[serial]*id), listeners: make(map[serial]*listener),
 	}
 	if err := t.start(d.QueueDepth); err != nil {
@@ -232,9 +233,12 @@ func (t *transport) fail(err error) {
 	}
 }
 
-func (t *transport) removed() { t.fail(fmt.Errorf("%w: %s", cm.ErrDeviceRemoved, t.Name)) }
+func (t *transport) removed() { t.fail(t.presence.remove(t.Name)) }
 
 func (t *transport) failed() error {
+	if err := t.presence.err(); err != nil {
+		return err
+	}
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return t.failure

@@ -55,8 +55,6 @@ func (c *conn) hangUp() {
 		c.listener.forget(c)
 	}
 	tcp, e, torn, established := c.tcp, c.ending, c.torn != nil, c.phase == open
-	// Until its grace period is over, a responder that has heard nothing sends nothing.
-	peerSilent := !established || !c.frame.Reply && c.out == nil && !c.heard && !c.clock.keepAlive
 	var terminate []byte
 	if segment := c.qp.Terminate(); segment != nil && !torn {
 		terminate = mpa.FPDU(segment, c.crc)
@@ -70,7 +68,7 @@ func (c *conn) hangUp() {
 			e.owes, e.surplus = true, 0
 		}
 	}
-	if !e.reset && !e.peerClosed && (!peerSilent || e.owes) {
+	if !e.reset && !e.peerClosed && (established || e.owes) {
 		_ = tcp.CloseWrite() // Close would send only a reset if input is unread
 		if e.owes {
 			c.t.drain(tcp, e.surplus, established)

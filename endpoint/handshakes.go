@@ -31,13 +31,39 @@ type handshakes struct {
 const never = time.Duration(math.MaxInt64)
 
 type destination struct {
-	addr     string
-	running  int
-	waiting  list.List[Endpoint]
-	answered time.Duration // when the last answer came
-	// When the oldest burst that is still being served last had an answer, and when that
-	// answer's Connect was called.
-	progress, progressSince time.Duration
+	addr    string
+	running int
+	waiting list.List[Endpoint]
+	// answers are the recent ones that no later answer to an older Connect outdates.
+	// Both of their times ascend.
+	answers []answer
+}
+
+type answer struct{ called, came time.Duration }
+
+// record rounds the time of the call down, which keeps the list short at any rate.
+func (d *destination) record(a answer, timeout time.Duration) {
+	a.called = a.called.Truncate(timeout / 100)
+	d.answers = append(d.answers[:d.calledBefore(a.called)], a)
+	for d.answers[0].came+timeout <= a.came {
+		d.answers = d.answers[1:]
+	}
+}
+
+// lastAnswer returns when a Connect that was called before t was last answered, or 0.
+func (d *destination) lastAnswer(t time.Duration) time.Duration {
+	if n := d.calledBefore(t); n > 0 {
+		return d.answers[n-1].came
+	}
+	return 0
+}
+
+func (d *destination) calledBefore(t time.Duration) int {
+	n := len(d.answers)
+	for n > 0 && d.answers[n-1].called >= t {
+		n--
+	}
+	return n
 }
 
 // turn is an endpoint's part of that state.
@@ -65,7 +91,7 @@ func (h *handshakes) join(ep *Endpoint, addr string) bool {
 	defer h.mu.Unlock()
 	d := h.destinations[addr]
 	if d == nil {
-		d = &destination{addr: addr, progress: now, progressSince: now}
+		d = &destination{addr: addr}
 		h.destinations[addr] = d
 	}
 	ep.turn.to, ep.turn.since = d, now
@@ -101,14 +127,11 @@ func (h *handshakes) leave(ep *Endpoint, answered bool) time.Duration {
 	}
 	now := time.Since(h.epoch)
 	if answered {
-		d.answered = now
-		if h.near(ep.turn.since, d.progressSince) || now-d.progress >= h.timeout/2 {
-			d.progress, d.progressSince = now, ep.turn.since
-		}
+		d.record(answer{ep.turn.since, now}, h.timeout)
 	}
 	if next := d.waiting.Front(); next != nil {
 		d.waiting.Remove(&next.turn.waiter)
-		h.start(next, max(next.turn.since, d.answered))
+		h.start(next, max(next.turn.since, d.lastAnswer(never)))
 		if next.turn.deadline > now {
 			next.work.Insert(&next.step)
 		} else {
@@ -119,10 +142,6 @@ func (h *handshakes) leave(ep *Endpoint, answered bool) time.Duration {
 	}
 	return now - ep.turn.since
 }
-
-// near reports whether a Connect called at a was ahead of one called at b, or so little
-// behind that it may have overtaken it.
-func (h *handshakes) near(a, b time.Duration) bool { return a <= b+h.timeout/10 }
 
 func (h *handshakes) start(ep *Endpoint, from time.Duration) {
 	ep.turn.deadline = from + h.timeout
@@ -145,8 +164,11 @@ func (h *handshakes) expire() {
 	h.mu.Lock()
 	for now := time.Since(h.epoch); late == nil && len(h.running) > 0 && h.running[0].turn.deadline <= now; {
 		t := &h.running[0].turn
-		if d := t.to; d != nil && !t.overdue && d.progress+h.timeout > now && h.near(d.progressSince, t.since) {
-			t.deadline = d.progress + h.timeout
+		if t.to != nil && !t.overdue {
+			// A Connect that was called a little later may have overtaken this one.
+			t.deadline = max(t.deadline, t.to.lastAnswer(t.since+h.timeout/10)+h.timeout)
+		}
+		if t.deadline > now {
 			heap.Fix(&h.running, 0)
 		} else {
 			late = heap.Pop(&h.running).(*Endpoint)

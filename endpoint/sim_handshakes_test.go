@@ -221,3 +221,33 @@ func TestSimAnswerToALateComerSparesTheBurst(t *testing.T) {
 		require.NoError(t, irp.WaitAll(t.Context(), connects...))
 	})
 }
+
+func TestSimOverlappingBurstsEachKeepTheirLastAnswer(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		client := n.Provider(t, endpoint.Config{ConnectTimeout: timeout})
+		l := n.Listen(t, n.Provider(t, defaults))
+		start := time.Now()
+		at := func(seconds time.Duration) { time.Sleep(seconds*time.Second - time.Since(start)) }
+		// pair starts two Connects. The server can answer the first, and ignores the second.
+		pair := func() (first *endpoint.Endpoint, ignored *irp.Request) {
+			_, connects := burst(t, client, l, 2)
+			first = getRequest(t, l)
+			getRequest(t, l)
+			return first, connects[1]
+		}
+		a, behindA := pair()
+		at(2)
+		b, behindB := pair()
+		at(3)
+		a.Accept(noData)
+		at(7)
+		b.Accept(noData)
+		at(9)
+		testnet.Connect(t, client, l)
+
+		<-behindA.Done()
+		assert.Equal(t, 13*time.Second, time.Since(start))
+		<-behindB.Done()
+		assert.Equal(t, 17*time.Second, time.Since(start))
+	})
+}

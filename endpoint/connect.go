@@ -203,13 +203,8 @@ func (ep *Endpoint) finishHandshake(err error) {
 // abortHandshake fails a pending Connect or Accept with err, and ends the
 // connection for the given cause. It needs ep.mu, and releases it meanwhile.
 func (ep *Endpoint) abortHandshake(err, cause error) {
-	if ep.handshake.op == "" {
-		return
-	}
-	aborted := ep.beginDisconnect(onAbort, cause)
-	ep.finishHandshake(err)
-	if aborted {
-		ep.disconnect()
+	if ep.handshake.op != "" && !ep.hangUp(onAbort, cause, err) {
+		ep.finishHandshake(err) // Free has begun, and may be waiting for a device call
 	}
 }
 

@@ -16,9 +16,7 @@ func (ep *Endpoint) Disconnect() *irp.Request {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	switch {
-	case ep.beginDisconnect(onDisconnect, nil):
-		ep.finishHandshake(cm.ErrDisconnected)
-		ep.disconnect()
+	case ep.hangUp(onDisconnect, nil, cm.ErrDisconnected):
 	case ep.state == Disconnecting:
 		return ep.watch(opDisconnect)
 	case ep.state != Disconnected:
@@ -54,13 +52,15 @@ func (ep *Endpoint) live() bool {
 // busy reports whether Shutdown waits for the endpoint. It needs ep.mu.
 func (ep *Endpoint) busy() bool { return ep.live() || ep.state == Disconnected && ep.held > 0 }
 
-// beginDisconnect moves to Disconnecting, if the table allows. The caller then
-// calls disconnect. It needs ep.mu.
-func (ep *Endpoint) beginDisconnect(in input, cause error) bool {
+// hangUp ends the connection for the given cause, and reports whether the table allowed
+// that. A pending Connect or Accept gets result. It needs ep.mu, and releases it meanwhile.
+func (ep *Endpoint) hangUp(in input, cause, result error) bool {
 	if !ep.move(in) {
 		return false
 	}
 	ep.cause = cause
+	ep.finishHandshake(result)
+	ep.disconnect()
 	return true
 }
 

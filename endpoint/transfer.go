@@ -165,10 +165,7 @@ func (t *transfer) Cancel(cause error) {
 		return
 	}
 	t.cancelled = cause
-	if ep.beginDisconnect(onAbort, errCancelled) {
-		ep.finishHandshake(errCancelled)
-		ep.disconnect()
-	} else if ep.state == Disconnected {
+	if !ep.hangUp(onAbort, errCancelled, errCancelled) && ep.state == Disconnected {
 		ep.disconnect() // the transport reported the end without flushing
 	}
 }

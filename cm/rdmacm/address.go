@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/wv/wv/internal/hostport"
@@ -41,7 +42,7 @@ func (t *transport) lookUp(ctx context.Context, addr string) (netip.AddrPort, er
 		}
 		ip = slices.MaxFunc(ips, func(a, b netip.Addr) int { return t.preference(a.Unmap()) - t.preference(b.Unmap()) })
 	}
-	if _, err := strconv.Atoi(ip.Zone()); err != nil && ip.Zone() != "" {
+	if strings.Trim(ip.Zone(), "0123456789") != "" {
 		link, err := net.InterfaceByName(ip.Zone())
 		if err != nil {
 			return netip.AddrPort{}, fmt.Errorf("zone %q: %w", ip.Zone(), err)

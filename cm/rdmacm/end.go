@@ -6,6 +6,7 @@ import (
 	"cmp"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/workqueue"
 )
 
 // A connection ends in three steps, each of which any goroutine may take, once:
@@ -31,7 +32,7 @@ func (id *id) Destroy() { id.Disconnect() }
 func (id *id) end(cause error) {
 	if id.phase < ending {
 		id.phase, id.cause = ending, cause
-		id.transport.later(id.transport.lanes.teardown, id.settle)
+		id.settleLater()
 	}
 }
 
@@ -58,7 +59,7 @@ func (id *id) over() error {
 // answered notes the awaited event. It needs id.mu.
 func (id *id) answered() {
 	if id.awaiting && id.phase >= ending {
-		id.transport.later(id.transport.lanes.teardown, id.settle)
+		id.settleLater()
 	}
 	id.awaiting = false
 }
@@ -67,6 +68,10 @@ func (id *id) stopWaiting() {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	id.awaiting = false
+}
+
+func (id *id) settleLater() {
+	id.transport.lanes.teardown.Insert(&workqueue.Work{Func: id.settle})
 }
 
 // settle takes the steps that are left and possible.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/workqueue"
 )
 
 // nextEvent handles one event of the connection manager.
@@ -86,7 +87,7 @@ func (id *id) route(e event) {
 		return
 	}
 	id.routing = true
-	t.later(t.lanes.routes, id.queryRoute)
+	t.lanes.routes.Insert(&workqueue.Work{Func: id.queryRoute})
 }
 
 // queryRoute holds no lock during its call, in which librdmacm may wait for ibacm.
@@ -100,7 +101,7 @@ func (id *id) queryRoute() {
 	t := id.transport
 	id.routing = false
 	if id.phase >= ending {
-		t.later(t.lanes.teardown, id.settle)
+		id.settleLater()
 	} else if err != nil {
 		id.end(t.noRoute(err))
 	}

@@ -18,6 +18,12 @@ type eventLog []cm.Event
 
 func (l *eventLog) Event(e cm.Event) { *l = append(*l, e) }
 
+func testLanes(t *testing.T) lanes {
+	l := newLanes()
+	t.Cleanup(l.close)
+	return l
+}
+
 // Most of these cannot be provoked on a software device, so they are fed to an id
 // that has no kernel objects.
 func TestEveryEventHasAResult(t *testing.T) {
@@ -45,12 +51,12 @@ func TestEveryEventHasAResult(t *testing.T) {
 		"late route":       {false, connected, event{kind: eventRouteResolved}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			tr := &transport{presence: new(presence), attributes: attributes{iwarp: c.iwarp}, lanes: newLanes()}
+			tr := &transport{presence: new(presence), attributes: attributes{iwarp: c.iwarp}, lanes: testLanes(t)}
 			var log eventLog
 			id := &id{transport: tr, phase: c.phase, sink: &log}
 			for range 2 {
 				id.handle(c.event)
-				tr.background.Wait()
+				require.NoError(t, tr.lanes.teardown.Flush(t.Context()))
 			}
 			if c.want == nil {
 				assert.Empty(t, log)
@@ -90,11 +96,11 @@ func TestGoodbyeOvertakesTheHandshakesLastStep(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var log eventLog
 			var received results
-			id := &id{transport: &transport{presence: new(presence), lanes: newLanes()}, phase: phase, sink: &log}
+			id := &id{transport: &transport{presence: new(presence), lanes: testLanes(t)}, phase: phase, sink: &log}
 			id.recvs.Push(transfer{op: &cm.Op{Kind: cm.OpRecv, Done: &received}, done: true})
 
 			id.handle(event{kind: eventDisconnected})
-			id.transport.background.Wait()
+			require.NoError(t, id.transport.lanes.teardown.Flush(t.Context()))
 			assert.Equal(t, results{nil}, received)
 			require.Len(t, log, 2)
 			assert.Equal(t, cm.EventEstablished, log[0].Kind)

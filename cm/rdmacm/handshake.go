@@ -80,7 +80,7 @@ func (id *id) Resolve(addr string) (done bool, err error) {
 		}
 		ctx, cancel := context.WithCancel(context.Background())
 		id.stopLookUp = cancel
-		id.transport.background.Go(func() {
+		id.transport.lookUps.Go(func() {
 			defer cancel()
 			if err := id.resolve(ctx, addr); err != nil {
 				id.abort(err)
@@ -200,7 +200,7 @@ func (id *id) move(states ...qpState) error {
 	for _, state := range states {
 		change, err := id.kernel.changeTo(state, id.reads)
 		if err == nil {
-			err = id.apply(change)
+			err = id.apply(&change)
 		}
 		if err != nil {
 			return err

@@ -7,6 +7,8 @@ package rdmacm
 
 /*
 #cgo LDFLAGS: -libverbs
+#cgo noescape ibv_modify_qp
+#cgo nocallback ibv_modify_qp
 #include <infiniband/verbs.h>
 
 // These two are macros.

@@ -4,12 +4,15 @@ package rdmacm
 
 /*
 #cgo LDFLAGS: -lrdmacm
+#cgo noescape next_event
+#cgo nocallback next_event
+#cgo noescape rdma_init_qp_attr
+#cgo nocallback rdma_init_qp_attr
 #include <arpa/inet.h>
 #include <string.h>
 #include <rdma/rdma_cma.h>
 
 static void set_serial(struct rdma_cm_id *id, uintptr_t serial) { id->context = (void *)serial; }
-static uintptr_t get_serial(struct rdma_cm_id *id) { return (uintptr_t)id->context; }
 
 // An address without the unions and byte order of a sockaddr. IPv4 is in its mapped form.
 struct address { struct in6_addr ip; uint32_t zone; uint16_t port; };
@@ -33,7 +36,6 @@ static struct address unpack(struct sockaddr_in *v4, struct sockaddr_in6 *v6) {
 }
 
 static struct address local_of(struct rdma_cm_id *id) { return unpack(&id->route.addr.src_sin, &id->route.addr.src_sin6); }
-static struct address remote_of(struct rdma_cm_id *id) { return unpack(&id->route.addr.dst_sin, &id->route.addr.dst_sin6); }
 
 static int bind_to(struct rdma_cm_id *id, struct address a) {
 	struct sockaddr_in6 s;
@@ -50,11 +52,46 @@ static int connect_or_accept(struct rdma_cm_id *id, int accept, struct rdma_conn
 	return accept ? rdma_accept(id, &p) : rdma_connect(id, &p);
 }
 
-static struct rdma_conn_param *param_of(struct rdma_cm_event *e) { return &e->param.conn; }
+static struct rdma_cm_id *new_id(struct rdma_event_channel *channel, uintptr_t serial) {
+	struct rdma_cm_id *id;
+	return rdma_create_id(channel, &id, (void *)serial, RDMA_PS_TCP) ? NULL : id;
+}
+
+struct event {
+	struct rdma_cm_id *id;
+	struct ibv_device *device;
+	uintptr_t serial;
+	int kind, status;
+	struct address local, remote;
+	uint8_t reads_in, reads_out, data_len, data[UINT8_MAX];
+};
+
+static int next_event(struct rdma_event_channel *channel, struct event *out) {
+	struct rdma_cm_event *e;
+	if (rdma_get_cm_event(channel, &e))
+		return -1;
+	struct rdma_cm_id *id = e->id;
+	struct rdma_conn_param *p = &e->param.conn;
+	out->id = id;
+	out->device = id->verbs ? id->verbs->device : NULL;
+	out->serial = (uintptr_t)id->context;
+	out->kind = e->event;
+	out->status = e->status;
+	out->local = local_of(id);
+	out->remote = unpack(&id->route.addr.dst_sin, &id->route.addr.dst_sin6);
+	out->reads_in = p->responder_resources;
+	out->reads_out = p->initiator_depth;
+	out->data_len = p->private_data_len;
+	if (out->data_len)
+		memcpy(out->data, p->private_data, out->data_len);
+	rdma_ack_cm_event(e);
+	return 0;
+}
 */
 import "C"
 
 import (
+	"bytes"
 	"net/netip"
 	"strconv"
 	"unsafe"
@@ -131,22 +168,20 @@ type readDepths struct{ in, out int }
 
 // next returns an event that it has acknowledged, since closing an id waits for that.
 func (ch cmChannel) next() (event, error) {
-	var c *C.struct_rdma_cm_event
-	if result, errno := C.rdma_get_cm_event(ch.c, &c); result != 0 {
+	var c C.struct_event
+	if result, errno := C.next_event(ch.c, &c); result != 0 {
 		return event{}, failed("rdma_get_cm_event", errno)
 	}
-	defer C.rdma_ack_cm_event(c)
-	id, p := cmID{c.id}, C.param_of(c)
 	e := event{
-		kind: eventKind(c.event), status: int(c.status), serial: serial(C.get_serial(c.id)),
-		reads:  readDepths{in: int(p.responder_resources), out: int(p.initiator_depth)},
-		device: id.device(), local: id.local(), remote: fromC(C.remote_of(c.id)),
+		kind: eventKind(c.kind), status: int(c.status), serial: serial(c.serial),
+		reads:  readDepths{in: int(c.reads_in), out: int(c.reads_out)},
+		device: verbsDevice{c.device}, local: fromC(c.local), remote: fromC(c.remote),
 	}
-	if p.private_data_len > 0 {
-		e.data = C.GoBytes(p.private_data, C.int(p.private_data_len))
+	if c.data_len > 0 {
+		e.data = bytes.Clone(unsafe.Slice((*byte)(&c.data[0]), c.data_len))
 	}
 	if e.kind == eventRequest {
-		e.request = id // it has inherited the listener's serial number
+		e.request = cmID{c.id} // it has inherited the listener's serial number
 	}
 	return e, nil
 }
@@ -154,8 +189,11 @@ func (ch cmChannel) next() (event, error) {
 // toC takes an address whose zone, if any, is an interface's number.
 func toC(a netip.AddrPort) (c C.struct_address) {
 	*(*[16]byte)(unsafe.Pointer(&c.ip)) = a.Addr().As16()
-	zone, _ := strconv.Atoi(a.Addr().Zone()) // 0 for none
-	c.zone, c.port = C.uint32_t(zone), C.uint16_t(a.Port())
+	c.port = C.uint16_t(a.Port())
+	if zone := a.Addr().Zone(); zone != "" {
+		index, _ := strconv.Atoi(zone)
+		c.zone = C.uint32_t(index)
+	}
 	return c
 }
 
@@ -172,12 +210,11 @@ func fromC(c C.struct_address) netip.AddrPort {
 type cmID struct{ c *C.struct_rdma_cm_id }
 
 func (ch cmChannel) newID(s serial) (cmID, error) {
-	var id cmID
-	if result, errno := C.rdma_create_id(ch.c, &id.c, nil, C.RDMA_PS_TCP); result != 0 {
+	id, errno := C.new_id(ch.c, C.uintptr_t(s))
+	if id == nil {
 		return cmID{}, failed("rdma_create_id", errno)
 	}
-	id.setSerial(s)
-	return id, nil
+	return cmID{id}, nil
 }
 
 func (id cmID) exists() bool          { return id.c != nil }
@@ -234,8 +271,7 @@ func (id cmID) resolveRoute() error {
 }
 
 // changeTo returns what takes the id's queue pair to a state.
-func (id cmID) changeTo(state qpState, reads readDepths) (*qpChange, error) {
-	c := new(qpChange)
+func (id cmID) changeTo(state qpState, reads readDepths) (c qpChange, err error) {
 	c.attr.qp_state = uint32(state)
 	result, errno := C.rdma_init_qp_attr(id.c, &c.attr, &c.mask)
 	c.attr.max_dest_rd_atomic, c.attr.max_rd_atomic = C.uint8_t(reads.in), C.uint8_t(reads.out)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/cmerr"
+	"github.com/wv/wv/workqueue"
 )
 
 type listener struct {
@@ -69,19 +70,19 @@ func (t *transport) request(e event) {
 	if l := t.findListener(e.serial); l != nil && e.device == t.context.device() && l.offer(e) {
 		return
 	}
-	iwarp := e.device.iwarp()
+	iwarp, request := e.device.iwarp(), e.request
 	// In a flood the reader waits here, and the kernel's backlog bounds the rest.
 	t.refusing <- struct{}{}
-	t.later(t.lanes.refusals, func() {
+	t.lanes.refusals.Insert(&workqueue.Work{Func: func() {
 		defer func() { <-t.refusing }()
 		// These fail only if the peer or the device has gone.
 		if iwarp {
-			_ = e.request.reject([]byte(cmerr.FullData))
+			_ = request.reject([]byte(cmerr.FullData))
 		} else {
-			_ = e.request.rejectAsUnsupported()
+			_ = request.rejectAsUnsupported()
 		}
-		_ = e.request.close()
-	})
+		_ = request.close()
+	}})
 }
 
 // offer reports whether the sink took the request.

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/workqueue"
 )
 
 const (
@@ -21,14 +22,19 @@ const (
 	maxRefusals  = 64 // under way or waiting, each with a kernel id
 )
 
-// A lane is a semaphore for one kind of slow call, each of which may hold a thread.
-// Each kind has its own, so that a flood of one does not delay the others.
-type lane chan struct{}
-
-type lanes struct{ teardown, routes, refusals lane }
+// lanes run the slow calls that a reader must not wait for, each of which may hold a
+// thread. Each kind has its own, so that a flood of one does not delay the others.
+type lanes struct{ teardown, routes, refusals *workqueue.Queue }
 
 func newLanes() lanes {
-	return lanes{teardown: make(lane, 8), routes: make(lane, 4), refusals: make(lane, 2)}
+	return lanes{teardown: workqueue.New(8), routes: workqueue.New(4), refusals: workqueue.New(2)}
+}
+
+// close finishes the queued work, of which a route query may add a teardown.
+func (l lanes) close() {
+	l.refusals.Close()
+	l.routes.Close()
+	l.teardown.Close()
 }
 
 // serial names an id or listener to the kernel. It is never reused, so a late event
@@ -43,7 +49,7 @@ type serial uint64
 //	id.device
 //	  completionQueue.mu
 //	    id.mu
-//	      transport.mu, bouncePool.mu, pinned.mu
+//	      transport.mu, bouncePool.mu, pinned.mu, the lanes
 //	listener.mu
 //	  id.mu
 type transport struct {
@@ -58,11 +64,11 @@ type transport struct {
 	bounce   bouncePool
 	queues   completionQueues
 
-	undo       []func() error // in order of making
-	readers    []*reader
-	background sync.WaitGroup
-	lanes      lanes
-	refusing   chan struct{} // a semaphore for maxRefusals
+	undo     []func() error // in order of making
+	readers  []*reader
+	lookUps  sync.WaitGroup // of host names
+	lanes    lanes
+	refusing chan struct{} // a semaphore for maxRefusals
 
 	mu        sync.RWMutex
 	last      serial
@@ -190,7 +196,8 @@ func (t *transport) Close() error {
 	for _, r := range t.readers {
 		r.stop()
 	}
-	t.background.Wait()
+	t.lookUps.Wait()
+	t.lanes.close()
 	for _, id := range t.allIDs() {
 		id.stopWaiting()
 		id.settle()
@@ -204,15 +211,6 @@ func (t *transport) Close() error {
 		return nil // the kernel has released whatever these calls could not
 	}
 	return errors.Join(errs...)
-}
-
-// later runs a slow device call that a reader must not wait for.
-func (t *transport) later(l lane, chore func()) {
-	t.background.Go(func() {
-		l <- struct{}{}
-		defer func() { <-l }()
-		chore()
-	})
 }
 
 // fail ends every listener and connection, and refuses new ones.

@@ -19,6 +19,7 @@ var rules = []struct{ packages, allowed string }{
 	{`cm`, ``},
 	{`irp|workqueue`, `internal/(fifo|list)`},
 	{`cm/cmtest`, `cm|` + testify},
+	{`cm/rdmacm`, `cm|workqueue|` + small},
 	{`cm/.*`, `cm|` + small},
 	{`endpoint`, core},
 	{`endpoint/endpointtest`, `endpoint|cm/sim|` + core},

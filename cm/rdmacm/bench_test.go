@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -57,7 +58,8 @@ func serveCycles(b *testing.B, n *testnet.Net, mode, addr string) {
 	}
 }
 
-// wvSeconds has its server in another process, as cmtime does. It also returns the
+// wvSeconds has its server in another process, as cmtime does. Neither side starts with
+// a spare queue pair, and the time includes the client's Open and Close. It also returns the
 // higher of the two processes' thread counts; the runtime keeps every thread that it starts.
 func wvSeconds(b *testing.B, n *testnet.Net, mode string) (seconds float64, threads int) {
 	addr, _ := unusedAddr(n)
@@ -71,11 +73,14 @@ func wvSeconds(b *testing.B, n *testnet.Net, mode string) (seconds float64, thre
 	awaitListener(b, n, addr)
 
 	bench := load.Bench{Driver: n.Driver, Config: endpoint.Config{Sync: mode == "sync"}, InFlight: 64, Connect: addr}
+	idle := countResources(b, n).QP
 	for _, bench.Cycles = range []int64{cycles / 10, cycles} { // the first run pages the code in
+		require.Eventually(b, func() bool { return countResources(b, n).QP <= idle }, testnet.Patience, 200*time.Millisecond)
+		began := time.Now()
 		r, err := bench.Run(b.Context(), new(atomic.Int64))
+		seconds = time.Since(began).Seconds()
 		require.NoError(b, err)
 		require.Equal(b, bench.Cycles, r.Cycles)
-		seconds = r.Elapsed.Seconds()
 	}
 	for _, pid := range []int{os.Getpid(), server.Process.Pid} {
 		tasks, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))

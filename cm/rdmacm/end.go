@@ -15,8 +15,8 @@ import (
 //  2. finish takes the buffers back from the device, and completes the transfers.
 //  3. release gives up the kernel's objects.
 //
-// The last is put off while a call is under way or an event is awaited, and taken by
-// whoever ends that. So Disconnect and Destroy wait for neither.
+// The last is put off while a call is under way, an event is awaited or the queue pair
+// is kept, and taken by whoever ends that. So Disconnect and Destroy wait for neither.
 
 func (id *id) Disconnect() {
 	id.mu.Lock()
@@ -58,7 +58,7 @@ func (id *id) over() error {
 
 // answered notes the awaited event. It needs id.mu.
 func (id *id) answered() {
-	if id.awaiting && id.phase >= ending {
+	if id.awaiting && id.phase >= ending && id.kept == nil {
 		id.settleLater()
 	}
 	id.awaiting = false
@@ -98,16 +98,31 @@ func (id *id) finish() {
 	if goodbye && !t.iwarp && !id.bound {
 		id.awaiting = true
 	}
+	keep := id.keep()
 	id.mu.Unlock()
 
-	if goodbye && id.kernel.disconnect() != nil {
-		id.stopWaiting()
+	// iWARP says goodbye through the queue pair. Elsewhere a goodbye, or its answer,
+	// starts the peer's timewait, and so must follow the last packet.
+	if goodbye && t.iwarp {
+		id.sayGoodbye()
+	}
+	if id.qp.exists() && (inUse || inHandshake || keep) && id.qp.halt() != nil {
+		keep = false
+	}
+	if (goodbye || keep) && !t.iwarp {
+		id.sayGoodbye()
 	}
 	if id.qp.exists() && (inUse || inHandshake) {
-		_ = id.qp.halt()
 		id.queue.drain() // before the queue pair goes, which may discard its completions
 	}
-	if !inHandshake {
+	id.mu.Lock()
+	// Only its completion or the queue pair's destruction proves that a buffer is free.
+	if !keep || id.recvs.busy > 0 {
+		id.stopKeeping()
+	}
+	keep = id.kept != nil
+	id.mu.Unlock()
+	if !inHandshake && !keep {
 		id.destroyQP()
 	}
 
@@ -125,39 +140,32 @@ func (id *id) finish() {
 		id.sink.Event(cm.Event{Kind: cm.EventEnded, Err: id.cause})
 	}
 	id.phase, id.sink = ended, nil
+	id.offerIfDue()
+}
+
+func (id *id) sayGoodbye() {
+	if id.kernel.disconnect() != nil {
+		id.stopWaiting()
+	}
 }
 
 // release needs id.device.
 func (id *id) release() {
 	id.mu.Lock()
-	if id.calling || id.routing || id.awaiting {
+	pending := id.calling || id.routing || id.awaiting
+	if id.kept != nil || pending && id.transport.iwarp {
 		id.mu.Unlock()
 		return
 	}
-	kernel := id.kernel
-	id.kernel = cmID{}
+	var kernel cmID
+	if !pending {
+		kernel, id.kernel = id.kernel, cmID{}
+		id.transport.forget(id.serial)
+	}
 	id.mu.Unlock()
 
-	id.transport.forget(id.serial)
 	id.destroyQP()
 	if kernel.exists() {
 		_ = kernel.close()
 	}
-}
-
-// destroyQP needs id.device.
-func (id *id) destroyQP() {
-	qp := id.qp
-	if !qp.exists() {
-		return
-	}
-	id.mu.Lock()
-	id.qp = verbsQP{}
-	used := id.recvs.used || id.sends.used
-	id.mu.Unlock()
-	_ = qp.close()
-	if used {
-		id.queue.drain() // so that its completions take no room from the next queue pair
-	}
-	id.transport.queues.leave(id.queue)
 }

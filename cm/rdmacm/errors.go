@@ -16,6 +16,7 @@ import (
 // InfiniBand's reasons for a reject.
 const (
 	reasonNoListener  = 8
+	reasonStale       = 10
 	reasonConsumer    = 28
 	reasonUnsupported = 35
 )

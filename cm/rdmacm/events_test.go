@@ -39,7 +39,7 @@ func TestEveryEventHasAResult(t *testing.T) {
 		"unreachable":      {false, connecting, event{kind: eventUnreachable, status: -int(syscall.ETIMEDOUT)}, cm.ErrUnreachable},
 		"connect error":    {true, connecting, event{kind: eventConnectError, status: -int(syscall.EINVAL)}, cm.ErrProtocol},
 		"no listener":      {false, connecting, event{kind: eventRejected, status: reasonNoListener}, cm.ErrRefused},
-		"other reason":     {false, connecting, event{kind: eventRejected, status: 10}, cm.ErrRefused},
+		"other reason":     {false, connecting, event{kind: eventRejected, status: 12}, cm.ErrRefused},
 		"full listener":    {true, connecting, event{kind: eventRejected, data: []byte(cmerr.FullData)}, cm.ErrRefused},
 		"start of refusal": {true, connecting, event{kind: eventRejected, data: []byte(cmerr.FullData[:rejectData])}, rejected},
 		"NIC's reset":      {true, connecting, event{kind: eventRejected, status: -int(syscall.ECONNREFUSED)}, cm.ErrRefused},

@@ -3,10 +3,10 @@
 package rdmacm
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 
@@ -31,6 +31,7 @@ func (id *id) call(from, to phase, f func() error) error {
 
 	id.mu.Lock()
 	id.calling = false
+	id.redialIfDue()
 	over := id.endError()
 	id.mu.Unlock()
 	if over != nil {
@@ -116,6 +117,11 @@ func (id *id) resolve(ctx context.Context, addr string) error {
 		id.kernel = kernel
 		id.mu.Unlock()
 	}
+	if t.roce() {
+		if err := id.kernel.declareRoundTrip(roundTrip); err != nil {
+			return err
+		}
+	}
 	if err := id.kernel.resolveAddr(source, remote); err != nil {
 		return t.noRoute(err)
 	}
@@ -132,6 +138,7 @@ func (t *transport) outgoing(s serial, source netip.AddrPort) (cmID, error) {
 
 func (id *id) Connect(p cm.Params) error {
 	return id.call(resolved, connecting, func() error {
+		id.redial.data = bytes.Clone(p.PrivateData)
 		if err := id.offer(cmID.connect, p.PrivateData); err != nil {
 			return connectError(err)
 		}
@@ -151,7 +158,7 @@ func (id *id) offer(send func(cmID, uint32, readDepths, []byte) error, data []by
 		states = []qpState{qpInit} // the kernel makes the other moves
 	}
 	reads := id.reads // before an answer can change them
-	number, err := id.createQP()
+	number, err := id.getQP()
 	if err == nil {
 		err = id.move(states...)
 	}
@@ -193,56 +200,4 @@ func (id *id) Establish() error {
 func (id *id) Reject(data []byte) error {
 	defer id.Disconnect()
 	return id.call(requested, requested, func() error { return answerError(id.kernel.reject(data)) })
-}
-
-// move takes the queue pair through states. It lets Disconnect in between the steps.
-func (id *id) move(states ...qpState) error {
-	for _, state := range states {
-		change, err := id.kernel.changeTo(state, id.reads)
-		if err == nil {
-			err = id.apply(&change)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (id *id) apply(change *qpChange) error {
-	id.device.Lock()
-	defer id.device.Unlock()
-	if err := id.over(); err != nil {
-		return err
-	}
-	if err := id.qp.modify(change); err != nil {
-		return err
-	}
-	id.mu.Lock()
-	defer id.mu.Unlock()
-	id.initialised = true
-	id.advance() // posts the receives that came before it
-	return nil
-}
-
-func (id *id) createQP() (number uint32, err error) {
-	id.device.Lock()
-	defer id.device.Unlock()
-	if err := id.over(); err != nil {
-		return 0, err
-	}
-	t := id.transport
-	queue, err := t.queues.join()
-	if err != nil {
-		return 0, err
-	}
-	qp, err := t.domain.pd.newQP(queue.verbs, id.serial, sendDepth, t.limits.QueueDepth)
-	if err != nil {
-		t.queues.leave(queue)
-		return 0, memoryError(fmt.Sprintf("a queue pair of depth %d", t.limits.QueueDepth), err)
-	}
-	id.mu.Lock()
-	defer id.mu.Unlock()
-	id.queue, id.qp = queue, qp
-	return qp.number(), nil
 }

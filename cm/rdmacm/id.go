@@ -6,11 +6,13 @@ import (
 	"context"
 	"net/netip"
 	"sync"
+	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/list"
 )
 
-// phase only moves forward, and from any phase to ending.
+// phase moves forward, and from any phase to ending. Only redial.go takes it back.
 //
 //	idle -> resolving -> resolved -> connecting -> [replied ->] connected -> ending -> ended
 //	                     requested -> accepting ->              connected -> ...
@@ -46,7 +48,7 @@ type id struct {
 	sink   cm.Sink
 	phase  phase
 	kernel cmID    // fixed while calling or routing is set
-	qp     verbsQP // written with both locks held
+	qp     verbsQP // written with both locks held, except by giveQP
 
 	calling       bool // a call from Bind to Reject is under way
 	routing       bool // the query for a route is being started
@@ -57,9 +59,14 @@ type id struct {
 	local, remote netip.AddrPort
 	reads         readDepths
 	stopLookUp    context.CancelFunc
+	redial        redial
 
 	recvs, sends workQueue
 	siw          siwState
+
+	kept         *time.Timer // non-nil while qp is kept for reuse; see spares.go
+	pastTimewait bool
+	offering     list.Node[id] // guarded by spares.mu
 
 	initialised bool  // qp takes receives
 	halted      bool  // the device has failed a transfer, and will do no more

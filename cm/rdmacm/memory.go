@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/wv/wv/cm"
@@ -15,8 +16,9 @@ import (
 
 // domain is the protection domain.
 type domain struct {
-	pd  verbsPD
-	siw bool
+	pd       verbsPD
+	siw      bool
+	readable atomic.Bool // peers have at some time been allowed to read memory
 }
 
 // pinned keeps the pinners reachable: the runtime panics if it collects one in use.
@@ -39,6 +41,9 @@ type registration struct {
 
 func (d *domain) register(b []byte, access cm.Access) (*registration, error) {
 	r := &registration{siw: d.siw, access: access, remote: cm.Remote{Addr: addressOf(b), Len: uint64(len(b))}}
+	if access&cm.RemoteRead != 0 {
+		d.readable.Store(true)
+	}
 	r.pinner.Pin(&b[0])
 	var err error
 	r.mr, err = d.pd.register(b, access, true)

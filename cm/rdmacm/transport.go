@@ -47,9 +47,10 @@ type serial uint64
 // Lock order:
 //
 //	id.device
+//	  transport.async
 //	  completionQueue.mu
 //	    id.mu
-//	      transport.mu, bouncePool.mu, pinned.mu, the lanes
+//	      transport.mu, bouncePool.mu, pinned.mu, spares.mu, the lanes
 //	listener.mu
 //	  id.mu
 type transport struct {
@@ -63,6 +64,8 @@ type transport struct {
 	domain   domain
 	bounce   bouncePool
 	queues   completionQueues
+	spares   spares
+	async    sync.Mutex // held from reading an event of the device until its serial number is known
 
 	undo     []func() error // in order of making
 	readers  []*reader
@@ -135,6 +138,8 @@ func (t *transport) start(depth int) (err error) {
 		return err
 	}
 
+	t.spares.start(spareLimit(t.attributes, t.queues.share, lockableMemory()))
+
 	if err = t.read(t.events.fd(), t.nextEvent); err != nil {
 		return err
 	}
@@ -190,7 +195,7 @@ func (t *transport) Register(b []byte, access cm.Access) (cm.Registration, error
 	return r, nil
 }
 
-// Close releases the ids that still wait for the kernel's last event. On iWARP, the
+// Close releases the spares, and the ids that wait for the kernel's last event. On iWARP, the
 // kernel holds it up until each unanswered Connect has its answer or times out.
 func (t *transport) Close() error {
 	for _, r := range t.readers {
@@ -200,6 +205,7 @@ func (t *transport) Close() error {
 	t.lanes.close()
 	for _, id := range t.allIDs() {
 		id.stopWaiting()
+		id.expire()
 		id.settle()
 	}
 	var errs []error

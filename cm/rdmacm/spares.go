@@ -122,7 +122,8 @@ func (id *id) takeSpare() bool {
 		id.destroyQP()
 		return false
 	}
-	for t.nextAsync() == nil { // the old connection's events must not reach the new one
+	for more := true; more; { // the old connection's events must not reach the new one
+		more = t.nextAsync() == nil
 	}
 	qp.setSerial(id.serial)
 	return true

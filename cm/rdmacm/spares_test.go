@@ -47,7 +47,7 @@ func TestSpareIsOfferedOnlyAfterItsTimewaitAndUntilItExpires(t *testing.T) {
 		id.mu.Lock()
 		require.True(t, id.keep())
 		id.mu.Unlock()
-		time.Sleep(keepFor - 1)
+		time.Sleep(keepFor - time.Millisecond)
 		assert.Nil(t, s.next(id.hosts()))
 		id.handle(event{kind: eventTimewaitExit})
 		id.handle(event{kind: eventTimewaitExit})
@@ -55,7 +55,7 @@ func TestSpareIsOfferedOnlyAfterItsTimewaitAndUntilItExpires(t *testing.T) {
 		assert.Nil(t, s.next(id.hosts()))
 
 		id.handle(event{kind: eventTimewaitExit})
-		time.Sleep(1)
+		time.Sleep(time.Millisecond)
 		synctest.Wait()
 		id.handle(event{kind: eventTimewaitExit})
 		assert.Empty(t, s.offered)

@@ -149,13 +149,17 @@ func TestConnectStartsAgainIfThePeerHasMissedTheLastEnd(t *testing.T) {
 	assert.Equal(t, "12345678", string(b))
 }
 
-// Each connection ends with receives posted, and some in the middle of a Send. A receive
+// Each connection ends with receives posted, and some in the middle of Writes. A receive
 // that survived in a reused queue pair would take a later connection's message.
 func TestChurnKeepsConnectionsApartAndLeavesNothing(t *testing.T) {
 	const callers, each, size = 8, 75, 3000
 	n := rxe(t)
 	client, server := n.Provider(t, defaults), n.Provider(t, defaults)
 	l := n.Listen(t, server)
+	region, err := server.Alloc(64<<10, cm.RemoteWrite)
+	require.NoError(t, err)
+	// The server ends these connections, while the client writes.
+	cutShort := func(message []byte) bool { return message[0] < 32 }
 	before := countResources(t, n)
 	ctx := testnet.Context(t)
 	// rxe numbers its queue pairs in the order of their making.
@@ -176,8 +180,11 @@ func TestChurnKeepsConnectionsApartAndLeavesNothing(t *testing.T) {
 				ep.Recv(make([]byte, size))
 				ep.Recv(make([]byte, size))
 				if assert.NoError(t, irp.WaitAll(ctx, ep.Accept(cm.Params{}), recv)) {
-					ep.Send(b)
-					_ = ep.NotifyDisconnect().Wait(ctx)
+					if echo := ep.Send(b); cutShort(b) {
+						assert.NoError(t, echo.Wait(ctx))
+					} else {
+						_ = ep.NotifyDisconnect().Wait(ctx)
+					}
 				}
 				ep.Free()
 			}
@@ -193,11 +200,15 @@ func TestChurnKeepsConnectionsApartAndLeavesNothing(t *testing.T) {
 				_, _ = random.Read(sent)
 				recv := ep.Recv(echo)
 				ep.Recv(make([]byte, size))
-				assert.NoError(t, irp.WaitAll(ctx, ep.Send(sent), recv))
-				assert.True(t, bytes.Equal(sent, echo))
-				if sent[0] < 32 {
-					ep.Send(sent)
+				ep.Send(sent)
+				if cutShort(sent) {
+					for range 4 {
+						ep.Write(make([]byte, 64<<10), region.Remote())
+					}
+					_ = ep.NotifyDisconnect().Wait(ctx)
 				}
+				assert.NoError(t, recv.Wait(ctx))
+				assert.True(t, bytes.Equal(sent, echo))
 				ep.Free()
 			}
 		})

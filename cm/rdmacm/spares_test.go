@@ -46,6 +46,7 @@ func TestSpareIsOfferedOnlyAfterItsTimewaitAndUntilItExpires(t *testing.T) {
 		s := &id.transport.spares
 		id.mu.Lock()
 		require.True(t, id.keep())
+		id.offerIfDue()
 		id.mu.Unlock()
 		time.Sleep(keepFor - time.Millisecond)
 		assert.Nil(t, s.next(id.hosts()))

@@ -102,7 +102,7 @@ func (id *id) finish() {
 	id.mu.Unlock()
 
 	// iWARP says goodbye through the queue pair. Elsewhere a goodbye, or its answer,
-	// starts the peer's timewait, and so must follow the last packet.
+	// starts the peer's timewait, and so must follow the last transfer's packets.
 	if goodbye && t.iwarp {
 		id.sayGoodbye()
 	}

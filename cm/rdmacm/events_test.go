@@ -74,6 +74,34 @@ func TestEveryEventHasAResult(t *testing.T) {
 	}
 }
 
+func TestRedialHappensOnceAndAfterTheRunningCalls(t *testing.T) {
+	for name, c := range map[string]struct {
+		change  func(*id)
+		refused bool
+	}{
+		"calling": {change: func(id *id) { id.calling = true }},
+		"routing": {change: func(id *id) { id.routing = true }},
+		"bound":   {change: func(id *id) { id.bound = true }, refused: true},
+		"again":   {change: func(id *id) { id.redial.begun = true }, refused: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var log eventLog
+			id := &id{transport: &transport{presence: new(presence), lanes: testLanes(t)}, phase: connecting, sink: &log}
+			c.change(id)
+			id.handle(event{kind: eventRejected, status: reasonStale})
+			id.transport.lanes.close()
+			if c.refused {
+				require.Len(t, log, 1)
+				assert.ErrorIs(t, log[0].Err, cm.ErrRefused)
+				assert.ErrorContains(t, log[0].Err, "reason 10")
+			} else {
+				assert.Empty(t, log)
+				assert.True(t, id.redial.due)
+			}
+		})
+	}
+}
+
 func TestBounceBufferIsClearedAfterUse(t *testing.T) {
 	p := new(bouncePool)
 	p.free[0] = []bounceBuffer{{pool: p, bytes: make([]byte, bounceSizes[0])}}

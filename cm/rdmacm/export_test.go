@@ -20,17 +20,39 @@ func (s *Spy) Open() (cm.Transport, error) {
 	return t, err
 }
 
-// QP returns the queue pair number of a connection that is up, or 0.
-func (s *Spy) QP() (number uint32) {
+func (s *Spy) eachConnected(f func(*id)) {
 	for _, id := range s.t.allIDs() {
 		id.mu.Lock()
 		if id.phase == connected {
-			number = id.qp.number()
+			f(id)
 		}
 		id.mu.Unlock()
 	}
+}
+
+// QP returns the queue pair number of a connection that is up and would get that
+// queue pair's events, or 0.
+func (s *Spy) QP() (number uint32) {
+	s.eachConnected(func(id *id) {
+		if serial(uintptr(id.qp.c.qp_context)) == id.serial {
+			number = id.qp.number()
+		}
+	})
 	return number
 }
+
+// RetransmitAfter returns that time for a connection that is up.
+func (s *Spy) RetransmitAfter() (wait time.Duration) {
+	s.eachConnected(func(id *id) {
+		if change, err := id.changeTo(qpSending); err == nil {
+			wait = 4096 << change.attr.timeout
+		}
+	})
+	return wait
+}
+
+// WithholdReceive makes it seem that the device is slow to return a receive.
+func (s *Spy) WithholdReceive() { s.eachConnected(func(id *id) { id.recvs.busy++ }) }
 
 // KeepSpares keeps later spares from expiring.
 func (s *Spy) KeepSpares() { s.t.spares.keepFor = time.Hour }

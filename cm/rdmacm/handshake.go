@@ -117,7 +117,7 @@ func (id *id) resolve(ctx context.Context, addr string) error {
 		id.kernel = kernel
 		id.mu.Unlock()
 	}
-	if t.roce() {
+	if t.spares.limit > 0 {
 		if err := id.kernel.declareRoundTrip(roundTrip); err != nil {
 			return err
 		}

@@ -45,10 +45,7 @@ func (id *id) setQP(qp verbsQP, queue *completionQueue) {
 // move takes the queue pair through states. It lets Disconnect in between the steps.
 func (id *id) move(states ...qpState) error {
 	for _, state := range states {
-		change, err := id.kernel.changeTo(state, id.reads)
-		if id.transport.roce() {
-			change.retransmitNoSooner(retransmitAfter)
-		}
+		change, err := id.changeTo(state)
 		if err == nil {
 			err = id.apply(&change)
 		}
@@ -57,6 +54,14 @@ func (id *id) move(states ...qpState) error {
 		}
 	}
 	return nil
+}
+
+func (id *id) changeTo(state qpState) (qpChange, error) {
+	change, err := id.kernel.changeTo(state, id.reads)
+	if id.transport.roce() { // the client may have declared a short round trip
+		change.retransmitNoSooner(retransmitAfter)
+	}
+	return change, err
 }
 
 func (id *id) apply(change *qpChange) error {

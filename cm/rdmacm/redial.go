@@ -43,7 +43,6 @@ func (id *id) resolveAgain() {
 	kernel, addr := id.kernel, id.remote.String()
 	id.kernel = cmID{}
 	id.mu.Unlock()
-	id.destroyQP()
 	if kernel.exists() { // unless the connection has ended meanwhile
 		_ = kernel.close()
 	}
@@ -61,8 +60,11 @@ func (id *id) connectAgain() {
 	if id.over() != nil {
 		return
 	}
-	err := id.makeQP()
+	stale, queue := id.qp, id.queue
+	err := id.makeQP() // first, or the device might give it the same number
 	if err == nil {
+		_ = stale.close() // fails only if the device has gone
+		id.transport.queues.leave(queue)
 		err = id.kernel.connect(id.qp.number(), id.transport.readDepths(), id.redial.data)
 	}
 	if err != nil {

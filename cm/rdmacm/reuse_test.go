@@ -60,6 +60,7 @@ func TestQueuePairServesTheNextConnection(t *testing.T) {
 				}
 				require.NotContains(t, numbers, uint32(0))
 				assert.Equal(t, first, numbers)
+				assert.Greater(t, min(client.RetransmitAfter(), server.RetransmitAfter()), time.Second)
 				exchange(t, active, passive, fmt.Sprint("ping ", round))
 				exchange(t, passive, active, fmt.Sprint("pong ", round))
 
@@ -84,6 +85,16 @@ func TestCrossedGoodbyesStartTheTimewait(t *testing.T) {
 		freeing.Wait()
 		awaitOffer(t, client, server)
 	}
+}
+
+func TestQueuePairThatStillHasABufferIsNoSpare(t *testing.T) {
+	client, server := newSide(t), newSide(t)
+	active, _ := testnet.Connect(t, client.Provider, rxe(t).Listen(t, server.Provider))
+	active.Recv(make([]byte, 8))
+	client.WithholdReceive()
+	before := countResources(t, rxe(t)).QP
+	active.Free()
+	assert.Equal(t, before-1, countResources(t, rxe(t)).QP)
 }
 
 func TestCloseReleasesTheSpares(t *testing.T) {
@@ -119,6 +130,7 @@ func TestSpareServesOnlyTheSameHosts(t *testing.T) {
 func TestConnectStartsAgainIfThePeerHasMissedTheLastEnd(t *testing.T) {
 	client, server := newSide(t), newSide(t)
 	l := rxe(t).Listen(t, server.Provider)
+	before := countResources(t, rxe(t)).QP
 	old, _ := testnet.Connect(t, client.Provider, l)
 	stale := client.QP()
 	defer server.HoldTeardown()()
@@ -144,6 +156,7 @@ func TestConnectStartsAgainIfThePeerHasMissedTheLastEnd(t *testing.T) {
 	serving.Wait()
 	assert.False(t, client.Offers(), "the spare was tried")
 	assert.NotEqual(t, stale, client.QP())
+	assert.Equal(t, before+3, countResources(t, rxe(t)).QP, "the server's old one, and the new pair")
 	assert.Equal(t, "again", string(bytes.TrimRight(passive.PrivateData(), "\x00")))
 	require.NoError(t, irp.WaitAll(ctx, passive.Send([]byte("12345678")), recv))
 	assert.Equal(t, "12345678", string(b))

@@ -31,7 +31,10 @@ const (
 	roundTrip       = 13
 	retransmitAfter = 18
 
-	rxeVendor = 0xffffff
+	// These devices return a halted queue pair to its first state. Others only seem to:
+	// irdma leaves it halted, and some versions of bnxt_re go on flushing its receives.
+	rxeVendor      = 0xffffff
+	mellanoxVendor = 0x0002c9
 )
 
 // hosts are a connection's two ends. A queue pair is reused only between the same two,
@@ -54,8 +57,9 @@ func (s *spares) start(limit int) {
 // spareLimit leaves most of the device's queue pairs and of the locked memory to
 // live connections.
 func spareLimit(a attributes, entries int, lockable uint64) int {
-	if !a.roce() {
-		return 0 // InfiniBand's timewait is the subnet manager's choice, and longer than keepFor
+	// InfiniBand's timewait is the subnet manager's choice, and usually longer than keepFor.
+	if !a.roce() || a.vendor != rxeVendor && a.vendor != mellanoxVendor {
+		return 0
 	}
 	const entrySize = 128 // in the queue pair and its completion queue, roughly
 	return min(maxSpares, a.maxQP/16, int(min(lockable/16, 64<<20))/(entries*entrySize))
@@ -72,7 +76,7 @@ func (id *id) keep() bool {
 	t := id.transport
 	orderly := id.established && id.cause == nil && !id.halted && id.sends.busy == 0
 	// In some kernels, rxe would resume a half-answered Read in memory that it has freed.
-	risky := t.rxe && t.domain.readable.Load()
+	risky := t.vendor == rxeVendor && t.domain.readable.Load()
 	if !orderly || risky || id.bound || !t.spares.reserve() {
 		return false
 	}

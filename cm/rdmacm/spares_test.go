@@ -30,7 +30,7 @@ func TestOnlyAnOrderlyEndKeepsItsQueuePair(t *testing.T) {
 		"sending":           func(id *id) { id.sends.busy = 1 },
 		"bound":             func(id *id) { id.bound = true },
 		"no room":           func(id *id) { id.transport.spares.kept = 1 },
-		"rxe after Reads":   func(id *id) { id.transport.rxe = true; id.transport.domain.readable.Store(true) },
+		"rxe after Reads":   func(id *id) { id.transport.vendor = rxeVendor; id.transport.domain.readable.Store(true) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			id := endedID(t)
@@ -85,12 +85,12 @@ func TestSpareGoesIfItsGoodbyeFails(t *testing.T) {
 
 func TestSpareLimit(t *testing.T) {
 	const entries = defaultDepth + sendDepth
-	roce := attributes{ethernet: true, maxQP: 1 << 17}
+	roce := attributes{vendor: mellanoxVendor, ethernet: true, maxQP: 1 << 17}
 	assert.Equal(t, 987, spareLimit(roce, entries, math.MaxUint64))
 	assert.Equal(t, 7, spareLimit(roce, entries, 8<<20))
 	assert.Equal(t, 15, spareLimit(roce, 1<<15+sendDepth, math.MaxUint64))
 	assert.Equal(t, maxSpares, spareLimit(roce, 1+sendDepth, math.MaxUint64))
-	assert.Equal(t, 4, spareLimit(attributes{ethernet: true, maxQP: 64}, entries, math.MaxUint64))
-	assert.Zero(t, spareLimit(attributes{maxQP: 1 << 17}, entries, math.MaxUint64), "InfiniBand")
-	assert.Zero(t, spareLimit(attributes{ethernet: true, iwarp: true, maxQP: 1 << 17}, entries, math.MaxUint64))
+	assert.Equal(t, 4, spareLimit(attributes{vendor: rxeVendor, ethernet: true, maxQP: 64}, entries, math.MaxUint64))
+	assert.Zero(t, spareLimit(attributes{vendor: mellanoxVendor, maxQP: 1 << 17}, entries, math.MaxUint64), "InfiniBand")
+	assert.Zero(t, spareLimit(attributes{vendor: 0x8086, ethernet: true, maxQP: 1 << 17}, entries, math.MaxUint64), "another maker")
 }

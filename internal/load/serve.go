@@ -52,17 +52,19 @@ func ServeOn(ctx context.Context, p *endpoint.Provider, addr string, listening f
 	}
 	listening(ln.Addr())
 
-	e := &echoServer{window: EchoWindow}
+	e := &echoServer{window: EchoWindow, buffers: newEchoBuffers(p)}
 	if p.Limits().EarlyMessages {
 		e.window = 1
 	}
 	err = e.run(ctx, ln)
 	_ = ln.Close() // never fails
+	e.buffers.close()
 	return Served{e.connections.Load(), e.messages.Load()}, cmp.Or(err, leakError(alive(p)))
 }
 
 type echoServer struct {
 	window                int // receives posted on each connection
+	buffers               *echoBuffers
 	connections, messages atomic.Int64
 }
 
@@ -80,9 +82,10 @@ func (e *echoServer) run(ctx context.Context, ln *endpoint.Listener) error {
 			}
 			return err
 		}
-		c := &echoConn{ep: ep}
-		for range e.window {
-			c.post()
+		c := &echoConn{ep: ep, buffers: e.buffers}
+		if c.post(e.window) != nil {
+			c.free()
+			continue
 		}
 		accept := ep.Accept(cm.Params{PrivateData: ep.PrivateData()})
 		clients.Go(func() {
@@ -98,14 +101,10 @@ func (e *echoServer) run(ctx context.Context, ln *endpoint.Listener) error {
 	}
 }
 
-type echoBuffer [MaxEcho]byte
-
-// echoBuffers spares a short connection from allocating the buffers that it posts.
-var echoBuffers = sync.Pool{New: func() any { return new(echoBuffer) }}
-
 type echoConn struct {
-	ep     *endpoint.Endpoint
-	posted fifo.Queue[receive]
+	ep      *endpoint.Endpoint
+	buffers *echoBuffers
+	posted  fifo.Queue[receive]
 }
 
 type receive struct {
@@ -113,26 +112,34 @@ type receive struct {
 	buf *echoBuffer
 }
 
-func (c *echoConn) post() {
-	buf := echoBuffers.Get().(*echoBuffer)
-	c.posted.Push(receive{c.ep.Recv(buf[:]), buf})
+func (c *echoConn) post(receives int) error {
+	for range receives {
+		buf, err := c.buffers.get()
+		if err != nil {
+			return err
+		}
+		c.posted.Push(receive{c.ep.Recv(buf.bytes), buf})
+	}
+	return nil
 }
 
 // echo sends one message back. The echo lets the client send another, so the receive
 // is replaced first.
 func (c *echoConn) echo(ctx context.Context) error {
 	r := c.posted.Pop()
-	defer echoBuffers.Put(r.buf)
+	defer c.buffers.put(r.buf)
 	if err := r.req.Wait(ctx); err != nil {
 		return err
 	}
-	c.post()
-	return c.ep.Send(r.buf[:r.req.N()]).Wait(ctx)
+	if err := c.post(1); err != nil {
+		return err
+	}
+	return c.ep.Send(r.buf.bytes[:r.req.N()]).Wait(ctx)
 }
 
 func (c *echoConn) free() {
 	c.ep.Free()
 	for c.posted.Len() > 0 {
-		echoBuffers.Put(c.posted.Pop().buf)
+		c.buffers.put(c.posted.Pop().buf)
 	}
 }

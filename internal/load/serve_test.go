@@ -68,6 +68,54 @@ func TestServeEchoes(t *testing.T) {
 	})
 }
 
+// device makes a transport need registered memory, of which it grants only so much.
+type device struct {
+	cm.Driver
+	cm.Transport
+	granted, most atomic.Int64
+}
+
+func (d *device) Open() (_ cm.Transport, err error) {
+	d.Transport, err = d.Driver.Open()
+	return d, err
+}
+
+func (d *device) Limits() cm.Limits {
+	limits := d.Transport.Limits()
+	limits.MaxUnregistered = 4096
+	return limits
+}
+
+func (d *device) Register(b []byte, access cm.Access) (cm.Registration, error) {
+	if d.granted.Load() == d.most.Load() {
+		return nil, cm.ErrLimit
+	}
+	d.granted.Add(1)
+	return d.Transport.Register(b, access)
+}
+
+func TestServeRegistersEachBufferOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fabric := sim.NewFabric(sim.Config{})
+		d := &device{Driver: fabric}
+		addr, stop := serve(t, d)
+		client := open(t, fabric)
+
+		d.most.Store(EchoWindow - 1)
+		_, err := client.Dial(t.Context(), addr, cm.Params{})
+		require.ErrorAs(t, err, new(*cm.RejectError), "too little memory for a window")
+
+		d.most.Store(EchoWindow + 1)
+		for range 3 {
+			ep := dial(t, client, addr)
+			echoWindow(t, ep, MaxEcho)
+			ep.Free()
+			synctest.Wait()
+		}
+		assert.EqualValues(t, 3, stop().Connections)
+	})
+}
+
 func TestServeCountsMessages(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fabric := sim.NewFabric(sim.Config{})

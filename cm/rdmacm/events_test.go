@@ -74,7 +74,7 @@ func TestEveryEventHasAResult(t *testing.T) {
 	}
 }
 
-func TestRedialHappensOnceAndAfterTheRunningCalls(t *testing.T) {
+func TestRedialHappensOnceAndNeverDuringACall(t *testing.T) {
 	for name, c := range map[string]struct {
 		change  func(*id)
 		refused bool
@@ -100,6 +100,21 @@ func TestRedialHappensOnceAndAfterTheRunningCalls(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestRedialThatWaitedForACallGoesOn(t *testing.T) {
+	id := &id{transport: &transport{presence: new(presence), lanes: testLanes(t)}, phase: resolved}
+	id.transport.lanes.close() // so that no step runs
+	require.NoError(t, id.call(resolved, connecting, func() error {
+		id.handle(event{kind: eventRejected, status: reasonStale})
+		assert.True(t, id.redial.due)
+		return nil
+	}))
+	assert.False(t, id.redial.due)
+
+	id.redial.due, id.routing, id.phase = true, true, ending
+	id.queryRoute()
+	assert.False(t, id.redial.due)
 }
 
 func TestBounceBufferIsClearedAfterUse(t *testing.T) {

@@ -4,10 +4,12 @@ package rdmacm_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -124,7 +126,7 @@ func TestSpareServesOnlyTheSameHosts(t *testing.T) {
 	l, err := server.Listen(net.JoinHostPort(other, "0"))
 	require.NoError(t, err)
 	testnet.Connect(t, client.Provider, l)
-	assert.NotEqual(t, first, client.QP())
+	assert.NotContains(t, []uint32{0, first}, client.QP())
 }
 
 func TestConnectStartsAgainIfThePeerHasMissedTheLastEnd(t *testing.T) {
@@ -155,7 +157,7 @@ func TestConnectStartsAgainIfThePeerHasMissedTheLastEnd(t *testing.T) {
 	require.NoError(t, connect.Wait(ctx))
 	serving.Wait()
 	assert.False(t, client.Offers(), "the spare was tried")
-	assert.NotEqual(t, stale, client.QP())
+	assert.NotContains(t, []uint32{0, stale}, client.QP())
 	assert.Equal(t, before+3, countResources(t, rxe(t)).QP, "the server's old one, and the new pair")
 	assert.Equal(t, "again", string(bytes.TrimRight(passive.PrivateData(), "\x00")))
 	require.NoError(t, irp.WaitAll(ctx, passive.Send([]byte("12345678")), recv))
@@ -185,6 +187,7 @@ func TestChurnKeepsConnectionsApartAndLeavesNothing(t *testing.T) {
 	first := newest()
 
 	var calling, serving sync.WaitGroup
+	var cut atomic.Int64
 	for i := range uint64(callers) {
 		serving.Go(func() {
 			for ep, err := l.GetRequest(ctx); err == nil; ep, err = l.GetRequest(ctx) {
@@ -215,8 +218,12 @@ func TestChurnKeepsConnectionsApartAndLeavesNothing(t *testing.T) {
 				ep.Recv(make([]byte, size))
 				ep.Send(sent)
 				if cutShort(sent) {
+					var write *irp.Request
 					for range 4 {
-						ep.Write(make([]byte, 64<<10), region.Remote())
+						write = ep.Write(make([]byte, 64<<10), region.Remote())
+					}
+					if errors.Is(write.Wait(ctx), cm.ErrDisconnected) {
+						cut.Add(1)
 					}
 					_ = ep.NotifyDisconnect().Wait(ctx)
 				}
@@ -228,7 +235,7 @@ func TestChurnKeepsConnectionsApartAndLeavesNothing(t *testing.T) {
 	}
 	calling.Wait()
 	made := newest() - first
-	t.Logf("%d endpoints needed about %d queue pairs", 2*callers*each, made)
+	t.Logf("%d endpoints needed about %d queue pairs, and %d ended during Writes", 2*callers*each, made, cut.Load())
 	assert.Less(t, made, callers*each)
 	assert.EventuallyWithT(t, func(c *assert.CollectT) {
 		now := countResources(t, n)

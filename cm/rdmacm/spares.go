@@ -3,7 +3,7 @@
 package rdmacm
 
 // Making and destroying its queue pair is the dearest part of a short connection. So on
-// RoCE, an id that has ended in order keeps its queue pair for the next connection:
+// some RoCE devices, an id that has ended in order keeps its queue pair for the next one:
 //
 //	finish: halted and kept -> TIMEWAIT_EXIT: on offer -> taken, reset and used again
 //

@@ -7,7 +7,7 @@ import (
 	"github.com/wv/wv/endpoint"
 )
 
-// maxIdleRegions is enough for a full turn of handshakes from one client.
+// maxIdleRegions is enough for as many connections as the default MaxHandshakes.
 const maxIdleRegions = 128 * EchoWindow
 
 type echoBuffer struct {
@@ -60,9 +60,13 @@ func (b *echoBuffers) put(buf *echoBuffer) {
 	}
 }
 
-// close comes after the last put.
-func (b *echoBuffers) close() {
-	for len(b.registered) > 0 {
-		_ = (<-b.registered).region.Close() // fails only if the device has
+// release ends the idle registrations.
+func (b *echoBuffers) release() {
+	for range len(b.registered) {
+		select {
+		case buf := <-b.registered:
+			_ = buf.region.Close() // fails only if the device has
+		default:
+		}
 	}
 }

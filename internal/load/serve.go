@@ -58,7 +58,7 @@ func ServeOn(ctx context.Context, p *endpoint.Provider, addr string, listening f
 	}
 	err = e.run(ctx, ln)
 	_ = ln.Close() // never fails
-	e.buffers.close()
+	e.buffers.release()
 	return Served{e.connections.Load(), e.messages.Load()}, cmp.Or(err, leakError(alive(p)))
 }
 
@@ -84,15 +84,16 @@ func (e *echoServer) run(ctx context.Context, ln *endpoint.Listener) error {
 		}
 		c := &echoConn{ep: ep, buffers: e.buffers}
 		if c.post(e.window) != nil {
-			c.free()
+			c.fail()
 			continue
 		}
 		accept := ep.Accept(cm.Params{PrivateData: ep.PrivateData()})
 		clients.Go(func() {
-			defer c.free()
 			if accept.Wait(ctx) != nil {
+				c.fail()
 				return
 			}
+			defer c.free()
 			e.connections.Add(1)
 			for c.echo(ctx) == nil {
 				e.messages.Add(1)
@@ -135,6 +136,12 @@ func (c *echoConn) echo(ctx context.Context) error {
 		return err
 	}
 	return c.ep.Send(r.buf.bytes[:r.req.N()]).Wait(ctx)
+}
+
+// fail also gives up the idle buffers, which may hold the locked memory that was lacking.
+func (c *echoConn) fail() {
+	c.free()
+	c.buffers.release()
 }
 
 func (c *echoConn) free() {

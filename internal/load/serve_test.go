@@ -105,7 +105,9 @@ func TestServeRegistersEachBufferOnce(t *testing.T) {
 		_, err := client.Dial(t.Context(), addr, cm.Params{})
 		require.ErrorAs(t, err, new(*cm.RejectError), "too little memory for a window")
 
-		d.most.Store(EchoWindow + 1)
+		synctest.Wait()
+
+		d.most.Add(EchoWindow + 1)
 		for range 3 {
 			ep := dial(t, client, addr)
 			echoWindow(t, ep, MaxEcho)
@@ -113,6 +115,7 @@ func TestServeRegistersEachBufferOnce(t *testing.T) {
 			synctest.Wait()
 		}
 		assert.EqualValues(t, 3, stop().Connections)
+		assert.Equal(t, d.most.Load(), d.granted.Load(), "the failure gave up its buffers")
 	})
 }
 

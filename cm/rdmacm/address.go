@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/wv/wv/internal/hostport"
@@ -42,7 +41,7 @@ func (t *transport) lookUp(ctx context.Context, addr string) (netip.AddrPort, er
 		}
 		ip = slices.MaxFunc(ips, func(a, b netip.Addr) int { return t.preference(a.Unmap()) - t.preference(b.Unmap()) })
 	}
-	if strings.Trim(ip.Zone(), "0123456789") != "" {
+	if _, err := strconv.Atoi(ip.Zone()); err != nil && ip.Zone() != "" {
 		link, err := net.InterfaceByName(ip.Zone())
 		if err != nil {
 			return netip.AddrPort{}, fmt.Errorf("zone %q: %w", ip.Zone(), err)
@@ -86,7 +85,7 @@ func (t *transport) bind(id cmID, addr netip.AddrPort) (err error) {
 			return err
 		}
 	}
-	if t.siw && addr.Port() == 0 {
+	if t.siw() && addr.Port() == 0 {
 		err = t.bindFreeTCPPort(id, addr.Addr())
 	} else {
 		err = t.bindPort(id, addr)

@@ -41,7 +41,7 @@ type completionQueue struct {
 
 func (qs *completionQueues) start(t *transport) error {
 	qs.transport, qs.share, qs.size = t, t.limits.QueueDepth+sendDepth, firstQueueSize
-	if t.siw {
+	if t.siw() {
 		qs.size = siwFirstQueueSize
 	}
 	_, err := qs.grow()

@@ -16,7 +16,7 @@ import (
 //  3. release gives up the kernel's objects.
 //
 // The last is put off while a call is under way, an event is awaited or the queue pair
-// is kept, and taken by whoever ends that. So Disconnect and Destroy wait for neither.
+// is kept, and taken by whoever ends that. So Disconnect and Destroy wait for none of these.
 
 func (id *id) Disconnect() {
 	id.mu.Lock()

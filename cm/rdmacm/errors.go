@@ -106,7 +106,7 @@ func answerError(err error) error {
 func (t *transport) workError(kind cm.OpKind, status workStatus) error {
 	message := kind == cm.OpSend || kind == cm.OpRecv
 	switch {
-	case status == workFlushed, status == workLocalOperation && t.siw: // the socket has closed
+	case status == workFlushed, status == workLocalOperation && t.siw(): // the socket has closed
 		return nil
 	case status == workNoReceive:
 		return cm.ErrNoReceive
@@ -139,10 +139,9 @@ func memoryError(what string, err error) error {
 	if !errors.Is(err, syscall.ENOMEM) && !errors.Is(err, syscall.EPERM) {
 		return fmt.Errorf("%s: %w", what, err)
 	}
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) == nil && limit.Cur != unix.RLIM_INFINITY {
+	if limit := lockableMemory(); limit != unix.RLIM_INFINITY {
 		return fmt.Errorf("%w: no room for %s (%w): the locked-memory limit is %d KiB: raise it with ulimit -l, or systemd's LimitMEMLOCK",
-			cm.ErrLimit, what, err, limit.Cur>>10)
+			cm.ErrLimit, what, err, limit>>10)
 	}
 	return fmt.Errorf("%w: no room for %s (%w): the device or machine is full: use fewer connections or regions, or a lower QueueDepth",
 		cm.ErrLimit, what, err)

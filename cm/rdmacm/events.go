@@ -150,7 +150,7 @@ func (id *id) handleAsync(kind asyncKind) {
 		}
 	case kind == asyncBadAccess:
 		id.halt(fmt.Errorf("%w: the peer used a wrong key, range or right", cm.ErrAccess))
-	case id.transport.siw:
+	case id.transport.siw():
 		// It also reports the others when the peer merely closes during a transfer.
 	default:
 		id.halt(errQueuePair)

@@ -3,18 +3,15 @@
 package rdmacm
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/hostport"
 )
-
-var errOutOfTurn = errors.New("rdmacm: the call does not fit this step of the handshake")
 
 // call moves from one phase to another, and runs f without id.mu. The connection may
 // end meanwhile, but the kernel id stays until f has returned.
@@ -22,7 +19,7 @@ func (id *id) call(from, to phase, f func() error) error {
 	id.mu.Lock()
 	if id.phase != from {
 		defer id.mu.Unlock()
-		return cmp.Or(id.endError(), errOutOfTurn)
+		return cmp.Or(id.endError(), cmerr.ErrOutOfOrder)
 	}
 	id.phase, id.calling = to, true
 	id.mu.Unlock()
@@ -46,7 +43,7 @@ func (id *id) call(from, to phase, f func() error) error {
 func (id *id) Bind(addr string) (local net.Addr, err error) {
 	err = id.call(idle, idle, func() error {
 		if id.kernel.exists() {
-			return errOutOfTurn
+			return cmerr.ErrOutOfOrder
 		}
 		want, err := id.transport.lookUp(context.Background(), addr)
 		if err != nil {
@@ -130,7 +127,7 @@ func (id *id) resolve(ctx context.Context, addr string) error {
 
 // outgoing returns a kernel id for resolveAddr, whose choice of port won't do for siw.
 func (t *transport) outgoing(s serial, source netip.AddrPort) (cmID, error) {
-	if t.siw {
+	if t.siw() {
 		return t.bound(s, source)
 	}
 	return t.events.newID(s)
@@ -138,7 +135,7 @@ func (t *transport) outgoing(s serial, source netip.AddrPort) (cmID, error) {
 
 func (id *id) Connect(p cm.Params) error {
 	return id.call(resolved, connecting, func() error {
-		id.redial.data = bytes.Clone(p.PrivateData)
+		id.redial.data = p.PrivateData
 		if err := id.offer(cmID.connect, p.PrivateData); err != nil {
 			return connectError(err)
 		}

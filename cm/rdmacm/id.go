@@ -101,7 +101,7 @@ func (id *id) establish(data []byte) {
 	passive := id.phase == accepting
 	id.phase, id.established = connected, true
 	id.sink.Event(id.event(cm.EventEstablished, data))
-	if id.transport.siw {
+	if id.transport.siw() {
 		id.siw.start(passive)
 	}
 	id.advance()

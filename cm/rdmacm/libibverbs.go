@@ -130,7 +130,6 @@ func (c verbsContext) close() error        { return returned("ibv_close_device",
 // attributes are what the transport needs to know of a device.
 type attributes struct {
 	iwarp, ethernet   bool
-	siw               bool
 	vendor            uint32
 	maxQP             int
 	active            bool // a port is
@@ -139,6 +138,7 @@ type attributes struct {
 	readsIn, readsOut int
 }
 
+func (a attributes) siw() bool  { return a.vendor == siwVendor }
 func (a attributes) roce() bool { return a.ethernet && !a.iwarp }
 
 func (c verbsContext) query() (attributes, error) {
@@ -147,7 +147,7 @@ func (c verbsContext) query() (attributes, error) {
 		return attributes{}, err
 	}
 	a := attributes{
-		iwarp: c.device().iwarp(), siw: d.vendor_id == siwVendor, vendor: uint32(d.vendor_id),
+		iwarp: c.device().iwarp(), vendor: uint32(d.vendor_id),
 		maxQP: int(d.max_qp), maxWork: int(d.max_qp_wr), maxCQ: int(d.max_cqe), maxMessage: maxMessage,
 		readsIn: int(d.max_qp_rd_atom), readsOut: int(d.max_qp_init_rd_atom),
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/fifo"
 )
 
@@ -73,7 +74,7 @@ func (id *id) admit(op *cm.Op, q *workQueue) error {
 	case id.phase >= ending:
 		return id.endError()
 	case op.Kind != cm.OpRecv && id.phase != connected:
-		return asLimit(errOutOfTurn)
+		return asLimit(cmerr.ErrOutOfOrder)
 	case q.ops >= id.transport.limits.QueueDepth:
 		return fmt.Errorf("%w: the queue is full with %d transfers: raise Driver.QueueDepth", cm.ErrLimit, q.ops)
 	case op.Kind == cm.OpRead && id.reads.out == 0:
@@ -147,11 +148,11 @@ func (id *id) advance() {
 func (id *id) feed(q *workQueue, depth int, bit tag) {
 	for q.posted < q.Len() && q.busy < depth && !id.halted && id.phase < ending {
 		t := tag(id.serial)<<(numberBits+1) | bit | tag(q.first+uint64(q.posted))&numberMask
-		err := id.qp.post(t, &q.At(q.posted).work, id.transport.siw)
+		err := id.qp.post(t, &q.At(q.posted).work, id.transport.siw())
 		q.posted, q.busy, q.used = q.posted+1, q.busy+1, true
 		if err != nil {
 			id.halted = true
-			if !id.transport.siw { // which fails a post only as it closes the connection
+			if !id.transport.siw() { // which fails a post only as it closes the connection
 				id.fault = cmp.Or(id.fault, err)
 			}
 		}

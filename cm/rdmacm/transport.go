@@ -128,7 +128,7 @@ func (t *transport) start(depth int) (err error) {
 	if t.domain.pd, err = t.context.newPD(); err != nil {
 		return err
 	}
-	t.domain.siw, t.bounce.domain = t.siw, &t.domain
+	t.domain.siw, t.bounce.domain = t.siw(), &t.domain
 	t.undo = append(t.undo, t.domain.pd.close, t.bounce.close)
 	if t.queues.channel, err = t.context.newChannel(); err != nil {
 		return err

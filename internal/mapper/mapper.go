@@ -9,6 +9,7 @@ package mapper
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 )
@@ -125,10 +126,7 @@ func (r *Reservation[T]) Release() error { return r.release() }
 func (r *Reservation[T]) deinitializeAll() error {
 	r.mu.Lock()
 	r.released = true
-	remaining := make([]*Slab[T], 0, len(r.slabs))
-	for _, s := range r.slabs {
-		remaining = append(remaining, s)
-	}
+	remaining := slices.Collect(maps.Values(r.slabs))
 	r.mu.Unlock()
 	errs := make([]error, len(remaining))
 	for i, s := range remaining {

@@ -16,6 +16,9 @@
 //	EventEstablished               EventEstablished
 //
 // EventEnded may come instead of any event, and after EventEstablished.
+//
+// Where a Send or Write can succeed before the peer has it ([Limits.CompletesEarly]), a
+// connection lingers after its end until their fate is known. EventSettled then tells it.
 package cm
 
 import "net"
@@ -39,8 +42,18 @@ type Transport interface {
 	Register(b []byte, access Access) (Registration, error)
 	// Close releases the device and joins the transport's goroutines. It is called
 	// once, after every listener, id and registration has ended. It waits, for a
-	// bounded time, only while a completed Send or Reject is undelivered.
+	// bounded time, only for connections that linger. No event follows it.
 	Close() error
+}
+
+// Lingerer is an optional method set of a Transport whose connections linger. Each one
+// that is given up gets its EventSettled.
+type Lingerer interface {
+	// LimitLingering sets how many connections may linger. Beyond that, the one that has
+	// gone longest without progress is given up.
+	LimitLingering(n int)
+	// Hurry cuts Close's wait for them down to a moment. It may be called at any time.
+	Hurry()
 }
 
 // ID is one end of one connection. It is not reused after a failure.
@@ -69,18 +82,21 @@ type ID interface {
 	Reject(data []byte) error
 
 	// Post starts a transfer, which completes once unless Post returns an error:
-	// ErrLimit, which changes nothing, or else why the connection has ended.
+	// ErrLimit, which changes nothing, or else why the connection has ended. The caller
+	// does not count: after ErrLimit it tries again when an earlier transfer has completed.
 	// Receives may be posted at any time, the others after EventEstablished.
 	// Receives complete in posting order, and so do the others among themselves.
 	// None succeeds before EventEstablished.
 	Post(*Op) error
 	// Disconnect ends the connection or handshake without waiting for the peer. An
 	// unanswered request is rejected with no data. On return every transfer is
-	// complete, and no event follows. It may be called in any state, and again.
+	// complete, and no event but EventSettled follows. If it drops messages that had
+	// arrived, it first sends EventEnded with their number in Held. It may be called in
+	// any state, and again.
 	Disconnect()
 	// Destroy disconnects and releases the id. After it returns, the transport
-	// does not call the sink or touch a transfer's buffer. Completed Sends and a
-	// Reject still reach a peer that keeps receiving.
+	// touches no transfer's buffer, and calls the sink only with EventSettled. Completed
+	// Sends and a Reject still reach a peer that keeps receiving.
 	Destroy()
 }
 
@@ -106,6 +122,10 @@ type Params struct {
 	// PrivateData is handed to the peer's application. [Limits] gives the most
 	// that a transport carries; 56 bytes fit everywhere.
 	PrivateData []byte
+	// AllowDiscard is for a protocol whose last messages need not arrive, such as credits
+	// or heartbeats. What this side has sent is then not reported as [ErrUndelivered] if
+	// the peer ends the connection in order without it. The peer does not see the setting.
+	AllowDiscard bool
 }
 
 // Limits says how a transport differs from others.
@@ -116,10 +136,11 @@ type Limits struct {
 	ConnectData, AcceptData, RejectData int
 	// PadsData is true if private data arrives padded with zeros to those sizes.
 	PadsData bool
-	// QueueDepth is the most receives that one id may have outstanding, and also
-	// the most other transfers.
+	// QueueDepth is how many receives one id is sure to take at once, and also how many
+	// other transfers. An endpoint makes those that the id declines wait their turn.
 	QueueDepth int
-	// MaxMessage is the most bytes in one transfer.
+	// MaxMessage is the most bytes in one [Op], and so in a Send. An endpoint splits a
+	// longer Read or Write.
 	MaxMessage int
 	// MaxUnregistered is the most bytes in a transfer that has no [Op.Memory]. If
 	// it equals MaxMessage, the transport never needs that field.
@@ -127,11 +148,17 @@ type Limits struct {
 	// EarlyMessages is true if a Send that finds no receive posted waits for one.
 	// If false, it ends the connection.
 	EarlyMessages bool
+	// CompletesEarly is true if a Send or Write may succeed before the peer has it. Such a
+	// transport takes OpFlush and sends EventSettled.
+	CompletesEarly bool
+	// HidesCrashes is true if the death of the peer's process may look like an orderly
+	// end. Kernel devices are like that.
+	HidesCrashes bool
 	// HidesFaults is true if a peer is not told why its transfer was refused, so that
 	// the end may look like an orderly one. Kernel iWARP devices are like that.
 	HidesFaults bool
 	// MayLoseLastSends is true if completed Sends may be lost, as on plain TCP, when
-	// the peer is still sending as this side disconnects.
+	// the peer is still sending as this side disconnects. The loss is reported.
 	MayLoseLastSends bool
 	// CloseAwaitsHandshakes is true if [Transport.Close] also waits until each Connect
 	// that was abandoned has its answer or times out.

@@ -9,7 +9,7 @@ import (
 // These errors mean the same on every transport. Test for them with [errors.Is].
 var (
 	// ErrRefused means that nobody listens at the address, or that the listener is
-	// full. The peer's application never saw the request.
+	// full. No application saw the request, so it is safe to make it again.
 	ErrRefused = errors.New("connection refused")
 	// ErrUnreachable means that there is no way to the peer, or that it has vanished.
 	ErrUnreachable = errors.New("peer unreachable")
@@ -25,6 +25,14 @@ var (
 	ErrNoReceive = errors.New("no receive posted")
 	// ErrTooLong means that a message was longer than the receive's buffer.
 	ErrTooLong = errors.New("message too long for the receive buffer")
+	// ErrUndelivered means that Sends or Writes have succeeded which the peer does not
+	// have, or has not confirmed.
+	ErrUndelivered = errors.New("completed transfers may not have been delivered")
+	// ErrUnreceived means that messages have arrived which no receive has taken.
+	ErrUnreceived = errors.New("messages are unreceived")
+	// ErrBadMemory means that touching memory faulted, as it does in a mapping that is
+	// read-only, truncated or on a full disk.
+	ErrBadMemory = errors.New("bad memory")
 	// ErrProtocol means that one side broke the transport's protocol.
 	ErrProtocol = errors.New("protocol error")
 )

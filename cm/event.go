@@ -34,7 +34,8 @@ type Event struct {
 	Data []byte
 	// Local and Remote are set in EventRequest and EventEstablished.
 	Local, Remote net.Addr
-	// Err is the reason for EventEnded, or nil if the peer disconnected in order.
+	// Err is the reason for EventEnded, or nil if the peer disconnected in order. In
+	// EventSettled it is nil, or matches ErrUndelivered.
 	Err error
 	// Held is how many early messages can still be received after EventEnded.
 	Held int
@@ -55,12 +56,17 @@ const (
 	// EventEnded says that the peer, the network or the device ended the handshake
 	// or the connection. Every transfer has completed before it.
 	EventEnded
+	// EventSettled says whether the peer has every Send and Write that succeeded. It comes
+	// once, if any did and [Limits.CompletesEarly] is set, when the connection has ended
+	// and they are all complete. It comes before EventEnded if the answer is known by
+	// then, and otherwise at any time up to [Transport.Close], also after Destroy.
+	EventSettled
 )
 
 // String returns the kind's name in lower case.
 func (k EventKind) String() string {
-	if k < EventRequest || k > EventEnded {
+	if k < EventRequest || k > EventSettled {
 		return "event " + strconv.Itoa(int(k))
 	}
-	return [...]string{"request", "resolved", "reply", "established", "ended"}[k-EventRequest]
+	return [...]string{"request", "resolved", "reply", "established", "ended", "settled"}[k-EventRequest]
 }

@@ -33,12 +33,15 @@ const (
 	OpWrite
 	// OpRead fills Buf from Remote.
 	OpRead
+	// OpFlush has no buffer, and succeeds once the peer has every earlier Send and Write.
+	// Only a transport with [Limits.CompletesEarly] is given it.
+	OpFlush
 )
 
 // String returns the kind's name in lower case.
 func (k OpKind) String() string {
-	if k > OpRead {
+	if k > OpFlush {
 		return "unknown transfer"
 	}
-	return [...]string{"send", "recv", "write", "read"}[k]
+	return [...]string{"send", "recv", "write", "read", "flush"}[k]
 }

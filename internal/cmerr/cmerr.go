@@ -1,4 +1,4 @@
-// Package cmerr holds the reasons for a failed handshake that every transport gives.
+// Package cmerr holds the reasons for failure that every transport gives.
 package cmerr
 
 import (
@@ -13,8 +13,14 @@ var (
 	ErrNoListener = fmt.Errorf("%w: nobody listens there", cm.ErrRefused)
 	ErrFull       = fmt.Errorf("%w: the listener is full or closing", cm.ErrRefused)
 	ErrGaveUp     = fmt.Errorf("%w: the peer gave up the handshake", cm.ErrDisconnected)
+	ErrNoAnswer   = fmt.Errorf("%w: the peer closed without an answer, and its application may have seen the request", cm.ErrDisconnected)
 	ErrOutOfOrder = errors.New("transport call out of order")
+	// ErrDiscarded is the reason for a loss that [cm.Params.AllowDiscard] excuses.
+	ErrDiscarded = errors.New("the peer ended the connection without receiving them")
 )
+
+// Undelivered returns the error of a [cm.EventSettled] that reports a loss.
+func Undelivered(reason error) error { return fmt.Errorf("%w: %w", cm.ErrUndelivered, reason) }
 
 // FullData is the private data of an iWARP reject that stands for ErrFull. That protocol
 // has no other way to give a reason, and a kernel reports a reset as a reject too. It is

@@ -25,15 +25,16 @@ type Config struct {
 	// refused. The default is 4,096, and the most is 1,048,576.
 	Backlog int
 	// MaxEndpoints bounds the endpoints alive, including those in a backlog. The
-	// default is 1,048,576.
+	// default is 1,048,576. As many connections, and at least 1,024, may linger after their
+	// end to deliver what was sent.
 	MaxEndpoints int
 	// MaxHandshakes is how many Connects to one address are under way at once. The
 	// others wait their turn. The default is 128.
 	MaxHandshakes int
 	// MaxRegistered bounds the bytes of registered memory. The default is 16 GiB.
 	MaxRegistered int64
-	// Logger gets each endpoint's state changes at debug level, if that level is
-	// enabled when the caller receives the endpoint. Its handler runs on a goroutine
+	// Logger gets a warning for each connection that has lost data. It also gets each
+	// endpoint's state changes at debug level, if that level is enabled when the caller receives the endpoint. Its handler runs on a goroutine
 	// that Close waits for, so it must not close the provider. The default is none.
 	Logger *slog.Logger
 }

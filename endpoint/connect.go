@@ -1,13 +1,13 @@
 package endpoint
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/guard"
 	"github.com/wv/wv/internal/hostport"
 	"github.com/wv/wv/irp"
 )
@@ -56,7 +56,7 @@ func (p *Provider) Dial(ctx context.Context, addr string, params cm.Params) (*En
 // [Config.ConnectTimeout]. Cancelling it ends the handshake.
 func (ep *Endpoint) Connect(addr string, params cm.Params) *irp.Request {
 	ep.mu.Lock()
-	if err := ep.checkConnect(addr, params); err != nil {
+	if err := ep.checkConnect(addr, &params); err != nil {
 		ep.mu.Unlock()
 		return ep.completed(ep.provider.opError("connect", typedAddr(addr), err))
 	}
@@ -71,7 +71,7 @@ func (ep *Endpoint) Connect(addr string, params cm.Params) *irp.Request {
 	return req
 }
 
-func (ep *Endpoint) checkConnect(addr string, params cm.Params) error {
+func (ep *Endpoint) checkConnect(addr string, params *cm.Params) error {
 	if ep.state != Idle {
 		return ep.refusal()
 	}
@@ -85,14 +85,14 @@ func (ep *Endpoint) checkConnect(addr string, params cm.Params) error {
 	if port == 0 {
 		return &net.AddrError{Err: "cannot connect to port 0", Addr: addr}
 	}
-	return checkPrivateData(params.PrivateData, ep.provider.limits.ConnectData)
+	return copyPrivateData(&params.PrivateData, ep.provider.limits.ConnectData)
 }
 
 // Accept starts to answer an endpoint from [Listener.GetRequest]. The private data
 // is copied. Cancelling the request ends the connection.
 func (ep *Endpoint) Accept(params cm.Params) *irp.Request {
 	ep.mu.Lock()
-	if err := ep.answer(onAccept, params.PrivateData, ep.provider.limits.AcceptData); err != nil {
+	if err := ep.answer(onAccept, &params.PrivateData, ep.provider.limits.AcceptData); err != nil {
 		defer ep.mu.Unlock()
 		return ep.completed(ep.opError("accept", err))
 	}
@@ -109,34 +109,43 @@ func (ep *Endpoint) Accept(params cm.Params) *irp.Request {
 func (ep *Endpoint) Reject(data []byte) error {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	err := ep.answer(onReject, data, ep.provider.limits.RejectData)
+	err := ep.answer(onReject, &data, ep.provider.limits.RejectData)
 	if err == nil {
 		ep.provider.totals.add(func(t *Totals) { t.Rejects++ })
 		ep.enter()
-		if err = ep.id.Reject(bytes.Clone(data)); err != nil {
+		if err = ep.id.Reject(data); err != nil {
 			err = disconnected(err)
 		}
 		ep.id.Disconnect()
 		ep.leave()
-		ep.ended(nil)
+		ep.ended(nil, 0)
 	}
 	return ep.opError("reject", err)
 }
 
 // answer moves a Requested endpoint on, or says why it cannot.
-func (ep *Endpoint) answer(in input, data []byte, limit int) error {
+func (ep *Endpoint) answer(in input, data *[]byte, limit int) error {
 	if ep.state != Requested {
 		return ep.refusal()
 	}
-	if err := checkPrivateData(data, limit); err != nil {
+	if err := copyPrivateData(data, limit); err != nil {
 		return err
 	}
 	ep.move(in)
 	return nil
 }
 
+// copyPrivateData checks the caller's bytes, and replaces them by a copy.
+func copyPrivateData(data *[]byte, limit int) (err error) {
+	if len(*data) > limit {
+		return fmt.Errorf("%w: private data is %d bytes, and the transport carries at most %d", cm.ErrLimit, len(*data), limit)
+	}
+	*data, err = guard.Clone(*data)
+	return err
+}
+
 func (ep *Endpoint) startHandshake(op string, params cm.Params) *irp.Request {
-	params.PrivateData = bytes.Clone(params.PrivateData)
+	ep.delivery.allowDiscard = params.AllowDiscard
 	ep.handshake.op, ep.handshake.params = op, params
 	return ep.start(&ep.handshake.packet, (*handshakeCanceler)(ep))
 }

@@ -1,56 +1,45 @@
 package endpoint
 
 import (
-	"fmt"
-
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/irp"
 )
 
 // Disconnect ends the connection or handshake in order, without waiting for the
-// peer. Completed Sends still reach it, and pending requests fail with
-// [cm.ErrDisconnected]. If the connection has ended already, the request succeeds.
-// The endpoint still needs Free.
+// peer. Completed Sends still reach it, and Flush waits for that. Pending transfers fail
+// with [cm.ErrDisconnected], and messages that wait for a receive are dropped. If the
+// connection has ended already, the request succeeds. The endpoint still needs Free.
 func (ep *Endpoint) Disconnect() *irp.Request {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	switch {
-	case ep.hangUp(onDisconnect, nil, cm.ErrDisconnected):
-	case ep.state == Disconnecting:
-		return ep.watch(opDisconnect)
-	case ep.state != Disconnected:
+	switch ended := ep.hangUp(onDisconnect, nil, cm.ErrDisconnected); {
+	case ended:
+		return ep.completed(nil)
+	case ep.state != Disconnecting && ep.state != Disconnected:
 		return ep.completed(ep.opError(opDisconnect, ep.refusal()))
 	}
-	return ep.completed(nil)
+	return ep.await(opDisconnect)
 }
 
-// NotifyDisconnect returns a request that completes when the connection or its
-// handshake has ended: with nil if either side ended it in order, and otherwise
-// with the cause. Messages that had arrived are received first, provided that the
-// caller posts a receive at least every 2 seconds, or every 500 ms after a failure.
+// NotifyDisconnect returns a request that completes when the connection or its handshake
+// has ended. The result is nil only if one side ended it in order, and nothing is known to
+// be missing. Otherwise it matches the cause, and these if they apply:
+//
+//   - [cm.ErrUnreceived], if messages have arrived and are not received. The request waits for
+//     them while a receive is posted at least every 2 seconds, or every 500 ms after a failure.
+//     They can still be received afterwards, unless this side's Disconnect has dropped them.
+//   - [cm.ErrUndelivered], if the peer has gone without Sends or Writes that had succeeded.
+//     After this side's Disconnect, their delivery may still go on: see Flush.
+//
 // Cancelling the request changes nothing else.
 func (ep *Endpoint) NotifyDisconnect() *irp.Request {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	switch {
-	case ep.state == Disconnected:
-		return ep.completed(ep.opError(opNotify, ep.cause))
-	case !ep.live():
+	if ep.state == Idle || ep.state == Freed {
 		return ep.completed(ep.opError(opNotify, ep.refusal()))
-	case ep.watchers.Len() >= maxWatchers:
-		return ep.completed(ep.opError(opNotify, fmt.Errorf("%w: %d such requests are pending", cm.ErrLimit, maxWatchers)))
 	}
-	return ep.watch(opNotify)
+	return ep.await(opNotify)
 }
-
-// live reports whether there is a connection or handshake. It needs ep.mu.
-func (ep *Endpoint) live() bool {
-	return ep.state != Idle && ep.state != Disconnected && ep.state != Freed
-}
-
-// busy reports whether Shutdown waits for the endpoint. It needs ep.mu.
-func (ep *Endpoint) busy() bool { return ep.live() || ep.state == Disconnected && ep.held > 0 }
 
 // hangUp ends the connection for the given cause, and reports whether the table allowed
 // that. A pending Connect or Accept gets result. It needs ep.mu, and releases it meanwhile.
@@ -64,17 +53,42 @@ func (ep *Endpoint) hangUp(in input, cause, result error) bool {
 	return true
 }
 
+// abort ends the connection because of a transfer. It needs ep.mu, and releases it meanwhile.
+func (ep *Endpoint) abort(cause error) { ep.hangUp(onAbort, disconnected(cause), disconnected(cause)) }
+
+// abortLater is abort for a completion, which may not call the transport. Free waits for
+// the goroutine as for a caller.
+func (ep *Endpoint) abortLater(cause error) {
+	if !ep.move(onAbort) {
+		return
+	}
+	ep.cause = disconnected(cause)
+	ep.callers++
+	go func() {
+		ep.id.Disconnect()
+		ep.leave()
+		defer ep.mu.Unlock()
+		ep.ended(nil, 0)
+	}()
+}
+
 // disconnect calls the device on this goroutine, so that it needs no idle worker.
 // It needs ep.mu, and releases it meanwhile.
 func (ep *Endpoint) disconnect() {
 	ep.enter()
 	ep.id.Disconnect()
 	ep.leave()
-	ep.ended(nil)
+	ep.ended(nil, 0)
 }
 
-// ended is the one way into Disconnected. It needs ep.mu.
-func (ep *Endpoint) ended(err error) {
+// ended is the one way into Disconnected. The transport holds that many messages, unless
+// this side has ended the connection and so dropped them. It needs ep.mu.
+func (ep *Endpoint) ended(err error, messages int) {
+	if messages > 0 && (ep.state == Disconnecting || ep.state == Freed) {
+		ep.held.messages = int32(messages)
+		ep.dropHeld()
+		messages = 0
+	}
 	if transitions[ep.state][onEnded] == 0 {
 		return
 	}
@@ -85,53 +99,9 @@ func (ep *Endpoint) ended(err error) {
 		ep.provider.totals.add(func(t *Totals) { t.Failures.count(err) })
 	}
 	ep.move(onEnded)
+	ep.hold(int32(messages))
 	ep.finishHandshake(ep.handshake.failure(err))
-	ep.notifyWatchers(ep.cause)
-}
-
-const (
-	opDisconnect = "disconnect"
-	opNotify     = "notify disconnect"
-	opShutdown   = "shutdown"
-	maxWatchers  = 4096
-)
-
-// watcher is a request that waits for the connection's end.
-type watcher struct {
-	packet irp.Packet
-	ep     *Endpoint
-	op     string
-	member list.Node[watcher]
-}
-
-func (ep *Endpoint) watch(op string) *irp.Request {
-	w := &watcher{ep: ep, op: op}
-	ep.watchers.PushBack(&w.member, w)
-	return ep.start(&w.packet, w)
-}
-
-func (ep *Endpoint) notifyWatchers(cause error) {
-	for range ep.watchers.Len() {
-		switch w := ep.watchers.Front(); {
-		case w.op == opShutdown && ep.busy():
-			ep.watchers.Remove(&w.member)
-			ep.watchers.PushBack(&w.member, w)
-		case w.op == opDisconnect && ep.state == Disconnected:
-			w.finish(nil)
-		default:
-			w.finish(cause)
-		}
-	}
-}
-
-func (w *watcher) finish(err error) {
-	if w.ep.watchers.Remove(&w.member) {
-		w.ep.complete(&w.packet, w.op, 0, err)
-	}
-}
-
-func (w *watcher) Cancel(cause error) {
-	w.ep.mu.Lock()
-	defer w.ep.mu.Unlock()
-	w.finish(cause)
+	ep.advance(&ep.sends)
+	ep.advance(&ep.recvs)
+	ep.notifyWatchers()
 }

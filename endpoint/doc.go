@@ -19,7 +19,7 @@ package endpoint
 //	the transport's locks
 //	└── Listener.mu
 //	    └── Endpoint.mu
-//	        ├── Provider.mu, totals.mu, hook.Ledger
+//	        ├── Provider.mu, totals.mu, deliveries.mu, hook.Ledger
 //	        ├── irp.Sequence
 //	        └── handshakes.mu
 //	            └── workqueue.Queue

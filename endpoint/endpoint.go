@@ -34,8 +34,10 @@ type Endpoint struct {
 	stepping      bool  // the work is in a device call
 	freeing, gone bool  // Free has begun, and finished
 	callers       int32 // calls between enter and leave
-	sends, recvs  int32 // transfers outstanding
-	held          int32 // messages that the transport still has after the end
+	sends, recvs  queue
+	refused       *transfer // the last of sends that was refused, until the next is posted
+	held          held
+	delivery      delivery
 	handshake     handshake
 	watchers      list.List[watcher]
 	target        string // the address given to Connect
@@ -100,8 +102,8 @@ func (ep *Endpoint) left() {
 	}
 }
 
-// await sleeps until announce. It needs ep.mu, and releases it meanwhile.
-func (ep *Endpoint) await() {
+// sleep returns after announce. It needs ep.mu, and releases it meanwhile.
+func (ep *Endpoint) sleep() {
 	if ep.changed == nil {
 		ep.changed = sync.NewCond(&ep.mu)
 	}

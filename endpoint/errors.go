@@ -65,11 +65,12 @@ func disconnected(cause error) error {
 	return fmt.Errorf("%w: %w", cm.ErrDisconnected, cause)
 }
 
-func checkPrivateData(data []byte, limit int) error {
-	if len(data) > limit {
-		return fmt.Errorf("%w: private data is %d bytes, and the transport carries at most %d", cm.ErrLimit, len(data), limit)
+// both adds a second fault to the cause of a connection's end, which is nil if that was orderly.
+func both(cause, fault error) error {
+	if cause == nil {
+		return disconnected(fault)
 	}
-	return nil
+	return fmt.Errorf("%w; %w", cause, fault)
 }
 
 // errCancelled ends a connection whose request was cancelled. It does not match the

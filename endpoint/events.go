@@ -13,10 +13,9 @@ func (s *sink) Event(e cm.Event) {
 	defer ep.mu.Unlock()
 	switch {
 	case e.Kind == cm.EventEnded:
-		if ep.state == Connected {
-			ep.held = int32(e.Held)
-		}
-		ep.ended(e.Err)
+		ep.ended(e.Err, e.Held)
+	case e.Kind == cm.EventSettled:
+		ep.settled(e.Err)
 	case ep.stepped != ep.state:
 		// It answers a call that has not been made.
 	case e.Kind == cm.EventResolved && ep.move(onResolved):

@@ -7,7 +7,8 @@ import (
 
 // Free ends the connection and releases the endpoint. When it returns, every
 // request is complete, with [net.ErrClosed] if it was still pending, and nothing
-// touches their buffers again. Sends that had completed still reach the peer.
+// touches their buffers again. Sends that had completed still reach the peer, or else
+// the provider's Close or Shutdown reports their loss.
 //
 // Free waits for this endpoint's running device call and nothing else: not for the
 // peer, an idle worker or a callback. It may be called again, from many goroutines
@@ -40,7 +41,7 @@ func (ep *Endpoint) flush() {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	for ep.callers > 0 {
-		ep.await()
+		ep.sleep()
 	}
 }
 
@@ -58,7 +59,7 @@ func (ep *Endpoint) shut() bool {
 		return true
 	}
 	for !ep.gone {
-		ep.await()
+		ep.sleep()
 	}
 	return false
 }
@@ -71,8 +72,12 @@ func (ep *Endpoint) finish() {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	ep.finishHandshake(net.ErrClosed)
-	ep.notifyWatchers(net.ErrClosed)
-	ep.provider.remove(ep)
+	ep.advance(&ep.sends)
+	ep.advance(&ep.recvs)
+	ep.dropHeld()
+	ep.leaveLossToClose()
 	ep.gone = true
+	ep.notifyWatchers()
+	ep.provider.remove(ep)
 	ep.announce()
 }

@@ -35,6 +35,7 @@ type Provider struct {
 	handshakes handshakes
 	closer     closer
 	totals     totals
+	deliveries deliveries
 	polling    polling
 
 	ids, requests atomic.Int64
@@ -58,7 +59,7 @@ const (
 
 // Open opens the driver's transport and starts the workers.
 func Open(driver cm.Driver, config Config) (*Provider, error) {
-	if driver == nil {
+	if hook.IsNil(driver) {
 		return nil, errors.New("open provider: the driver is nil")
 	}
 	if err := config.complete(); err != nil {
@@ -78,6 +79,9 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 	}
 	p.quiet.L = &p.mu
 	p.handshakes.init(config)
+	if l, ok := t.(cm.Lingerer); ok {
+		l.LimitLingering(config.MaxEndpoints)
+	}
 	_, p.noFlush = driver.(hook.NoFlush)
 	if tracked, ok := driver.(hook.Tracked); ok {
 		p.ledger = tracked.Ledger
@@ -89,8 +93,12 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 func (p *Provider) Limits() cm.Limits { return p.limits }
 
 // Close ends the listeners, endpoints, registrations, workers and transport, in that
-// order. Pending requests fail with [net.ErrClosed]. It does not wait for callbacks,
-// and waits for a peer, for a bounded time, only to deliver Sends that have completed.
+// order. Pending requests fail with [net.ErrClosed]. It does not wait for callbacks.
+// It waits for a peer only to deliver what has completed: for up to 30 seconds, or 5 without
+// progress.
+//
+// The error matches [cm.ErrUndelivered] if any connection since Open may have lost Sends or
+// Writes that had succeeded, unless its own Flush or NotifyDisconnect has said so.
 //
 // Close may be called again, from many goroutines and from any callback, and each
 // call returns only when the teardown is done.
@@ -101,32 +109,54 @@ func (p *Provider) Close() error {
 		p.handshakes.timer.Stop()
 		err := p.memory.Close()
 		p.queue.Close()
-		err = errors.Join(err, p.transport.Close())
+		err = errors.Join(err, p.transport.Close(), p.deliveries.err())
 		p.log.close()
 		return p.opError("close", nil, err)
 	})
 }
 
-// Shutdown closes the listeners, waits until every connection and handshake has
-// ended and the messages that had arrived are received, and then calls Close. Outgoing
-// connections can still be made meanwhile. If ctx ends first, it calls Close all the
-// same, which ctx does not cut short, and returns ctx's error.
+// Shutdown closes the listeners, and waits until every connection and handshake has ended,
+// the messages that had arrived are received, and what was sent is delivered. Delivery goes on
+// for as long as the peer makes progress, and for 3 minutes without. Outgoing connections can
+// still be made meanwhile. It then calls Close, and returns its error.
+//
+// If ctx ends first, Close gives delivery only a moment more, and the error also matches ctx's.
 func (p *Provider) Shutdown(ctx context.Context) error {
+	if l, ok := p.transport.(cm.Lingerer); ok {
+		stop := context.AfterFunc(ctx, l.Hurry)
+		defer stop()
+	}
 	p.closeListeners(draining)
-	for ends := p.watchConnections(); len(ends) > 0; ends = p.watchConnections() {
-		if irp.WaitAll(ctx, ends...) != nil && ctx.Err() != nil {
-			return errors.Join(p.opError("shutdown", nil, ctx.Err()), p.Close())
+	err := p.drain(ctx)
+	return errors.Join(p.opError("shutdown", nil, err), p.Close())
+}
+
+func (p *Provider) drain(ctx context.Context) error {
+	for {
+		ends, settled := p.watchConnections(), p.deliveries.pending()
+		switch {
+		case len(ends) > 0:
+			if err := irp.WaitAll(ctx, ends...); err != nil && ctx.Err() != nil {
+				return ctx.Err()
+			}
+		case settled == nil:
+			return nil
+		default:
+			select {
+			case <-settled:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}
 	}
-	return p.Close()
 }
 
 // watchConnections returns a request for the end of each live connection.
 func (p *Provider) watchConnections() (ends []*irp.Request) {
 	for _, ep := range p.allEndpoints() {
 		ep.mu.Lock()
-		if ep.busy() {
-			ends = append(ends, ep.watch(opShutdown))
+		if ep.state != Idle && ep.state != Freed && !ep.due(opShutdown) {
+			ends = append(ends, ep.await(opShutdown))
 		}
 		ep.mu.Unlock()
 	}

@@ -128,16 +128,9 @@ func TestNetMaxEndpoints(t *testing.T) {
 	})
 }
 
-func TestNetPendingRequestsAreBounded(t *testing.T) {
+func TestNetWatchersAreBounded(t *testing.T) {
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
 		c := n.Pair(t)
-		depth := c.Server.Limits().QueueDepth
-		for range depth {
-			require.ErrorIs(t, c.Passive.Recv(make([]byte, 1)).Err(), irp.ErrPending)
-		}
-		require.ErrorIs(t, c.Passive.Recv(make([]byte, 1)).Err(), cm.ErrLimit)
-		assert.Equal(t, depth, c.Server.Stats().Requests)
-
 		err := irp.ErrPending
 		for i := 0; i < 10_000 && errors.Is(err, irp.ErrPending); i++ {
 			err = c.Active.NotifyDisconnect().Err()

@@ -57,6 +57,7 @@ func TestNetHarmlessCancellations(t *testing.T) {
 
 func TestNetRequestCompletesOnceWhoeverWins(t *testing.T) {
 	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
+		n.MayLose = true
 		c := n.Pair(t)
 		for range 30 {
 			active, passive := testnet.Connect(t, c.Client, c.Listener)

@@ -180,7 +180,7 @@ func TestSimListenerWakesItsWaiters(t *testing.T) {
 type needsMemory struct {
 	cm.Transport
 	driver cm.Driver
-	posted *cm.Op // the last one
+	posted cm.Op // the last one
 }
 
 func (d *needsMemory) Open() (_ cm.Transport, err error) {
@@ -205,7 +205,7 @@ type postWatcher struct {
 }
 
 func (w postWatcher) Post(op *cm.Op) error {
-	w.driver.posted = op
+	w.driver.posted = *op
 	return w.ID.Post(op)
 }
 

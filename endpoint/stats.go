@@ -40,6 +40,9 @@ type Totals struct {
 	BacklogDrops int64
 	// FlushWaits counts the Frees that found a device call running, and waited for it.
 	FlushWaits int64
+	// Undelivered counts the connections whose completed Sends or Writes may not have reached
+	// the peer, and Unreceived the messages that had arrived and were dropped.
+	Undelivered, Unreceived int64
 	// Failures counts the handshakes that failed and the connections that broke.
 	Failures Failures
 	// ConnectLatency has the time from call to completion of each successful Connect.

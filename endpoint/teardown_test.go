@@ -29,6 +29,7 @@ func eachTeardown(t *testing.T, test func(t *testing.T, c testnet.Pair, teardown
 	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
 		for name, teardown := range teardowns {
 			t.Run(name, func(t *testing.T) {
+				n.MayLose = true
 				c := n.Pair(t)
 				test(t, c, func() { teardown(c) })
 			})
@@ -72,7 +73,7 @@ func TestNetTeardownLeavesBuffersAlone(t *testing.T) {
 			}
 		}
 		c.Passive.Free()
-		require.NoError(t, c.Client.Close())
+		_ = c.Client.Close() // checked when the test ends
 		same(t, make([]byte, len(buffers)), buffers)
 	})
 }
@@ -200,6 +201,7 @@ var survivals = flag.Int("survivals", 10, "rounds of TestNetSendSurvivesTeardown
 // The peer is sending meanwhile, which makes a plain TCP close lose the message.
 func TestNetSendSurvivesTeardown(t *testing.T) {
 	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
+		n.MayLose = true // the chatter
 		server := n.Provider(t, defaults)
 		l, chatter := n.Listen(t, server), min(256, server.Limits().QueueDepth)
 		if server.Limits().MayLoseLastSends {

@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -10,13 +11,19 @@ import (
 	"github.com/wv/wv/irp"
 )
 
-// Send sends b as one message, which the peer takes with Recv. Success means that b
-// may be reused, and on some transports no more than that.
+// Send sends b as one message, of at most [cm.Limits.MaxMessage] bytes, which the peer takes
+// with Recv. Success means that b may be reused, and that the message arrives or its loss is
+// reported: by Flush or NotifyDisconnect, or else by the provider's Close.
 //
 // For Send, Recv, Write and Read alike: b is any slice, and belongs to the endpoint
 // until the request is complete. Cancelling the request ends the connection, and so
 // does any failure on the wire; those errors all match [cm.ErrDisconnected] as well
 // as their cause. Sends, Writes and Reads start and complete in the order of the calls.
+// Up to [MaxPending] wait their turn, and none takes effect behind one that failed.
+//
+// A transfer that cannot start at all, such as one longer than its remote range, fails at
+// once and changes nothing. But if the next Send, Write, Read or Flush comes before the
+// caller has seen that error, it ends the connection.
 func (ep *Endpoint) Send(b []byte) *irp.Request { return ep.post(cm.OpSend, b, cm.Remote{}) }
 
 // Recv receives the next message into b. The request's N is its length. A longer
@@ -24,7 +31,9 @@ func (ep *Endpoint) Send(b []byte) *irp.Request { return ep.post(cm.OpSend, b, c
 //
 // Recv may be called before Connect or Accept. Portable code does so, and keeps a
 // receive posted for each message that the peer may send: see [cm.Limits.EarlyMessages].
-func (ep *Endpoint) Recv(b []byte) *irp.Request { return ep.post(cm.OpRecv, b, cm.Remote{}) }
+func (ep *Endpoint) Recv(b []byte) *irp.Request {
+	return ep.post(cm.OpRecv, b[:min(len(b), ep.provider.limits.MaxMessage)], cm.Remote{})
+}
 
 // Write copies b to the start of the peer's memory. The peer is not told, but the
 // bytes are in place when it receives a later Send. If it denies access, the
@@ -36,105 +45,78 @@ func (ep *Endpoint) Write(b []byte, to cm.Remote) *irp.Request { return ep.post(
 // bytes are fetched, so wait for the Read before you change them or let the peer do so.
 func (ep *Endpoint) Read(b []byte, from cm.Remote) *irp.Request { return ep.post(cm.OpRead, b, from) }
 
-// transfer is the one allocation of a Send, Recv, Write or Read.
+// transfer is the one allocation of a Send, Recv, Write or Read. It has no request if it
+// is an inner piece, or stands for a Flush.
 type transfer struct {
-	packet    irp.Packet
-	op        cm.Op
-	ep        *Endpoint
-	memory    *regpool.Ref
+	packet irp.Packet
+	op     cm.Op
+	ep     *Endpoint
+	flush  *watcher
+	inner  bool
+
+	// See piece.go.
+	pieceSize, moved int
+	memory           *regpool.Ref
+	original         []byte // the caller's buffer, while op has a copy
+
 	done      bool  // guarded by ep.mu
 	cancelled error // guarded by ep.mu
 }
 
-func (ep *Endpoint) post(kind cm.OpKind, b []byte, remote cm.Remote) *irp.Request {
-	t := &transfer{ep: ep}
+func (ep *Endpoint) newTransfer(kind cm.OpKind, b []byte, remote cm.Remote) *transfer {
+	t := &transfer{ep: ep, pieceSize: ep.provider.limits.MaxMessage}
 	t.op = cm.Op{Kind: kind, Buf: b, Remote: remote, Done: t}
-	req := ep.start(&t.packet, t)
+	return t
+}
 
+func (ep *Endpoint) post(kind cm.OpKind, b []byte, remote cm.Remote) *irp.Request {
+	t := ep.newTransfer(kind, b, remote)
+	req := ep.start(&t.packet, t)
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	if err := ep.checkTransfer(&t.op); err != nil {
-		ep.complete(&t.packet, kind.String(), 0, err)
-		return req
-	}
-	*ep.outstanding(kind)++
-	ep.enter()
-	err := t.register()
-	if err == nil {
-		if err = ep.id.Post(&t.op); err != nil {
-			t.release()
-			if !errors.Is(err, cm.ErrLimit) {
-				err = disconnected(err)
-			}
-		}
-	}
-	ep.leave()
-	if err != nil {
-		t.finish(0, err)
-	}
+	ep.enqueue(t)
 	return req
 }
 
-func (ep *Endpoint) outstanding(kind cm.OpKind) *int32 {
-	if kind == cm.OpRecv {
-		return &ep.recvs
-	}
-	return &ep.sends
-}
-
-func (ep *Endpoint) checkTransfer(op *cm.Op) error {
-	limits := &ep.provider.limits
-	// After the peer has gone, the transport may still hold its messages.
-	mayRecv := ep.state != Freed && ep.state != Disconnecting
-	switch {
-	case ep.state != Connected && (op.Kind != cm.OpRecv || !mayRecv):
+func (ep *Endpoint) checkTransfer(q *queue, t *transfer) error {
+	switch size := len(t.op.Buf); {
+	case !ep.takes(q):
 		return ep.refusal()
-	case len(op.Buf) > limits.MaxMessage:
-		return fmt.Errorf("%w: %d bytes, and the transport moves at most %d at once", cm.ErrLimit, len(op.Buf), limits.MaxMessage)
-	case int(*ep.outstanding(op.Kind)) >= limits.QueueDepth:
-		return fmt.Errorf("%w: the queue is full with %d transfers", cm.ErrLimit, limits.QueueDepth)
-	case (op.Kind == cm.OpWrite || op.Kind == cm.OpRead) && uint64(len(op.Buf)) > op.Remote.Len:
-		return fmt.Errorf("%w: %d bytes, and the remote range has %d", cm.ErrAccess, len(op.Buf), op.Remote.Len)
+	case t.op.Kind == cm.OpSend && size > t.pieceSize:
+		return fmt.Errorf("%w: %d bytes, and a message on this transport has at most %d", cm.ErrLimit, size, t.pieceSize)
+	case t.divisible() && uint64(size) > t.op.Remote.Len:
+		return fmt.Errorf("%w: %d bytes, and the remote range has %d", cm.ErrAccess, size, t.op.Remote.Len)
 	}
 	return nil
 }
 
-// register finds or makes the registration that the transport needs, if any.
-func (t *transfer) register() (err error) {
-	p := t.ep.provider
-	switch {
-	case p.limits.MaxUnregistered == p.limits.MaxMessage || len(t.op.Buf) == 0:
-	case len(t.op.Buf) <= p.limits.MaxUnregistered:
-		t.memory = p.memory.Find(t.op.Buf)
-	default:
-		t.memory, err = p.memory.Acquire(t.op.Buf)
-	}
-	if t.memory != nil {
-		t.op.Memory = t.memory.Registration
-	}
-	return err
-}
-
-func (t *transfer) release() {
-	if t.memory != nil {
-		_ = t.memory.Release() // a failure here does not change what was moved
-	}
-}
-
 // Complete implements [cm.Completer].
 func (t *transfer) Complete(n int, err error) {
-	t.release()
-	if err != nil {
+	fault := t.unstage(n)
+	ep := t.ep
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	q := ep.queueOf(t.op.Kind)
+	q.posted--
+	if fault != nil {
+		q.fault = cmp.Or(q.fault, fault)
+		ep.abortLater(fault)
+	}
+	if err = cmp.Or(q.fault, err); err != nil {
 		err = disconnected(err)
 	}
-	t.ep.mu.Lock()
-	defer t.ep.mu.Unlock()
 	t.finish(n, err)
+	if q == &ep.recvs && ep.held.messages > 0 {
+		ep.receivedHeld(err)
+	}
+	ep.advance(q)
+	ep.notifyWatchers()
 }
 
 // finish needs ep.mu.
 func (t *transfer) finish(n int, err error) {
 	ep := t.ep
+	n += t.moved
 	switch {
 	case err == nil:
 	case t.cancelled != nil:
@@ -144,14 +126,19 @@ func (t *transfer) finish(n int, err error) {
 	case ep.cause != nil && err == cm.ErrDisconnected: //nolint:errorlint // the bare error, which gives no reason
 		err = ep.cause
 	}
+	if err != nil {
+		n = 0
+	}
 	t.done = true
-	*ep.outstanding(t.op.Kind)--
-	ep.complete(&t.packet, t.op.Kind.String(), n, err)
-	if ep.held > 0 && t.op.Kind == cm.OpRecv && ep.state == Disconnected {
-		if ep.held--; err != nil {
-			ep.held = 0
-		}
-		ep.notifyWatchers(ep.cause)
+	if t.flush == nil && (t.op.Kind == cm.OpSend || t.op.Kind == cm.OpWrite) {
+		ep.count(err)
+	}
+	switch {
+	case t.inner:
+	case t.flush == nil:
+		ep.complete(&t.packet, t.op.Kind.String(), n, err)
+	case !errors.Is(err, cm.ErrDisconnected): // or else the connection's end decides
+		t.flush.finish(err)
 	}
 }
 
@@ -165,7 +152,8 @@ func (t *transfer) Cancel(cause error) {
 		return
 	}
 	t.cancelled = cause
-	if !ep.hangUp(onAbort, errCancelled, errCancelled) && ep.state == Disconnected {
+	ended := ep.hangUp(onAbort, errCancelled, errCancelled)
+	if !ended && ep.state == Disconnected && ep.held.messages == 0 {
 		ep.disconnect() // the transport reported the end without flushing
 	}
 }

@@ -49,11 +49,20 @@ func (p *Packet) Complete(n int, err error) bool {
 		r.waiter <- struct{}{}
 	}
 	if r.callback != nil {
-		r.seq.schedule(r.callback, err)
+		r.seq.schedule(r.callback, r)
 	}
 	for _, f := range r.more {
-		r.seq.schedule(f, err)
+		r.seq.schedule(f, r)
 	}
 	r.waiter, r.callback, r.more = nil, nil, nil
 	return true
+}
+
+// Unseen returns the error with which the request has failed, unless Err, Wait or a
+// callback has given that to a caller.
+func (p *Packet) Unseen() error {
+	if !p.req.complete.Load() || p.req.seen.Load() {
+		return nil
+	}
+	return p.req.err
 }

@@ -22,6 +22,7 @@ type Request struct {
 	canceler Canceler
 
 	complete atomic.Bool // once set, n and err don't change
+	seen     atomic.Bool // a caller has been given err
 	n        int
 	err      error
 
@@ -36,6 +37,13 @@ type Request struct {
 func (r *Request) Err() error {
 	if !r.complete.Load() {
 		return ErrPending
+	}
+	return r.result()
+}
+
+func (r *Request) result() error {
+	if r.err != nil {
+		r.seen.Store(true)
 	}
 	return r.err
 }
@@ -80,7 +88,7 @@ func (r *Request) Wait(ctx context.Context) error {
 		p.Poll(r)
 	}
 	if r.complete.Load() {
-		return r.err
+		return r.result()
 	}
 	var signal <-chan struct{}
 	if waiter := r.seq.lend(r); waiter != nil {
@@ -92,13 +100,13 @@ func (r *Request) Wait(ctx context.Context) error {
 	if ended := ctx.Done(); ended != nil {
 		select {
 		case <-signal:
-			return r.err
+			return r.result()
 		case <-ended:
 			r.cancel(ctx.Err())
 		}
 	}
 	<-signal
-	return r.err
+	return r.result()
 }
 
 // OnComplete has f called once with the result, on a goroutine of the request's
@@ -110,7 +118,7 @@ func (r *Request) OnComplete(f func(err error)) {
 	switch {
 	case f == nil:
 	case r.complete.Load():
-		r.seq.schedule(f, r.err)
+		r.seq.schedule(f, r)
 	case r.callback == nil:
 		r.callback = f
 	default:

@@ -23,11 +23,11 @@ type Sequence struct {
 
 type call struct {
 	f   func(error)
-	err error
+	req *Request
 }
 
-func (s *Sequence) schedule(f func(error), err error) {
-	s.due.Push(call{f, err})
+func (s *Sequence) schedule(f func(error), req *Request) {
+	s.due.Push(call{f, req})
 	if !s.running {
 		s.running = true
 		go s.run()
@@ -42,7 +42,7 @@ func (s *Sequence) run() {
 		}
 	}()
 	for c, ok := s.next(); ok; c, ok = s.next() {
-		c.f(c.err)
+		c.f(c.req.result())
 	}
 	finished = true
 }

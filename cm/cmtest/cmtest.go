@@ -66,6 +66,7 @@ func Run(t *testing.T, config Config) {
 		{"DisconnectOverlapsCalls", testDisconnectOverlapsCalls},
 		{"DestroyUnderTraffic", testDestroyUnderTraffic},
 		{"SendSurvivesClose", testSendSurvivesClose},
+		{"Delivery", testDelivery},
 	} {
 		(&suite{T: t, Config: config}).run(test.name, test.run)
 	}

@@ -19,6 +19,7 @@ type end struct {
 	id      cm.ID
 	destroy func()
 	events  chan cm.Event
+	verdict chan error // from EventSettled
 	inSink  atomic.Bool
 
 	request, established cm.Event
@@ -27,13 +28,13 @@ type end struct {
 
 	mu                      sync.Mutex
 	last                    cm.EventKind
-	connected               bool
+	connected, unsettled    bool
 	disconnected, destroyed bool
 	recvs, others           []*transfer // not yet complete, in posting order
 }
 
 func (d *device) newEnd() *end {
-	e := &end{suite: d.suite, device: d, events: make(chan cm.Event, cm.EventEnded)}
+	e := &end{suite: d.suite, device: d, events: make(chan cm.Event, cm.EventEnded), verdict: make(chan error, 1)}
 	e.destroy = sync.OnceFunc(func() {
 		e.id.Destroy()
 		e.silence(&e.destroyed, "Destroy returned")
@@ -86,7 +87,7 @@ func (e *end) sinkCall(what fmt.Stringer, f func()) {
 	runtime.Gosched() // gives an overlap time to show
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.destroyed {
+	if e.destroyed && what != cm.EventSettled {
 		e.suite.breach("sink call (%v) after Destroy", what)
 	}
 	f()
@@ -96,6 +97,8 @@ func (e *end) sinkCall(what fmt.Stringer, f func()) {
 func (e *end) Event(event cm.Event) {
 	e.sinkCall(event.Kind, func() {
 		switch {
+		case event.Kind == cm.EventSettled:
+			e.onSettled(event)
 		case e.disconnected:
 			e.suite.breach("event %q after Disconnect", event.Kind)
 		case event.Kind <= max(e.last, cm.EventRequest) || event.Kind > cm.EventEnded,

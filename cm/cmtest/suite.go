@@ -93,6 +93,9 @@ func (s *suite) open() *device {
 		}
 		d.destroyIDs()
 		assert.NoError(s, transport.Close())
+		for _, e := range d.ends {
+			e.checkSettled()
+		}
 	})
 	s.Cleanup(d.close)
 	return d

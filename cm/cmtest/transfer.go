@@ -90,6 +90,9 @@ func (t *transfer) Complete(n int, err error) {
 		case err == nil && t.Kind != cm.OpRecv && n != len(t.Buf):
 			e.suite.breach("a %v of %d bytes reported %d", t.Kind, len(t.Buf), n)
 		}
+		if err == nil && (t.Kind == cm.OpSend || t.Kind == cm.OpWrite) {
+			e.unsettled = e.suite.limits.CompletesEarly
+		}
 		t.deregister()
 		t.n, t.err = n, err
 		close(t.done)

@@ -9,7 +9,10 @@ import (
 )
 
 const (
-	// grace is when a connection's first tick comes, and how long a responder holds its
+	// firstMarkTime is when an initiator speaks at the latest, and so lets the responder
+	// speak. A connection that is freed sooner is spared the packet.
+	firstMarkTime = 2 * time.Millisecond
+	// grace is when keep-alive starts, and how long a responder holds its
 	// Sends for an initiator that sends nothing first. Linux's siw is such a one, and
 	// fails a connection whose Reply has data close behind it.
 	grace = 100 * time.Millisecond
@@ -59,25 +62,41 @@ func (c *conn) tick() {
 		}
 		return
 	}
-	if !c.clock.keepAlive {
+	if young := c.since.Add(grace); now.Before(young) {
+		c.tickBy(young)
+	} else if !c.clock.keepAlive {
 		c.startKeepAlive()
 	}
-	if c.holding && !c.frame.PeerToPeer && now.Sub(c.since) >= grace {
-		c.holding = false
+	if c.holding {
+		c.awaitFirstFPDU(now)
 	}
 	// As a responder, siw can leave an FPDU unread that came just after its Reply,
 	// until more data comes.
-	if !c.frame.Reply && c.phase == open && !c.heard && c.clock.nudged < nudges {
-		if c.out != nil {
-			c.qp.Nudge()
-		}
-		c.clock.nudged++
+	if !c.frame.Reply && c.phase == open && !c.heard && c.clock.nudged <= nudges {
+		c.qp.Nudge()
 		c.tickBy(now.Add(grace << c.clock.nudged))
+		c.clock.nudged++
 	}
 	if c.torn != nil {
 		c.endIfTorn(now)
 	} else if c.clock.watching {
 		c.watch(now)
+	}
+}
+
+// awaitFirstFPDU bounds the time for which a responder may not speak.
+func (c *conn) awaitFirstFPDU(now time.Time) {
+	deadline := c.since.Add(grace)
+	if c.frame.PeerToPeer {
+		deadline = c.since.Add(c.t.RequestTimeout)
+	}
+	switch {
+	case now.Before(deadline):
+		c.tickBy(deadline)
+	case c.frame.PeerToPeer:
+		c.abort(fmt.Errorf("%w: the peer asked for peer-to-peer mode, and sent no first message within %v", cm.ErrProtocol, c.t.RequestTimeout))
+	default:
+		c.holding = false
 	}
 }
 
@@ -104,8 +123,7 @@ func (c *conn) watch(now time.Time) {
 	}
 	// The silence counts too, or a Send to a peer that has long gone would start the wait afresh.
 	if limit := c.t.PeerTimeout / 5 * 3; s.retrying && (now.Sub(c.clock.unanswered) >= limit-watchInterval || s.silence >= limit) {
-		c.ending.reset = true
-		c.end(fmt.Errorf("%w: it has stopped acknowledging data", cm.ErrUnreachable))
+		c.abort(fmt.Errorf("%w: it has stopped acknowledging data", cm.ErrUnreachable))
 	}
 	c.clock.segmentsIn = s.segmentsIn
 	if c.clock.watching = c.writing || s.unacknowledged > 0; c.clock.watching {
@@ -124,7 +142,7 @@ func (c *conn) look(now time.Time) {
 	case c.clock.stalled.IsZero() && !c.clock.received:
 		c.clock.stalled = now
 	case c.clock.received || now.Sub(c.clock.stalled) >= c.t.PeerTimeout/2-watchInterval:
-		// This tells a peer that is draining that its messages are still wanted. It also
+		// This tells a peer that lingers how far its messages have been received. It also
 		// unmasks a dead process, whose FIN waits behind its data while its kernel goes on
 		// answering keep-alives. Only data makes that kernel send a reset.
 		c.clock.stalled, c.clock.received = now, false
@@ -136,7 +154,7 @@ func (c *conn) look(now time.Time) {
 // gets one interval to take in what had arrived.
 func (c *conn) endIfTorn(now time.Time) {
 	if !c.clock.watching {
-		c.end(explain(c.torn))
+		c.abort(explain(c.torn))
 	}
 	c.clock.watching = false
 	c.tickBy(now.Add(watchInterval))

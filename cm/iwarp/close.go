@@ -1,117 +1,166 @@
 package iwarp
 
 import (
+	"cmp"
 	"errors"
-	"io"
 	"math"
-	"os"
 	"time"
 
+	"github.com/wv/wv/internal/linger"
 	"github.com/wv/wv/internal/mpa"
+	"github.com/wv/wv/internal/swqp"
 )
 
-// A drain gives up at drainLimit. If Close is waiting for it, or all is acknowledged, it
-// gives up once the peer has shown no progress for drainStall.
-const (
-	drainStall    = 5 * time.Second
-	drainLimit    = 30 * time.Second
-	drainInterval = 50 * time.Millisecond
-	maxLingering  = 256
-	// A slow receiver shows TCP no progress while it works through what it has buffered,
-	// so it sends an empty Write now and then. A flood of input is no such sign.
-	maxSignOfLife = 1024
-)
+// A connection ends in three steps, after its queue pair has closed:
+//
+//  1. shut sends the last segments and a FIN, as far as that needs no waiting.
+//  2. linger, on the reader, stays while either side needs something of the other.
+//  3. hangUp closes the socket.
+//
+// The side that did not end the connection sends no FIN, and closes with a reset. That
+// leaves neither in TIME_WAIT, which would use up the ports.
+//
+// A crash must not look like that FIN. So a socket is abortive, and its closing resets the
+// peer, until it has sent its first mark. From then on a FIN without an end mark shows the
+// crash, and the kernel goes on delivering for a process that has exited.
 
-// ending is what decides how the socket is closed.
+// ending is the state of those steps.
 type ending struct {
-	interrupted bool
-	peerClosed  bool // the reader has met the end of the stream, or an error
-	reset       bool // the peer needs nothing more from this side
-	owes        bool // a completed transfer, Reject or Terminate has been written
-	surplus     int  // the bytes written since the last of those
+	interrupted, shut bool
+	byPeer            bool // the peer or the network has ended the connection
+	eof               bool // the reader has met the end of the stream
+	dead              bool // nothing more can reach the peer
+	garbled           bool // nothing more can be believed of the peer
+	owes              bool // the peer waits for something that it has not acknowledged
+
+	tail    []byte // is yet to be written, and then the FIN
+	surplus int    // the bytes written since the last that completed a transfer
+
+	lingering *linger.Entry
 }
 
-// wrote accounts for a batch, which has parts left if its write failed.
-func (e *ending) wrote(b *batch, finishing bool) {
-	if finishing && len(b.parts) == 0 {
-		e.owes, e.surplus = true, 0
+// wrote accounts for n bytes, which end with a completed transfer if finishing is set.
+func (e *ending) wrote(n int, finishing bool) {
+	if finishing {
+		e.surplus = 0
+	} else {
+		e.surplus = min(e.surplus, math.MaxInt32/2) + n
+	}
+}
+
+// interrupt ends every wait of the reader and the writer.
+func (c *conn) interrupt() {
+	if c.ending.interrupted {
 		return
 	}
-	e.surplus = min(e.surplus, math.MaxInt32/2) + b.size
-	for _, part := range b.parts {
-		e.surplus -= len(part)
+	c.ending.interrupted = true
+	if c.cancelDial != nil {
+		c.cancelDial()
+	}
+	if c.writing || c.tcp != nil && c.phase == awaitingReply {
+		_ = c.tcp.SetWriteDeadline(past)
+	}
+	c.rouseReader()
+}
+
+var past = time.Unix(1, 0)
+
+func (c *conn) rouseReader() {
+	if c.tcp != nil {
+		_ = c.tcp.SetReadDeadline(past)
+	}
+	c.resumeReader()
+}
+
+// shut is done by Disconnect itself, so that an exit straight after it is still an orderly
+// end. It releases c.mu while the writer and the dial stop, which wait for no peer.
+func (c *conn) shut() {
+	c.interrupt()
+	for c.writing || c.dialing {
+		c.written.Wait()
+	}
+	e := &c.ending
+	if e.shut {
+		return
+	}
+	e.shut = true
+	c.releasePort()
+	if e.dead || c.phase != open && !e.owes {
+		return
+	}
+	// The two ends of a peer-to-peer handshake are not both wv, and must keep its order.
+	if c.phase == open && c.torn == nil && (c.heard || !c.frame.PeerToPeer) && !e.eof {
+		for _, segment := range c.qp.LastSegments() {
+			e.tail = append(e.tail, mpa.FPDU(segment, c.crc)...)
+		}
+		e.owes = c.qp.Failed() || c.qp.Peer == swqp.Marking && c.qp.Received() || e.byPeer
+	}
+	if c.qp.PeerDone() || e.byPeer && len(e.tail) == 0 {
+		e.tail, e.owes = nil, false
+		return
+	}
+	if len(e.tail) > 0 {
+		if c.out != nil {
+			_ = c.tcp.SetWriteDeadline(time.Time{})
+		}
+		n, err := writeNow(c.tcp, e.tail, !e.byPeer)
+		c.wroteTail(n, err)
+	} else {
+		c.wroteTail(0, nil)
 	}
 }
 
-// hangUp closes the socket of an ended connection. It releases c.mu meanwhile.
-//
-// The side that ends the connection sends a FIN. The side that reads it answers with
-// a reset, which leaves neither in TIME_WAIT: those would use up the ports.
+// wroteTail sends the FIN if nothing is left.
+func (c *conn) wroteTail(n int, err error) {
+	e := &c.ending
+	e.tail = e.tail[n:]
+	e.wrote(n, false)
+	switch {
+	case err != nil:
+		c.torn, e.tail = cmp.Or(c.torn, err), nil
+	case len(e.tail) > 0:
+		e.owes = true
+	case !e.byPeer:
+		c.stopAborting()
+		if err := c.tcp.CloseWrite(); err == nil { // Close would send only a reset if input is unread
+			e.wrote(1, false)
+		}
+	}
+}
+
+func (c *conn) stopAborting() {
+	if !c.graceful {
+		c.graceful = true
+		_ = c.tcp.SetLinger(-1)
+	}
+}
+
+// hangUp is the reader's last act. It releases c.mu meanwhile.
 func (c *conn) hangUp() {
-	c.interrupt()
-	c.awaitWriter()
-	c.in.release()
+	c.shut()
 	if c.listener != nil {
 		c.listener.forget(c)
 	}
-	tcp, e, torn, established := c.tcp, c.ending, c.torn != nil, c.phase == open
-	var terminate []byte
-	if segment := c.qp.Terminate(); segment != nil && !torn {
-		terminate = mpa.FPDU(segment, c.crc)
+	c.consume()
+	e := &c.ending
+	if c.mustLinger() {
+		e.lingering = &linger.Entry{Wake: c.wake}
+		c.t.Add(e.lingering)
+		defer c.t.Remove(e.lingering)
+		c.linger()
 	}
+	c.in.release()
+	if e.lingering != nil && !e.dead {
+		capBackoff(c.tcp, 2*time.Minute) // the kernel drops a closed socket that reaches its cap
+	}
+	// After Close, the kernel may yet deliver what is left.
+	leave := e.lingering != nil && errors.Is(c.t.Err(e.lingering), linger.ErrClosed)
+	abort := !leave && (e.dead || e.byPeer || c.qp.PeerDone())
+	tcp, graceful := c.tcp, c.graceful
 	c.mu.Unlock()
 	defer c.mu.Lock()
-
-	if terminate != nil {
-		_ = tcp.SetWriteDeadline(time.Now().Add(grace))
-		if _, err := tcp.Write(terminate); err == nil {
-			e.owes, e.surplus = true, 0
-		}
+	if abort && graceful {
+		_ = tcp.SetLinger(0)
 	}
-	if !e.reset && !e.peerClosed && (established || e.owes) {
-		_ = tcp.CloseWrite() // Close would send only a reset if input is unread
-		if e.owes {
-			c.t.drain(tcp, e.surplus, established)
-			capBackoff(tcp, 2*time.Minute) // the kernel drops a closed socket that reaches its cap
-		}
-	}
-	// A FIN behind part of a message might never reach a peer that is pushing back.
-	if e.reset || (e.peerClosed || torn) && (!e.owes || undelivered(tcp, e.surplus) == 0) {
-		reset(tcp)
-	} else {
-		_ = tcp.Close()
-	}
-}
-
-// drain discards input until the peer closes. Were the socket closed, one more byte from
-// the peer would make the kernel drop all that it has not yet delivered.
-//
-// Once all is acknowledged, a reset can still cost a peer that is not Linux its unread
-// data. So a connection that carried some stays on, unless too many are doing so.
-func (t *transport) drain(tcp stream, surplus int, established bool) {
-	t.draining.Add(1)
-	defer t.draining.Add(-1)
-	start := time.Now()
-	progressed, least := start, math.MaxInt
-	for time.Since(start) < drainLimit {
-		_ = tcp.SetReadDeadline(time.Now().Add(drainInterval))
-		heard, err := io.Copy(io.Discard, tcp)
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			return
-		}
-		left, closing := undelivered(tcp, surplus), t.closing.Load()
-		switch {
-		case left == 0 && (!established || closing || t.draining.Load() > maxLingering):
-			return
-		case left < least, left > 0 && heard > 0 && heard <= maxSignOfLife:
-			progressed, least = time.Now(), left
-		case time.Since(progressed) >= drainStall && (closing || left == 0):
-			return
-		}
-	}
-}
-
-func reset(tcp stream) {
-	_ = tcp.SetLinger(0)
 	_ = tcp.Close()
 }

@@ -2,12 +2,14 @@ package iwarp
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/internal/mpa"
 	"github.com/wv/wv/internal/swqp"
@@ -44,44 +46,47 @@ type stream interface {
 // rouse it through the read deadline. Whoever has something to send writes it, and
 // leaves what would block to a writer goroutine, which the reader joins.
 //
-// Lock order: conn.mu, then listener.mu or the domain's lock.
+// Lock order: conn.mu, then listener.mu the domain's lock or that of the lingering set.
 type conn struct {
 	t        *transport
 	in       inbox           // the reader's, except for Poll
 	listener *listener       // the responder's, until the Request has come
 	greeting list.Node[conn] // guarded by listener.mu
 
-	mu    sync.Mutex
-	qp    swqp.QP
-	phase phase
-	crc   bool
-	since time.Time // when the phase began
-	tcp   stream
-	frame mpa.Frame // the initiator's Request, or the responder's Reply to be
+	mu       sync.Mutex
+	qp       swqp.QP
+	phase    phase
+	crc      bool
+	since    time.Time // when the phase began
+	tcp      stream
+	graceful bool      // the socket is no longer abortive; see close.go
+	frame    mpa.Frame // the initiator's Request, or the responder's Reply to be
 
 	// The initiator's.
 	target     string
-	bound      net.Listener // holds the port from Bind until the dial
+	reserved   *reservation // holds the port from Bind until the dial
 	from       net.Addr     // that port
+	dialing    bool         // a socket that is not yet tcp may have that port
+	fellBack   bool         // an earlier Request got no answer
 	cancelDial context.CancelFunc
 
 	// Sending.
 	out     *outbox   // nil until the first FPDU
-	written sync.Cond // writing was cleared
+	written sync.Cond // writing or dialing was cleared
 	writing bool
 	holding bool  // a responder may not speak before the first FPDU (RFC 5044 section 7.1.2)
 	heard   bool  // an FPDU has arrived
 	torn    error // why a write stopped short; nothing can follow it
 
 	shared *sharedRead   // nil until the first FPDU
-	resume chan struct{} // set while the reader waits for a receive
+	resume chan struct{} // set while the reader sleeps without reading
 	clock  clock
 	ending ending
 }
 
 func (t *transport) newConn(sink cm.Sink) *conn {
 	c := &conn{t: t}
-	c.qp.Config = swqp.Config{Lock: &c.mu, Sink: sink, Domain: &t.Domain, Early: true}
+	c.qp.Config = swqp.Config{Sink: sink, Domain: &t.Domain, Early: true, CompletesEarly: true}
 	c.written.L = &c.mu
 	return c
 }
@@ -107,11 +112,10 @@ func (c *conn) Disconnect() {
 		_ = c.reject(nil) // the peer may have gone
 	}
 	c.qp.Disconnect()
-	c.react()
-	c.awaitWriter()
+	c.shut()
 }
 
-// Destroy leaves the socket to the reader, which no longer reaches the sink or any buffer.
+// Destroy leaves the socket to the reader, which no longer reaches any buffer.
 func (c *conn) Destroy() { c.Disconnect() }
 
 // react does what a change to the queue pair calls for. It may release c.mu meanwhile.
@@ -124,31 +128,26 @@ func (c *conn) react() {
 	}
 }
 
-// interrupt ends every wait of the reader and the writer.
-func (c *conn) interrupt() {
-	if c.ending.interrupted {
-		return
-	}
-	c.ending.interrupted = true
-	if c.bound != nil {
-		_ = c.bound.Close()
-	}
-	if c.cancelDial != nil {
-		c.cancelDial()
-	}
-	if c.tcp != nil {
-		_ = c.tcp.SetDeadline(time.Unix(1, 0))
-	}
-	c.resumeReader()
-}
-
 // end closes the queue pair because of the peer or the network.
 func (c *conn) end(cause error) {
-	if c.phase == awaitingRequest {
+	switch {
+	case c.phase == awaitingRequest:
 		c.qp.Disconnect() // nobody knows of the connection yet
-	} else {
+	case c.fellBack && errors.Is(cause, cm.ErrRefused):
+		c.qp.End(cmerr.ErrNoAnswer)
+	default:
 		c.qp.End(cause)
 	}
+}
+
+// abort is end for a connection on which nothing more can reach the peer.
+func (c *conn) abort(cause error) {
+	c.ending.dead = true
+	if c.qp.Unsettled() {
+		c.review()
+	}
+	c.qp.Abandon(cause)
+	c.end(cause)
 }
 
 func (c *conn) event(kind cm.EventKind, data []byte) cm.Event {

@@ -208,7 +208,7 @@ func TestShutdownWaitsForHeldMessages(t *testing.T) {
 	shutdown := make(chan error)
 	go func() { shutdown <- p.Shutdown(ctx) }()
 
-	require.NoError(t, ep.NotifyDisconnect().Wait(ctx), "comes by itself if nobody receives")
+	require.ErrorIs(t, ep.NotifyDisconnect().Wait(ctx), cm.ErrUnreceived, "comes by itself if nobody receives")
 	assert.Never(t, func() bool { return ep.State() == endpoint.Freed }, 100*time.Millisecond, 10*time.Millisecond)
 	for range 2 {
 		assert.NoError(t, ep.Recv(make([]byte, 3)).Wait(ctx))

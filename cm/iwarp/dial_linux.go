@@ -24,8 +24,8 @@ func (c *conn) openStream() (stream, error) {
 }
 
 // direct is a socket in Go's netpoller that may still be connecting. Its first Write
-// waits for that, and reports a failure. Only the reader closes it, and only the reader
-// calls the methods that use fd.
+// waits for that, and reports a failure. The methods that use fd are called with conn.mu
+// held, or by the reader, which closes it when nobody else will call them.
 type direct struct {
 	*os.File
 	fd            int
@@ -44,6 +44,7 @@ func dialDirect(to netip.AddrPort) (stream, error) {
 		return nil, os.NewSyscallError("socket", err)
 	}
 	delayACKs(fd)
+	setAbortive(fd)
 	from, err := connect(fd, address)
 	if err == nil && from == to { // nobody listens, and the kernel picked that very port
 		err = unix.ECONNREFUSED
@@ -61,13 +62,7 @@ func connect(fd int, to unix.Sockaddr) (from netip.AddrPort, err error) {
 		return from, err
 	}
 	local, err := syscall.Getsockname(fd)
-	switch local := local.(type) {
-	case *syscall.SockaddrInet4:
-		from = netip.AddrPortFrom(netip.AddrFrom4(local.Addr), uint16(local.Port))
-	case *syscall.SockaddrInet6:
-		from = netip.AddrPortFrom(netip.AddrFrom16(local.Addr), uint16(local.Port))
-	}
-	return from, err
+	return addrPort(local), err
 }
 
 func (d *direct) LocalAddr() net.Addr  { return d.local }
@@ -75,7 +70,11 @@ func (d *direct) RemoteAddr() net.Addr { return d.remote }
 func (d *direct) CloseWrite() error    { return unix.Shutdown(d.fd, unix.SHUT_WR) }
 
 func (d *direct) SetLinger(seconds int) error {
-	return unix.SetsockoptLinger(d.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: int32(seconds)})
+	var option unix.Linger
+	if seconds >= 0 {
+		option = unix.Linger{Onoff: 1, Linger: int32(seconds)}
+	}
+	return unix.SetsockoptLinger(d.fd, unix.SOL_SOCKET, unix.SO_LINGER, &option)
 }
 
 func (d *direct) SetKeepAliveConfig(config net.KeepAliveConfig) error {

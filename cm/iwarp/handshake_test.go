@@ -16,6 +16,7 @@ import (
 	"github.com/wv/wv/cm/cmtest"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/mpa"
 	"github.com/wv/wv/internal/testnet"
@@ -120,7 +121,7 @@ func TestResponderLeavesAGapAfterItsReply(t *testing.T) {
 func TestInitiatorThatWaitsSendsAnEmptyWrite(t *testing.T) {
 	ep, server := connected(t, provider(t, iwarp.Driver{}))
 	ep.Recv(nil)
-	h, payload := server.readSegment()
+	h, payload := server.readAnySegment()
 	assert.Equal(t, ddp.OpWrite, h.Op)
 	assert.Empty(t, payload)
 }
@@ -199,7 +200,7 @@ func TestFallbackToRevision1(t *testing.T) {
 			assert.NoError(t, connect.Wait(testnet.Context(t)))
 		} else {
 			second.Close()
-			assert.ErrorIs(t, connect.Wait(testnet.Context(t)), cm.ErrRefused)
+			assert.ErrorIs(t, connect.Wait(testnet.Context(t)), cmerr.ErrNoAnswer)
 		}
 	}
 }

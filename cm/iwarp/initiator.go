@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"syscall"
 	"time"
 
 	"github.com/wv/wv/cm"
@@ -17,6 +18,9 @@ import (
 // maxReadDepth is the most Reads that a peer may negotiate to have outstanding.
 const maxReadDepth = 128
 
+// maxPairWait bounds the pauses of a dial that waits for its pair of ports.
+const maxPairWait = 4 * time.Second
+
 // expect returns an error unless the connection is alive in phase p.
 func (c *conn) expect(p phase) error {
 	if c.qp.Closed() {
@@ -26,21 +30,6 @@ func (c *conn) expect(p phase) error {
 		return cmerr.ErrOutOfOrder
 	}
 	return nil
-}
-
-// Bind holds the port with a listener, since package net binds only to listen or dial.
-func (c *conn) Bind(addr string) (net.Addr, error) {
-	ln, err := listenTCP(addr)
-	if err != nil {
-		return nil, err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.expect(fresh); err != nil {
-		return nil, errors.Join(err, ln.Close())
-	}
-	c.bound = ln
-	return ln.Addr(), nil
 }
 
 // Resolve leaves a host name to the dial, which may wait for the network.
@@ -68,11 +57,8 @@ func (c *conn) Connect(p cm.Params) error {
 		ORD:      swqp.ReadDepth,
 		Data:     p.PrivateData,
 	}
-	if c.bound != nil {
-		c.from = c.bound.Addr()
-		_ = c.bound.Close()
-		c.bound = nil
-	}
+	c.releasePort()
+	c.dialing = c.from != nil
 	c.t.conns.Go(func() {
 		reserveStack(nil)
 		for again := true; again; {
@@ -87,17 +73,26 @@ func (c *conn) Establish() error { return cmerr.ErrOutOfOrder }
 
 // dial connects and sends the Request. It reports whether there is a socket to serve.
 func (c *conn) dial() bool {
-	tcp, err := c.openStream()
+	var tcp stream
+	err := c.t.withDescriptor(func() (err error) {
+		tcp, err = c.openStream()
+		return err
+	})
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.tcp = tcp; err == nil && !c.qp.Closed() {
+	c.tcp, c.dialing = tcp, false
+	c.written.Broadcast()
+	if err == nil && !c.qp.Closed() {
 		request := c.frame.Marshal()
 		c.mu.Unlock()
 		_, err = tcp.Write(request) // on a direct stream, this is what waits for the connect
 		c.mu.Lock()
 	}
+	if errors.Is(err, errReset) || errors.Is(err, errBrokenPipe) {
+		err = fmt.Errorf("%w: the peer closed before the request was sent", cm.ErrRefused)
+	}
 	if err != nil {
-		c.end(c.readError(err))
+		c.abort(explain(err))
 	}
 	return tcp != nil
 }
@@ -107,17 +102,37 @@ func (c *conn) dialWithNet() (stream, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	c.mu.Lock()
-	if c.cancelDial = cancel; c.qp.Closed() {
+	c.cancelDial = cancel
+	if c.qp.Closed() {
 		cancel()
 	}
 	c.mu.Unlock()
 
-	// Keep-alive is set up at the first tick, out of the handshake's way.
-	dialer := net.Dialer{LocalAddr: c.from, KeepAlive: -1}
-	tcp, err := dialer.DialContext(ctx, "tcp", c.target)
+	var tcp net.Conn
+	dial := func(reuse bool) (err error) {
+		dialer := net.Dialer{LocalAddr: c.from, KeepAlive: -1} // keep-alive is set up later, out of the handshake's way
+		dialer.Control = func(_, _ string, raw syscall.RawConn) error {
+			return raw.Control(func(fd uintptr) {
+				setAbortive(descriptor(fd))
+				setReusable(descriptor(fd), reuse)
+			})
+		}
+		tcp, err = dialer.DialContext(ctx, "tcp", c.target)
+		return err
+	}
+	err := takePort(dial)
+	// The last connection between these two ports may still linger.
+	for pause := time.Millisecond; c.from != nil && errors.Is(err, errPairInUse) && pause < maxPairWait; pause *= 2 {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+		err = takePort(dial)
+	}
 	if err != nil {
 		return nil, err
 	}
+	control(tcp.(*net.TCPConn), func(fd descriptor) { setReusable(fd, false) })
 	return tcp.(*net.TCPConn), nil
 }
 
@@ -125,12 +140,10 @@ func (c *conn) dialWithNet() (stream, error) {
 func (c *conn) onReply(reply *mpa.Frame) {
 	switch {
 	case reply.Rejected && string(reply.Data) == cmerr.FullData:
-		c.ending.reset = true
-		c.end(cmerr.ErrFull)
+		c.abort(cmerr.ErrFull)
 		return
 	case reply.Rejected:
-		c.ending.reset = true
-		c.end(&cm.RejectError{Data: reply.Data})
+		c.abort(&cm.RejectError{Data: reply.Data})
 		return
 	case reply.Markers:
 		c.end(fmt.Errorf("%w: the peer wants MPA markers, which are not supported", cm.ErrProtocol))
@@ -139,6 +152,7 @@ func (c *conn) onReply(reply *mpa.Frame) {
 	c.crc = c.frame.CRC || reply.CRC
 	inbound, outbound := readDepths(reply)
 	if reply.Enhanced && reply.ORD != mpa.AnyDepth && int(reply.ORD) > inbound {
+		c.phase = open // so that the Terminate goes out
 		c.qp.Fail(ddp.ReadDepthTooLow, nil)
 		return
 	}
@@ -160,20 +174,25 @@ func readDepths(peer *mpa.Frame) (inbound, outbound int) {
 
 func (c *conn) establish(inbound, outbound int, data []byte) {
 	c.phase, c.since = open, time.Now()
-	c.frame.Data, c.cancelDial = nil, nil
-	c.tickBy(c.since.Add(grace))
+	c.frame.Data, c.cancelDial, c.fellBack = nil, nil, false
+	if c.frame.Reply {
+		c.tickBy(c.since.Add(grace))
+	} else {
+		c.tickBy(c.since.Add(firstMarkTime))
+	}
 	c.qp.Start(inbound, outbound)
 	c.qp.Sink.Event(c.event(cm.EventEstablished, data))
 }
 
-// fallBack prepares to dial again with revision 1, if the peer's closing without a
-// word may mean that it knows no other (RFC 6581 section 10).
-func (c *conn) fallBack() bool {
-	if c.phase != awaitingReply || c.frame.Revision == 1 || len(c.in.data) > 0 || c.qp.Closed() {
-		return false
-	}
-	c.frame.Revision, c.frame.Enhanced = 1, false
-	reset(c.tcp)
-	c.tcp = nil
-	return true
+// mayFallBack reports whether the peer's closing without a word may mean that it knows
+// only revision 1 (RFC 6581 section 10).
+func (c *conn) mayFallBack() bool {
+	return c.phase == awaitingReply && c.frame.Revision == 2 && len(c.in.data) == 0 && !c.qp.Closed()
+}
+
+// fallBack prepares to dial again with revision 1.
+func (c *conn) fallBack() {
+	c.frame.Revision, c.frame.Enhanced, c.fellBack = 1, false, true
+	_ = c.tcp.Close()
+	c.tcp, c.dialing = nil, c.from != nil
 }

@@ -10,10 +10,10 @@ import (
 	"cmp"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/linger"
 	"github.com/wv/wv/internal/mpa"
 	"github.com/wv/wv/internal/swqp"
 )
@@ -26,8 +26,8 @@ type Driver struct {
 	// peer answers revision 2 by closing, as old stacks do, revision 1 is tried next.
 	// Incoming requests may have either.
 	Revision int
-	// RequestTimeout is how long a listener waits for a client's MPA Request. The
-	// default is 5 seconds.
+	// RequestTimeout is how long a listener waits for a client's MPA Request, and then
+	// for its first message if it asks for peer-to-peer mode. The default is 5 seconds.
 	RequestTimeout time.Duration
 	// PeerTimeout is how soon a connection fails after its peer or the path to it has
 	// vanished. A peer that is only slow to receive is never timed out. The default is
@@ -58,9 +58,8 @@ func (d Driver) Open() (cm.Transport, error) {
 type transport struct {
 	Driver
 	swqp.Domain
-	conns    sync.WaitGroup // one goroutine for each socket, which may outlive its id
-	closing  atomic.Bool
-	draining atomic.Int32
+	conns sync.WaitGroup // one goroutine for each socket, which may outlive its id
+	linger.Set
 }
 
 func (t *transport) Limits() cm.Limits {
@@ -73,13 +72,14 @@ func (t *transport) Limits() cm.Limits {
 		MaxMessage:      swqp.MaxMessage,
 		MaxUnregistered: swqp.MaxMessage,
 		EarlyMessages:   true,
+		CompletesEarly:  true,
 	}
 }
 
 func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink), nil }
 
 func (t *transport) Close() error {
-	t.closing.Store(true)
+	t.Set.Close()
 	t.conns.Wait()
 	return nil
 }

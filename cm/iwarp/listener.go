@@ -5,10 +5,13 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/internal/mpa"
 )
 
 // maxGreeting bounds the clients whose Request is awaited. The oldest makes way for
@@ -26,24 +29,22 @@ type listener struct {
 	greeting list.List[conn]
 }
 
-func listenTCP(addr string) (*net.TCPListener, error) {
-	config := net.ListenConfig{KeepAlive: -1} // set up at each connection's first tick
+func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error) {
+	config := net.ListenConfig{KeepAlive: -1} // set up on each connection's clock
 	config.SetMultipathTCP(false)
-	ln, err := config.Listen(context.Background(), "tcp", addr)
+	config.Control = func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { setAbortive(descriptor(fd)) })
+	}
+	var ln net.Listener
+	err := t.withDescriptor(func() (err error) {
+		ln, err = config.Listen(context.Background(), "tcp", addr)
+		return err
+	})
 	if err != nil {
 		return nil, explain(err)
 	}
-	return ln.(*net.TCPListener), nil
-}
-
-func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error) {
-	tcp, err := listenTCP(addr)
-	if err != nil {
-		return nil, err
-	}
-	if raw, err := tcp.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { delayACKs(int(fd)) }) // only now, since listen resets it
-	}
+	tcp := ln.(*net.TCPListener)
+	control(tcp, delayACKs) // only now, since listen resets it
 	l := &listener{t: t, tcp: tcp, sink: sink, stop: make(chan struct{})}
 	l.acceptor.Go(l.accept)
 	return l, nil
@@ -59,7 +60,7 @@ func (l *listener) Destroy() {
 	_ = l.tcp.Close()
 	l.acceptor.Wait()
 	for more := true; more; {
-		more = l.evict(0)
+		more = l.evict(0, nil)
 	}
 }
 
@@ -71,11 +72,23 @@ func (l *listener) accept() {
 			l.greet(tcp)
 		case errors.Is(err, net.ErrClosed):
 			return
-		case !l.evict(grace): // most likely out of descriptors, so free one or wait
-			select {
-			case <-time.After(grace / 2):
-			case <-l.stop:
-			}
+		default:
+			l.recover(err)
+		}
+	}
+}
+
+// recover frees a descriptor after a failed accept, or else waits. A silent client goes
+// first, since it has no data to lose.
+func (l *listener) recover(err error) {
+	freed := l.evict(grace, refusal)
+	if !freed && outOfDescriptors(err) {
+		freed = l.t.MakeWay()
+	}
+	if !freed {
+		select {
+		case <-time.After(grace / 2):
+		case <-l.stop:
 		}
 	}
 }
@@ -91,7 +104,7 @@ func (l *listener) greet(tcp *net.TCPConn) {
 	full := l.greeting.Len() > maxGreeting
 	l.mu.Unlock()
 	if full {
-		l.evict(0)
+		l.evict(0, refusal)
 	}
 	l.t.conns.Go(func() {
 		reserveStack(nil)
@@ -99,8 +112,12 @@ func (l *listener) greet(tcp *net.TCPConn) {
 	})
 }
 
+// refusal is for a client that has to make way. From a reset alone, it could not tell
+// that no application has seen its Request, which may be on its way.
+var refusal = (&mpa.Frame{Reply: true, Revision: 1, Rejected: true, Data: []byte(cmerr.FullData)}).Marshal()
+
 // evict closes the client that has been silent for longest, if that is at least age.
-func (l *listener) evict(age time.Duration) bool {
+func (l *listener) evict(age time.Duration, answer []byte) bool {
 	l.mu.Lock()
 	c := l.greeting.Front()
 	// While c is in the list, its since and tcp don't change.
@@ -110,7 +127,10 @@ func (l *listener) evict(age time.Duration) bool {
 	}
 	l.greeting.Remove(&c.greeting)
 	l.mu.Unlock()
-	reset(c.tcp)
+	if answer != nil {
+		_, _ = c.tcp.Write(answer) // does not block: the socket's buffer is empty
+	}
+	_ = c.tcp.Close()
 	return true
 }
 

@@ -74,7 +74,16 @@ func (p *peer) readFrame(reply bool) (frame mpa.Frame) {
 	return frame
 }
 
-func (p *peer) readSegment() (h ddp.Header, payload []byte) {
+// readSegment skips empty Writes, as a stock peer does.
+func (p *peer) readSegment() (ddp.Header, []byte) {
+	for {
+		if h, payload := p.readAnySegment(); h.Op != ddp.OpWrite || len(payload) > 0 {
+			return h, payload
+		}
+	}
+}
+
+func (p *peer) readAnySegment() (h ddp.Header, payload []byte) {
 	p.readUntil(func(b []byte) bool {
 		segment, n, intact := mpa.ParseFPDU(b, true)
 		require.True(p.t, intact)

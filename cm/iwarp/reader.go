@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/mpa"
+	"github.com/wv/wv/internal/swqp"
 )
 
 // serve is the reader. It returns when the socket is closed or another goroutine has
@@ -20,15 +22,16 @@ func (c *conn) serve() (redial bool) {
 	defer c.mu.Unlock()
 	for !c.qp.Closed() {
 		switch err := c.read(); {
-		case c.qp.Closed():
 		case err == nil:
 			c.clock.stalled = time.Time{}
 			c.consume()
-		case err == io.EOF && c.fallBack(): //nolint:errorlint // Read returns it bare
+		case err == io.EOF && c.mayFallBack(): //nolint:errorlint // Read returns it bare
+			c.fallBack()
 			return true
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			c.tick()
-			if c.react(); c.phase == open && !c.qp.Closed() {
+			c.react()
+			if c.phase == open && !c.qp.Closed() {
 				// A stack never shrinks back to the least size, which is enough for waiting.
 				c.t.conns.Go(func() { c.serve() })
 				return false
@@ -50,37 +53,59 @@ func (c *conn) plainRead() error {
 	return c.in.read(tcp, handshake)
 }
 
+// onReadError handles the end of the stream, also after that of the connection.
 func (c *conn) onReadError(err error) {
-	c.ending.peerClosed = true
-	c.end(c.readError(err))
+	// A write may have taken the socket's error, and left the reader only an EOF.
+	errno, taken := errors.AsType[syscall.Errno](c.torn)
+	if errors.Is(err, io.EOF) && taken && errno != errBrokenPipe && errno != syscall.EFAULT {
+		err = c.torn
+	}
+	e := &c.ending
+	e.byPeer, e.eof = e.byPeer || !c.qp.Closed(), errors.Is(err, io.EOF)
+	switch cause := c.readError(err); {
+	case cause != nil:
+		c.abort(cause)
+	case c.qp.Unsettled():
+		c.review()
+		fallthrough
+	default:
+		c.end(nil)
+	}
 }
+
+var errCrashed = fmt.Errorf("%w: the peer's process has exited without ending the connection", cm.ErrDisconnected)
 
 // readError says what a failed read means in this phase, or nil for an orderly end.
 func (c *conn) readError(err error) error {
 	eof := errors.Is(err, io.EOF)
+	closed := eof || errors.Is(err, errReset)
 	switch {
-	case c.phase == awaitingReply && len(c.in.data) == 0 && (eof || errors.Is(err, errReset)):
-		return fmt.Errorf("%w: the peer closed without an MPA Reply, so it is overloaded or is not iWARP", cm.ErrRefused)
+	case c.phase == awaitingReply && len(c.in.data) == 0 && closed:
+		return cmerr.ErrNoAnswer
+	case c.phase == requested && closed:
+		return cmerr.ErrGaveUp
 	case !eof:
 		return explain(err)
+	case c.qp.PeerEnded():
+		return nil
+	case c.qp.Peer == swqp.Marking:
+		return errCrashed
 	case len(c.in.data) > 0:
 		return fmt.Errorf("the stream ended within a frame: %w", io.ErrUnexpectedEOF)
-	case c.phase == requested:
-		return cmerr.ErrGaveUp
-	case c.torn != nil && !errors.Is(c.torn, errBrokenPipe):
-		return explain(c.torn) // the write took the socket's error
 	}
 	return nil
 }
 
 // consume handles every whole frame that has been read.
 func (c *conn) consume() {
-	for len(c.in.data) > 0 && !c.qp.Closed() {
+	for len(c.in.data) > 0 {
 		var n int
-		switch c.phase {
-		case open:
+		switch {
+		case c.phase == open && !c.ending.garbled:
 			n = c.consumeFPDU()
-		case requested:
+		case c.qp.Closed():
+			n = len(c.in.data)
+		case c.phase == requested:
 			c.end(fmt.Errorf("%w: the peer sent data before the MPA Reply", cm.ErrProtocol))
 		default:
 			n = c.consumeFrame()
@@ -110,33 +135,50 @@ func (c *conn) consumeFPDU() int {
 	segment, n, intact := mpa.ParseFPDU(c.in.data, c.crc)
 	switch {
 	case !intact:
+		c.ending.garbled = true
 		c.qp.Fail(ddp.BadCRC, nil)
-	case n == 0:
-	case !c.heard && c.onFirstFPDU(segment):
-	default:
-		for !c.qp.Deliver(segment) {
-			c.pause()
-		}
+	case n > 0:
+		c.deliver(segment)
 	}
 	return n
+}
+
+func (c *conn) deliver(segment []byte) {
+	first := !c.heard
+	c.heard, c.holding = true, false
+	if first && c.isRTRSend(segment) {
+		c.qp.SkipMessage()
+		return
+	}
+	for taken := c.qp.Deliver(segment); !taken; taken = c.qp.Deliver(segment) {
+		c.pause()
+	}
+	if c.qp.PeerEnded() && !c.ending.interrupted {
+		c.ending.byPeer = true
+	}
 }
 
 // pause stops reading until a receive is posted, so that TCP pushes back. A receive
 // does not put the next look off, or a slow receiver would never get to it.
 func (c *conn) pause() {
+	c.sleepUntil(c.clock.nextLook)
+	if now := time.Now(); !now.Before(c.clock.nextLook) {
+		c.look(now)
+	}
+}
+
+// sleepUntil returns sooner after resumeReader. It releases c.mu meanwhile.
+func (c *conn) sleepUntil(deadline time.Time) {
 	resume := make(chan struct{})
 	c.resume = resume
 	c.react()
 	c.mu.Unlock()
 	select {
 	case <-resume:
-	case <-time.After(time.Until(c.clock.nextLook)):
+	case <-time.After(time.Until(deadline)):
 	}
 	c.mu.Lock()
 	c.resume = nil
-	if now := time.Now(); !now.Before(c.clock.nextLook) {
-		c.look(now)
-	}
 }
 
 func (c *conn) resumeReader() {

@@ -18,6 +18,7 @@ func (c *conn) onRequest(request *mpa.Frame) {
 	c.qp.Sink = c.listener.offer(c, c.event(cm.EventRequest, request.Data))
 	if c.qp.Sink == nil {
 		_, _, _ = c.reply(true, []byte(cmerr.FullData)) // the peer may have gone
+		c.stopAborting()                                // a listener that is full does not linger
 		c.end(nil)
 		return
 	}
@@ -66,7 +67,7 @@ func (c *conn) Accept(p cm.Params) error {
 	}
 	inbound, outbound, err := c.reply(false, p.PrivateData)
 	if err != nil {
-		c.phase = open // it has had its answer
+		c.phase, c.ending.dead = open, true // it has had its answer
 		return err
 	}
 	c.holding = true
@@ -80,7 +81,7 @@ func (c *conn) Reject(data []byte) error {
 	if err := c.expect(requested); err != nil {
 		return err
 	}
-	defer c.react()
+	defer c.shut()
 	return c.reject(data)
 }
 
@@ -91,18 +92,10 @@ func (c *conn) reject(data []byte) error {
 	return err
 }
 
-// onFirstFPDU lets a responder speak. It reports whether the segment is only the empty
-// Send that a peer-to-peer initiator agreed to start with. An empty Write or Read
-// needs no such care, as the application does not see those.
-func (c *conn) onFirstFPDU(segment []byte) (consumed bool) {
-	c.heard, c.holding = true, false
-	if !c.frame.RTRSend {
-		return false
-	}
+// isRTRSend reports whether a first segment is only the empty Send that a peer-to-peer
+// initiator agreed to start with. An empty Write or Read needs no such care, as the
+// application does not see those.
+func (c *conn) isRTRSend(segment []byte) bool {
 	h, payload, fault := ddp.Parse(segment)
-	if fault != ddp.OK || h != (ddp.Header{Op: ddp.OpSend, Last: true, MSN: 1}) || len(payload) > 0 {
-		return false
-	}
-	c.qp.SkipMessage()
-	return true
+	return c.frame.RTRSend && fault == ddp.OK && h == ddp.Header{Op: ddp.OpSend, Last: true, MSN: 1} && len(payload) == 0
 }

@@ -84,11 +84,19 @@ func (s *socket) advance(n int) {
 	}
 }
 
-// control calls f with the descriptor, unless the socket is closed.
-func control(tcp stream, f func(fd int)) {
-	if raw, err := tcp.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
+// writeNow writes as much of b as the socket takes at once. If a FIN follows, it lets
+// that share the packet.
+func writeNow(tcp stream, b []byte, finFollows bool) (n int, err error) {
+	flags := unix.MSG_NOSIGNAL
+	if finFollows {
+		flags |= unix.MSG_MORE
 	}
+	publishToRaceDetector()
+	control(tcp, func(fd int) { n, err = unix.SendmsgN(fd, b, nil, nil, flags) })
+	if err == unix.EAGAIN || err == unix.EINTR {
+		return 0, nil
+	}
+	return n, err
 }
 
 func tcpInfo(tcp stream) (info unix.TCPInfo, unacknowledged int) {
@@ -96,9 +104,7 @@ func tcpInfo(tcp stream) (info unix.TCPInfo, unacknowledged int) {
 		if got, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			info = *got
 		}
-		if info.State != unix.BPF_TCP_CLOSE { // a reset drops the queue and leaves the count
-			unacknowledged, _ = unix.IoctlGetInt(fd, unix.SIOCOUTQ)
-		}
+		unacknowledged, _ = unix.IoctlGetInt(fd, unix.SIOCOUTQ) // a reset drops the queue and leaves the count
 	})
 	return info, unacknowledged
 }
@@ -106,20 +112,20 @@ func tcpInfo(tcp stream) (info unix.TCPInfo, unacknowledged int) {
 func inspect(tcp stream) tcpState {
 	info, unacknowledged := tcpInfo(tcp)
 	s := tcpState{unacknowledged: unacknowledged, retrying: info.Retransmits > 0 || info.Probes > 0, segmentsIn: info.Segs_in}
+	if info.State == unix.BPF_TCP_CLOSE {
+		s.unacknowledged = 0
+	}
 	if info.Snd_wnd >= info.Snd_mss {
 		s.silence = time.Duration(min(info.Last_ack_recv, info.Last_data_recv)) * time.Millisecond
 	}
 	return s
 }
 
-// undelivered returns how many bytes the peer has yet to acknowledge, leaving out the
-// last surplus bytes and a FIN.
-func undelivered(tcp stream, surplus int) int {
-	info, unacknowledged := tcpInfo(tcp)
-	if info.State != unix.BPF_TCP_ESTABLISHED && info.State != unix.BPF_TCP_CLOSE_WAIT {
-		unacknowledged--
-	}
-	return max(0, unacknowledged-surplus)
+// unacknowledged returns how many bytes the peer has yet to acknowledge, with one for a
+// FIN, and whether it never will.
+func unacknowledged(tcp stream, _ bool) (n int, closed bool) {
+	info, n := tcpInfo(tcp)
+	return n, info.State == unix.BPF_TCP_CLOSE
 }
 
 // peerHasClosed reports whether a FIN or reset has come, even behind unread data.

@@ -3,6 +3,7 @@
 package iwarp
 
 import (
+	"math"
 	"net"
 	"time"
 )
@@ -27,8 +28,16 @@ func (s *socket) send(parts [][]byte, wait bool) ([][]byte, error) {
 // inspect leaves a busy connection's vanished peer to the system's own timeout.
 func inspect(stream) tcpState { return tcpState{} }
 
-// undelivered cannot tell, so a drain lasts until the peer closes or its time is up.
-func undelivered(stream, int) int { return 1 }
+// writeNow leaves it all to a goroutine.
+func writeNow(stream, []byte, bool) (int, error) { return 0, nil }
+
+// unacknowledged cannot tell, and takes the peer's own orderly close for its acknowledgement.
+func unacknowledged(_ stream, eof bool) (n int, closed bool) {
+	if eof {
+		return 0, false
+	}
+	return math.MaxInt, false
+}
 
 // peerHasClosed notices a reset. A writer that is under way notices it by itself.
 func peerHasClosed(tcp stream, writing bool) bool {
@@ -41,7 +50,7 @@ func peerHasClosed(tcp stream, writing bool) bool {
 
 func capBackoff(stream, time.Duration) {}
 
-func delayACKs(int) {}
+func delayACKs(descriptor) {}
 
 type sharedRead struct{}
 

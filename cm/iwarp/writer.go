@@ -1,9 +1,13 @@
 package iwarp
 
 import (
-	"sync"
+	"errors"
+	"os"
+	"syscall"
 	"time"
 
+	"github.com/wv/wv/internal/ddp"
+	"github.com/wv/wv/internal/guard"
 	"github.com/wv/wv/internal/mpa"
 	"github.com/wv/wv/internal/swqp"
 )
@@ -17,45 +21,23 @@ type outbox struct {
 	loop   func() // conn.writeLoop, bound once so that starting it allocates nothing
 }
 
-// batch is whole FPDUs for one write.
-type batch struct {
-	parts [][]byte // what is left to write: pieces of buf and of transfers' buffers
-	size  int
-	all   [maxParts][]byte
-	buf   [mpa.MaxSend]byte
-}
-
-const (
-	// minBorrowed is the size from which a payload is written from where it is.
-	minBorrowed = 4096
-	maxParts    = 2*(mpa.MaxSend/minBorrowed) + 1
-	framing     = mpa.LengthSize + mpa.CRCSize
-)
-
-var batches = sync.Pool{New: func() any { return new(batch) }}
-
 // transmit writes one batch if the socket takes it at once, and leaves the rest to the
 // writer goroutine. It releases c.mu meanwhile.
 func (c *conn) transmit() {
 	if c.phase != open || c.writing || c.torn != nil {
 		return
 	}
-	if c.out == nil && !c.frame.Reply && c.qp.Receiving() && !c.qp.Pending() {
-		c.qp.Nudge() // the responder may be holding a message until it hears from us
+	if c.out == nil && c.introduces() {
+		c.qp.Nudge()
 	}
-	if !c.qp.Pending() {
-		return
-	}
-	if c.holding {
-		if !c.frame.PeerToPeer {
-			c.tickBy(c.since.Add(grace))
-		}
+	if !c.qp.Pending() || c.holding {
 		return
 	}
 	if c.out == nil {
 		c.out = &outbox{askMSS: true, loop: c.writeLoop}
 		c.out.socket.init(c.tcp)
 	}
+	c.qp.NudgeIfNews()
 	if !c.clock.watching {
 		c.clock.watching = true
 		c.tickBy(time.Now().Add(watchInterval))
@@ -66,6 +48,18 @@ func (c *conn) transmit() {
 	} else {
 		c.stopWriting()
 	}
+}
+
+// introduces reports whether it is time for the first FPDU to be a mark.
+func (c *conn) introduces() bool {
+	switch {
+	case c.qp.Peer != swqp.Unknown:
+		return c.qp.Peer == swqp.Marking
+	case c.frame.Reply:
+		return c.qp.Pending() && !c.holding
+	}
+	// The responder may be holding a transfer until it hears from this side.
+	return c.qp.Pending() || c.qp.Receiving() || c.t.Exposed()
 }
 
 func (c *conn) writeLoop() {
@@ -83,12 +77,6 @@ func (c *conn) stopWriting() {
 	c.written.Broadcast()
 }
 
-func (c *conn) awaitWriter() {
-	for c.writing {
-		c.written.Wait()
-	}
-}
-
 // writeBatch writes the current batch, or else a new one, and reports whether there
 // is more to write. It releases c.mu meanwhile.
 func (c *conn) writeBatch(wait bool) (more bool) {
@@ -98,7 +86,11 @@ func (c *conn) writeBatch(wait bool) (more bool) {
 			o.mss = min(max(o.socket.mss(), 128), mpa.MaxSend)
 		}
 		o.batch = batches.Get().(*batch)
-		o.batch.fill(&c.qp, o.mss, c.crc)
+		if err := guard.Do(func() { o.batch.fill(&c.qp, o.mss, c.crc) }); err != nil {
+			c.qp.Fail(ddp.BadMemory, nil)
+			c.finishBatch(false)
+			return false
+		}
 		o.askMSS = o.batch.size > o.mss/2
 	}
 	b := o.batch
@@ -112,47 +104,34 @@ func (c *conn) writeBatch(wait bool) (more bool) {
 	if err == nil && len(b.parts) > 0 {
 		return true
 	}
-	c.ending.wrote(b, c.qp.Finishing())
-	clear(b.all[:])
-	batches.Put(b)
-	o.batch = nil
-
-	c.qp.Sent(err == nil)
-	if err != nil {
-		// What the peer sent before it went is still to be read.
-		c.torn = err
-		c.qp.Unbind()
-		c.resumeReader()
+	written := b.written()
+	c.ending.wrote(written, err == nil && c.qp.Finishing())
+	if written > 0 {
+		c.stopAborting()
 	}
+	if errors.Is(err, os.ErrDeadlineExceeded) { // the connection has ended
+		c.ending.tail, c.torn = b.restOfFPDU()
+	} else if err != nil {
+		c.onWriteError(err)
+	}
+	c.finishBatch(err == nil)
 	return err == nil && c.qp.Pending()
 }
 
-// fill frames the queue pair's next segments so that no FPDU straddles two TCP
-// segments (RFC 5044 section 5.1). Linux 6.1's siw misreads some that do.
-func (b *batch) fill(qp *swqp.QP, mss int, withCRC bool) {
-	b.parts, b.size = b.all[:0], 0
-	buf, from := b.buf[:0], 0 // buf[from:] is not yet in parts
-	for b.size == 0 || b.size%mss != 0 || b.size+mss <= mpa.MaxSend {
-		room := (mss-b.size%mss)&^3 - framing
-		if room < swqp.MinRoom {
-			break
-		}
-		start := len(buf)
-		n, borrowed := qp.Next(b.buf[start+mpa.LengthSize:][:room])
-		if n == 0 {
-			break
-		}
-		buf = buf[:start+mpa.LengthSize+n]
-		if len(borrowed) < minBorrowed {
-			buf, borrowed = append(buf, borrowed...), nil
-		} else {
-			b.parts = append(b.parts, buf[from:], borrowed)
-			from = len(buf)
-		}
-		buf = mpa.Seal(buf, buf[start:], borrowed, withCRC)
-		b.size += len(buf) - start + len(borrowed)
+func (c *conn) finishBatch(sent bool) {
+	clear(c.out.batch.all[:])
+	batches.Put(c.out.batch)
+	c.out.batch = nil
+	c.qp.Sent(sent)
+}
+
+func (c *conn) onWriteError(err error) {
+	c.torn = err
+	if errors.Is(err, syscall.EFAULT) {
+		c.qp.End(guard.ErrFault)
+		return
 	}
-	if from < len(buf) {
-		b.parts = append(b.parts, buf[from:])
-	}
+	// What the peer sent before it went is still to be read.
+	c.qp.Unbind()
+	c.resumeReader()
 }

@@ -294,7 +294,7 @@ func TestRandomBytesUnderTraffic(t *testing.T) {
 		require.NoError(t, ctx.Err(), "seed %d", seed)
 		cancel()
 		require.Error(t, <-result)
-		require.NoError(t, client.provider.Close())
+		closeLossy(t, client.provider)
 		require.Equal(t, baseline, held())
 	}
 	require.NoError(t, exchange(forever, bystander, noise(1, echoSize)))

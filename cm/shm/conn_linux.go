@@ -1,12 +1,13 @@
 package shm
 
 import (
-	"errors"
 	"sync"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/fifo"
+	"github.com/wv/wv/internal/guard"
+	"github.com/wv/wv/internal/linger"
 	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/internal/mapper"
 	"github.com/wv/wv/internal/swqp"
@@ -54,11 +55,13 @@ type conn struct {
 	stalled bool // the queue pair has declined the next record
 	loans   fifo.Queue[loan]
 	filled  int // bytes used of the newest loan
+
+	lingering *linger.Entry
 }
 
 func (t *transport) newConn(sink cm.Sink) *conn {
 	c := &conn{t: t}
-	c.qp.Config = swqp.Config{Lock: &c.mu, Sink: sink, Domain: &t.Domain, Early: true, Copy: copyOut}
+	c.qp.Config = swqp.Config{Sink: sink, Domain: &t.Domain, Early: true, CompletesEarly: true, Peer: swqp.Marking, Copy: copyOut}
 	return c
 }
 
@@ -82,13 +85,13 @@ func (c *conn) Disconnect() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.expect(requested) == nil {
-		c.out.put(kindReject, nil, nil)
+		c.put(kindReject, nil, nil)
 	}
 	c.qp.Disconnect()
 	c.hangUpIfClosed()
 }
 
-// Destroy leaves the slab to the link, which no longer reaches the sink or any buffer.
+// Destroy leaves the slab to the link, which no longer reaches any buffer.
 func (c *conn) Destroy() { c.Disconnect() }
 
 // onNews acts on what the peer has said of the slab.
@@ -98,10 +101,14 @@ func (c *conn) onNews(n news) {
 	if n&(newsClose|newsDone) == 0 {
 		c.receive()
 		c.transmit()
-	} else if c.drain(); c.phase == established {
-		c.end(nil)
 	} else {
-		c.end(cmerr.ErrGaveUp)
+		c.drain()
+		c.settle(nil)
+		if c.phase == established {
+			c.end(nil)
+		} else {
+			c.end(cmerr.ErrGaveUp)
+		}
 	}
 	if c.link.side == client || n&newsClose == 0 { // or else leaveSlab says it all at once
 		c.hangUpIfClosed()
@@ -123,6 +130,17 @@ func (c *conn) fail(err error) {
 	c.end(err)
 }
 
+// touch runs f, which reads or writes the segment. A page that the system cannot allocate
+// ends the link.
+func (c *conn) touch(f func()) {
+	if err := guard.Do(f); err != nil {
+		c.fail(errNoPage)
+	}
+}
+
+// put publishes a record of the handshake.
+func (c *conn) put(k kind, prefix, data []byte) { c.touch(func() { c.out.put(k, prefix, data) }) }
+
 // hangUpIfClosed tells the peer, once, that the queue pair has closed.
 func (c *conn) hangUpIfClosed() {
 	if c.qp.Closed() {
@@ -140,9 +158,8 @@ func (c *conn) hangUp(more news) {
 		}
 		if c.slab != nil {
 			c.link.live.Add(-1)
-			if segment := c.qp.Terminate(); segment != nil {
-				c.out.putSegment(segment, nil)
-			}
+			c.putLastSegments()
+			c.startLingering()
 		} else if c.link != nil {
 			c.link.stopWaiting(c)
 			c.link = nil
@@ -153,28 +170,46 @@ func (c *conn) hangUp(more news) {
 	}
 }
 
+// putLastSegments leaves out an end mark that would say nothing: the news tells of the end.
+func (c *conn) putLastSegments() {
+	if c.qp.Failed() || c.qp.Received() {
+		for _, segment := range c.qp.LastSegments() {
+			c.touch(func() { c.out.putSegment(segment, nil) })
+		}
+	}
+}
+
 // leaveSlab is the slab's clean-up action. Either both sides are done with the slab,
 // or the link is shut.
 func (c *conn) leaveSlab() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l := c.link
-	if !c.qp.Closed() && !errors.Is(l.cause, cm.ErrProtocol) {
+	if !l.isCorrupt() {
 		c.drain()
 	}
+	c.settle(l.why())
 	if c.qp.Closed() && l.side == server {
 		c.hangUp(newsDone)
 	}
-	unseen := c.phase == awaitingReply && !c.qp.Closed() && c.out.refresh() == nil && c.out.consumed == 0
+	unseen := c.phase == awaitingReply && !c.qp.Closed() && c.requestUnread()
 	for c.loans.Len() > 0 {
 		l.pool.giveBack(c.loans.Pop().offset)
 	}
 	c.link, c.slab, c.in, c.out = nil, nil, reader{}, writer{}
 	if unseen {
-		c.lose(l.cause)
+		c.lose(l.why())
 	} else if !c.qp.Closed() {
-		c.end(l.cause)
+		c.end(l.why())
 	}
 	c.hangUpIfClosed()
 	return nil
+}
+
+func (c *conn) requestUnread() (unread bool) {
+	c.touch(func() {
+		err := c.out.refresh()
+		unread = err == nil && c.out.consumed == 0
+	})
+	return unread
 }

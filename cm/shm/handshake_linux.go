@@ -101,7 +101,7 @@ func (c *conn) sendRequest() {
 	var prefix [requestPrefix]byte
 	*(*[16]byte)(prefix[:]), *(*[16]byte)(prefix[16:]) = c.remote.ip.As16(), c.local.ip.As16()
 	binary.BigEndian.PutUint16(prefix[32:], c.local.port)
-	c.out.put(kindRequest, prefix[:], c.request)
+	c.put(kindRequest, prefix[:], c.request)
 	c.link.tell(c, newsOpen)
 }
 
@@ -116,8 +116,11 @@ func (c *conn) Accept(p cm.Params) error {
 	}
 	var prefix [acceptPrefix]byte
 	binary.BigEndian.PutUint16(prefix[:], c.remote.port)
-	c.out.put(kindAccept, prefix[:], p.PrivateData)
+	c.put(kindAccept, prefix[:], p.PrivateData)
 	c.link.tell(c, newsReady)
+	if c.qp.Closed() {
+		return c.qp.Err()
+	}
 	c.establish(nil)
 	return nil
 }
@@ -128,7 +131,7 @@ func (c *conn) Reject(data []byte) error {
 	if err := c.expect(requested); err != nil {
 		return err
 	}
-	c.out.put(kindReject, nil, data)
+	c.put(kindReject, nil, data)
 	c.qp.Disconnect()
 	c.hangUpIfClosed()
 	return nil
@@ -172,7 +175,7 @@ func (c *conn) onRequest(payload []byte) {
 		c.remote.port = uint16(firstEphemeral + c.t.labels.Add(1)%ephemerals)
 	}
 	if c.qp.Sink = ln.offer(c, c.event(cm.EventRequest, privateData(payload[requestPrefix:]))); c.qp.Sink == nil {
-		c.out.put(kindRefuse, nil, nil)
+		c.put(kindRefuse, nil, nil)
 		c.end(nil)
 		return
 	}

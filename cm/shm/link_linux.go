@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/guard"
 	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/internal/mapper"
 )
@@ -57,6 +58,7 @@ const firstRequestTime = 3 * time.Second
 
 var (
 	errPeerGone = fmt.Errorf("%w: the peer has exited, or dropped the link", cm.ErrUnreachable)
+	errNoPage   = fmt.Errorf("%w: the system cannot allocate a page of the shared segment", cm.ErrBadMemory)
 	errStale    = errors.New("the link takes no new connections")
 )
 
@@ -66,10 +68,16 @@ func (l *link) run() error {
 	if l.side == client {
 		setUp = l.dial
 	}
-	err := setUp()
-	if err == nil {
-		l.seatWaiting()
-		err = l.serve()
+	var err error
+	fault := guard.Do(func() {
+		err = setUp()
+		if err == nil {
+			l.seatWaiting()
+			err = l.serve()
+		}
+	})
+	if fault != nil {
+		err = errNoPage
 	}
 	l.shut(err)
 	l.seatWaiting()
@@ -80,6 +88,24 @@ func (l *link) run() error {
 }
 
 func (l *link) isShut() bool { return l.down.Load() }
+
+// why returns the reason for which the link is shut, or nil.
+func (l *link) why() error {
+	if !l.isShut() {
+		return nil
+	}
+	return l.cause
+}
+
+// isCorrupt reports whether nothing in the segment can be believed.
+func (l *link) isCorrupt() bool { return errors.Is(l.why(), cm.ErrProtocol) }
+
+// touchLocked is [conn.touch] for a holder of l.mu.
+func (l *link) touchLocked(f func()) {
+	if err := guard.Do(f); err != nil {
+		l.shutLocked(errNoPage)
+	}
+}
 
 // shut makes the goroutine end the link and its connections. The first cause counts.
 func (l *link) shut(cause error) {
@@ -121,7 +147,7 @@ func (l *link) retire() {
 		l.shutLocked(errPeerGone)
 	}
 	if !l.isShut() {
-		l.header.retired.store(1)
+		l.touchLocked(func() { l.header.retired.store(1) })
 	}
 }
 
@@ -133,7 +159,8 @@ func (l *link) join(c *conn) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.isShut() && l.reservation != nil {
-		retired, ok := l.header.retired.load()
+		retired, ok := uint32(0), true
+		l.touchLocked(func() { retired, ok = l.header.retired.load() })
 		l.retired = l.retired || retired != 0
 		if !ok {
 			l.shutLocked(corrupt("flags"))

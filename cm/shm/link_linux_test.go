@@ -37,7 +37,7 @@ func (s *spy) Open() (cm.Transport, error) { return s.transport, nil }
 func newSpy(t *testing.T) *spy {
 	s := &spy{transport: must(Driver{}.Open()).(*transport)}
 	s.provider = must(endpoint.Open(s, endpoint.Config{ConnectTimeout: patience}))
-	t.Cleanup(func() { assert.NoError(t, s.provider.Close()) })
+	t.Cleanup(func() { closeLossy(t, s.provider) })
 	return s
 }
 

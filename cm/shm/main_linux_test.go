@@ -2,6 +2,7 @@ package shm
 
 import (
 	"bufio"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -19,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
 )
 
@@ -103,8 +105,15 @@ func provider(t testing.TB, d Driver) *endpoint.Provider {
 	t.Helper()
 	p, err := endpoint.Open(d, endpoint.Config{ConnectTimeout: patience})
 	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, p.Close()) })
+	t.Cleanup(func() { closeLossy(t, p) })
 	return p
+}
+
+// closeLossy allows for killed peers and corrupted links. Package endpoint tests the losses.
+func closeLossy(t testing.TB, p *endpoint.Provider) {
+	if err := p.Close(); !errors.Is(err, cm.ErrUndelivered) {
+		assert.NoError(t, err)
+	}
 }
 
 func eventually(t testing.TB, what string, done func() bool) {

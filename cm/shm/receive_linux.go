@@ -12,13 +12,18 @@ const maxInFlight = maxLoans*chunkSize + ringSize
 // receive handles the records that are there now, until the queue pair declines one.
 // The ring then fills up, which pushes back on this connection's sender alone.
 func (c *conn) receive() {
-	if c.stalled = false; c.qp.Closed() {
-		return
+	c.stalled = false
+	if !c.qp.Closed() {
+		c.touch(c.receiveRecords)
 	}
+}
+
+func (c *conn) receiveRecords() {
 	err := c.in.refresh()
 	for budget := maxInFlight; err == nil && c.in.left > 0 && !c.qp.Closed() && !c.stalled; {
 		var n int
-		if n, err = c.receiveRecord(); n > budget {
+		n, err = c.receiveRecord()
+		if n > budget {
 			err = corrupt("segment length")
 		}
 		budget -= n
@@ -30,8 +35,31 @@ func (c *conn) receive() {
 
 // drain takes in all that a peer has left behind, whether or not receives are posted.
 func (c *conn) drain() {
-	c.qp.Unbind()
-	c.receive()
+	if !c.qp.Closed() {
+		c.qp.Unbind()
+		c.receive()
+	}
+	if c.qp.Unsettled() && !c.link.isCorrupt() {
+		c.touch(c.findLastSegments)
+	}
+}
+
+// findLastSegments gives a closed queue pair the peer's marks and Terminate. It consumes
+// nothing, and leaves the pool alone, whose chunks the peer may have taken back.
+func (c *conn) findLastSegments() {
+	if !c.qp.Closed() {
+		return
+	}
+	in := c.in
+	for err := in.refresh(); err == nil && in.left > 0; {
+		var k kind
+		var payload []byte
+		k, payload, err = in.peek()
+		if err == nil && k == kindSegment && len(payload) >= wordSize {
+			err = c.deliver(payload[:wordSize], payload[wordSize:])
+		}
+		in.pass(payload)
+	}
 }
 
 // receiveRecord returns the length of the segment that it has delivered, if any.
@@ -59,7 +87,7 @@ func (c *conn) receiveRecord() (int, error) {
 		return 0, corrupt("record kind")
 	}
 	if k != kindAsk {
-		if err := c.deliver(payload[:wordSize], segment); err != nil || c.stalled {
+		if err := c.deliver(payload[:wordSize], segment); err != nil || c.stalled || c.qp.Failed() {
 			return 0, err
 		}
 	}
@@ -88,7 +116,8 @@ func (c *conn) deliver(sealed, segment []byte) error {
 	if check, ok := getWord(sealed); !ok || check != headerCheck(head) {
 		return corrupt("segment header")
 	}
-	if c.stalled = !c.qp.Deliver(segment); !bytes.HasPrefix(segment, head) {
+	c.stalled = !c.qp.Deliver(segment)
+	if !bytes.HasPrefix(segment, head) {
 		return corrupt("segment header")
 	}
 	return nil

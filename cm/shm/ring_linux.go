@@ -40,11 +40,12 @@ type writer struct {
 	lane              *lane
 	written, consumed uint64
 	last              kind
+	lastData          uint64 // the position after the last record that transmit has sent a transfer in
 }
 
-// spare is the part of a ring that data leaves free: for a kindAsk, a Terminate, and
-// the word that tells a full ring from an empty one.
-const spare = 104
+// spare is the part of a ring that data leaves free: for a kindAsk, a mark, a Terminate,
+// and the word that tells a full ring from an empty one.
+const spare = 136
 
 // refresh learns what the receiver has consumed.
 func (w *writer) refresh() error {
@@ -122,10 +123,15 @@ func (r *reader) peek() (kind, []byte, error) {
 	return kind(v), b[wordSize:][:n:n], nil
 }
 
-// skip gives the record that peek returned back to the sender.
-func (r *reader) skip(payload []byte) {
+// pass moves on from the record that peek returned.
+func (r *reader) pass(payload []byte) {
 	n := recordSize(len(payload))
 	r.consumed += uint64(n)
 	r.left -= n
+}
+
+// skip also gives the record back to the sender.
+func (r *reader) skip(payload []byte) {
+	r.pass(payload)
 	r.lane.head.store(uint32(r.consumed % ringSize))
 }

@@ -78,7 +78,9 @@ func (l *link) tell(c *conn, n news) {
 		return
 	}
 	raceRelease()
-	wake, err := l.outbox.post(c.slab.Index(), n)
+	var wake bool
+	var err error
+	c.touch(func() { wake, err = l.outbox.post(c.slab.Index(), n) })
 	if err != nil {
 		l.shut(err)
 	} else if wake {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/cmerr"
+	"github.com/wv/wv/internal/guard"
 	"github.com/wv/wv/internal/hostport"
 	"github.com/wv/wv/internal/mapper"
 	"github.com/wv/wv/internal/segment"
@@ -26,10 +27,12 @@ func (l *link) greet() error {
 		defer func() { _ = unix.Close(fd) }()
 		err = l.attach(fd, slabs)
 	}
+	if err == nil {
+		err = guard.Do(l.header.emptyMailboxes)
+	}
 	if err != nil {
 		return errors.Join(err, welcome{verdict: noResources}.send(l.socket))
 	}
-	l.header.emptyMailboxes()
 	l.idleFor(max(l.t.IdleTimeout, firstRequestTime))
 	return welcome{slabs: slabs, ip: l.listener.addr.ip}.send(l.socket, fd)
 }

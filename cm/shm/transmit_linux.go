@@ -1,6 +1,10 @@
 package shm
 
-import "github.com/wv/wv/internal/swqp"
+import (
+	"github.com/wv/wv/internal/ddp"
+	"github.com/wv/wv/internal/guard"
+	"github.com/wv/wv/internal/swqp"
+)
 
 const (
 	pooledSize = 3 * wordSize // the payload of a kindPooled
@@ -16,6 +20,19 @@ func (c *conn) transmit() {
 	if c.qp.Closed() || !c.qp.Pending() && c.loans.Len() == 0 {
 		return
 	}
+	told := c.out.written
+	// A fault is in a transfer's buffer, or in a chunk of the pool that has no page yet.
+	if err := guard.Do(func() { c.sendRecords(&told) }); err != nil {
+		c.qp.Fail(ddp.BadMemory, nil)
+	}
+	if c.out.written != told {
+		c.link.tell(c, newsReady)
+	}
+	c.qp.Sent(!c.qp.Closed())
+}
+
+// sendRecords keeps told at the position up to which the peer has had news.
+func (c *conn) sendRecords(told *uint64) {
 	if err := c.out.refresh(); err != nil {
 		c.fail(err)
 		return
@@ -23,20 +40,18 @@ func (c *conn) transmit() {
 	for c.loans.Len() > 0 && c.loans.At(0).until <= c.out.consumed {
 		c.link.pool.giveBack(c.loans.Pop().offset)
 	}
-	told := c.out.written
 	for c.qp.Pending() && c.sendSegment() {
+		if c.qp.Finishing() {
+			c.out.lastData = c.out.written
+		}
 		if c.out.last == kindPooled { // the peer copies it out while the next goes in
 			c.link.tell(c, newsReady)
-			told = c.out.written
+			*told = c.out.written
 		}
 	}
 	if c.qp.Pending() && !c.out.last.wantsAnswer() {
 		c.out.commit(kindAsk, 0)
 	}
-	if c.out.written != told {
-		c.link.tell(c, newsReady)
-	}
-	c.qp.Sent(true)
 }
 
 // sendSegment reports whether there was room. A small segment goes in the ring, but

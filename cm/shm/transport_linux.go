@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/linger"
 	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/internal/swqp"
 )
@@ -22,10 +23,11 @@ const network = "shm"
 //	    transport.mu
 //	      link.mu
 //	        the reservation's lock
-//	  pool.mu, or the domain's lock
+//	  pool.mu, the domain's lock, or that of the lingering set
 type transport struct {
 	Driver
 	swqp.Domain
+	linger.Set
 	running  sync.WaitGroup // one goroutine for each link
 	labels   atomic.Uint32  // counts the ports given to unbound clients
 	spinning atomic.Bool    // a link is polling
@@ -50,13 +52,16 @@ func (t *transport) Limits() cm.Limits {
 		MaxMessage:      swqp.MaxMessage,
 		MaxUnregistered: swqp.MaxMessage,
 		EarlyMessages:   true,
+		CompletesEarly:  true,
 	}
 }
 
 func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink), nil }
 
-// Close waits for no peer: what is undelivered stays in the peer's own mapping.
+// Close waits for peers only to confirm: what was sent stays in their own mappings.
 func (t *transport) Close() error {
+	t.Set.Close()
+	t.Wait()
 	t.mu.Lock()
 	for _, l := range t.links.Values() {
 		l.shut(net.ErrClosed)

@@ -50,13 +50,14 @@ var (
 // Remove unplugs the device for good. Its listeners, connections and later calls fail
 // with [cm.ErrDeviceRemoved], and its peers' connections with [cm.ErrUnreachable].
 // Its addresses become free. Its providers still need closing.
-func (d *Device) Remove() { d.remove(errUnplugged) }
+func (d *Device) Remove() { d.remove(errUnplugged, false) }
 
 // Kill is what the death of the device's process looks like from outside: its peers'
-// connections are reset, and fail with [cm.ErrDisconnected]. Otherwise it is like Remove.
-func (d *Device) Kill() { d.remove(errKilled) }
+// connections are reset, and fail with [cm.ErrDisconnected]. With a [Config.Seed], some of
+// them seem to end in order instead. Otherwise it is like Remove.
+func (d *Device) Kill() { d.remove(errKilled, true) }
 
-func (d *Device) remove(peersSee error) {
+func (d *Device) remove(peersSee error, crash bool) {
 	d.fabric.mu.Lock()
 	defer d.fabric.mu.Unlock()
 	if d.removed {
@@ -71,9 +72,13 @@ func (d *Device) remove(peersSee error) {
 		if c.binding != nil {
 			d.fabric.ports.release(c.binding)
 		}
-		if c.peer != nil && c.peer.device == d {
+		hidden := crash && c.phase == established && d.fabric.toss()
+		switch {
+		case c.peer != nil && c.peer.device == d:
 			c.sever(cm.ErrDeviceRemoved, cm.ErrDeviceRemoved)
-		} else {
+		case hidden:
+			c.sever(cm.ErrDeviceRemoved, nil)
+		default:
 			c.sever(cm.ErrDeviceRemoved, peersSee)
 		}
 	}

@@ -11,9 +11,9 @@ type lateEvent struct {
 	held bool
 }
 
-// Event passes e through the faults to the id's sink.
+// Event passes e through the faults to the id's sink. EventSettled is no packet, so it meets none.
 func (c *id) Event(e cm.Event) {
-	if len(c.late) == 0 && !c.device.fabric.faults.armed.Load() {
+	if e.Kind == cm.EventSettled || len(c.late) == 0 && !c.device.fabric.faults.armed.Load() {
 		c.sink.Event(e)
 		return
 	}

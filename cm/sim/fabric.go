@@ -2,10 +2,11 @@
 // one [Fabric] reach each other. It opens no socket and works inside
 // testing/synctest.
 //
-// It is as strict as the strictest NIC, so that code which passes here runs
-// anywhere: a message that finds no receive ends the connection, and private data
-// has InfiniBand's limits and zero padding. It also records each breach of the
-// transport contract, such as the use of a destroyed id.
+// It is as strict as the strictest NIC: a message that finds no receive ends the
+// connection, a Send has at most 8 MiB, and private data has InfiniBand's limits and zero
+// padding. With a [Config.Seed] it is also as loose as the loosest transport, so that code
+// which passes with several seeds runs anywhere. It records each breach of the transport
+// contract, such as the use of a destroyed id.
 //
 // A test can inject [Faults] into the whole fabric or into one [Device].
 //
@@ -13,6 +14,7 @@
 package sim
 
 import (
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -27,6 +29,13 @@ type Config struct {
 	// DeviceDelay is how long each Connect and Accept blocks its caller. It models
 	// the time that a NIC takes to create a queue pair and make it ready.
 	DeviceDelay time.Duration
+	// Seed, unless it is 0, has the fabric do at random what only some transports do:
+	//   - A Send or Write succeeds up to 200 µs before it arrives, even if it is then refused.
+	//   - A Write or Send takes effect before an earlier Read has fetched its bytes.
+	//   - [Device.Kill] looks like an orderly end.
+	//
+	// The same seed and the same order of calls give the same choices.
+	Seed uint64
 }
 
 // Fabric is a network, and the [cm.Driver] for devices on it.
@@ -41,7 +50,8 @@ type Fabric struct {
 	mu      spinMutex
 	ports   ports
 	stats   Stats
-	segment []byte // the one segment in flight
+	random  *rand.Rand // nil without a seed
+	segment []byte     // the one segment in flight
 
 	// breaches may be taken with mu held, and so from a completion.
 	breaches   sync.Mutex
@@ -64,8 +74,16 @@ type Stats struct {
 func NewFabric(config Config) *Fabric {
 	f := &Fabric{config: config}
 	f.fabric = f
+	if f.seeded() {
+		f.random = rand.New(rand.NewPCG(config.Seed, 0))
+	}
 	return f
 }
+
+func (f *Fabric) seeded() bool { return f.config.Seed != 0 }
+
+// toss is true half of the time if there is a seed. It needs f.mu.
+func (f *Fabric) toss() bool { return f.seeded() && f.random.IntN(2) == 0 }
 
 // Open opens a transport on a new device.
 func (f *Fabric) Open() (cm.Transport, error) { return f.NewDevice().Open() }

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 
@@ -40,6 +41,7 @@ type id struct {
 	destroyed     bool
 	stalled       bool // a fault holds the connection's transfers back
 	peer          *id  // nil before the request and after the end
+	lag           *lag // nil unless something is in flight
 	binding       *binding
 	local, remote hostport.Addr
 	qp            swqp.QP
@@ -193,24 +195,35 @@ func (c *id) disconnect(data []byte) {
 	if peer == nil {
 		return
 	}
-	c.peer, peer.peer = nil, nil
 	switch c.phase {
 	case established:
-		peer.qp.End(nil)
+		c.part()
 	case requested:
 		peer.qp.End(&cm.RejectError{Data: pad(data, limits.RejectData)})
 	default:
 		peer.qp.End(cmerr.ErrGaveUp)
 	}
+	c.peer, peer.peer = nil, nil
 }
 
-// sever breaks the connection, with a cause for each side.
+// sever breaks the connection, with a cause for each side. What is in flight is lost.
 func (c *id) sever(here, there error) {
-	c.qp.End(here)
-	if peer := c.peer; peer != nil {
-		c.peer, peer.peer = nil, nil
-		peer.qp.End(there)
+	peer := c.peer
+	if peer == nil {
+		c.qp.End(here)
+		return
 	}
+	c.peer, peer.peer = nil, nil
+	c.cut(here)
+	peer.cut(there)
+}
+
+func (c *id) cut(cause error) {
+	if lost := c.dropLag(); lost == nil {
+		c.qp.Confirm()
+	}
+	c.qp.Abandon(cmp.Or(cause, cmerr.ErrDiscarded))
+	c.qp.End(cause)
 }
 
 func (c *id) event(kind cm.EventKind, data []byte) cm.Event {

@@ -20,7 +20,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestConformance(t *testing.T) {
-	for name, config := range map[string]sim.Config{"no delay": {}, "delay": {DeviceDelay: 100 * time.Microsecond}} {
+	for name, config := range map[string]sim.Config{"no delay": {}, "delay": {DeviceDelay: 100 * time.Microsecond}, "seed": {Seed: 1}} {
 		t.Run(name, func(t *testing.T) {
 			fabric := sim.NewFabric(config)
 			cmtest.Run(t, cmtest.Config{Driver: fabric, Host: "127.0.0.1"})

@@ -13,6 +13,9 @@ import (
 
 const network = "sim"
 
+// maxMessage is rxe's, the least of any device.
+const maxMessage = 8 << 20
+
 // The private data sizes are those of librdmacm on InfiniBand.
 var limits = cm.Limits{
 	Network:         network,
@@ -21,8 +24,8 @@ var limits = cm.Limits{
 	RejectData:      148,
 	PadsData:        true,
 	QueueDepth:      swqp.QueueDepth,
-	MaxMessage:      swqp.MaxMessage,
-	MaxUnregistered: swqp.MaxMessage,
+	MaxMessage:      maxMessage,
+	MaxUnregistered: maxMessage,
 }
 
 // transport is one opening of a device.
@@ -37,7 +40,12 @@ type transport struct {
 	closed        atomic.Bool
 }
 
-func (t *transport) Limits() cm.Limits { return limits }
+func (t *transport) Limits() cm.Limits {
+	l := limits
+	l.CompletesEarly = t.device.fabric.seeded()
+	l.HidesCrashes = l.CompletesEarly
+	return l
+}
 
 // usable returns an error if the transport may not be called.
 func (t *transport) usable(call Call) error {
@@ -72,7 +80,7 @@ func (t *transport) NewID(sink cm.Sink) (cm.ID, error) {
 
 func (t *transport) newID(sink cm.Sink) *id {
 	c := &id{transport: t, device: t.device, sink: sink}
-	c.qp.Config = swqp.Config{Lock: &t.device.fabric.mu, Sink: c, Domain: &t.domain}
+	c.qp.Config = swqp.Config{Sink: c, Domain: &t.domain, CompletesEarly: t.device.fabric.seeded(), Peer: swqp.Marking}
 	return c
 }
 

@@ -1,12 +1,29 @@
 package sim
 
 import (
+	"bytes"
 	"errors"
+	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/ddp"
+	"github.com/wv/wv/internal/fifo"
+	"github.com/wv/wv/internal/guard"
 )
 
-const segmentSize = 32 << 10
+const (
+	segmentSize = 32 << 10
+	// A direction that lags holds this many segments, for up to this long.
+	maxInFlight = 64
+	maxLag      = 200 * time.Microsecond
+)
+
+// lag is what one end has sent and its peer has not been given. It is like a socket's
+// buffer: the Sends and Writes in it have succeeded.
+type lag struct {
+	segments fifo.Queue[[]byte]
+	timer    *time.Timer
+}
 
 func (c *id) Post(op *cm.Op) error {
 	injected := c.device.begin(Post)
@@ -28,10 +45,10 @@ func (c *id) Post(op *cm.Op) error {
 	return nil
 }
 
-// pump moves all that either end has to send.
+// pump moves all that either end has to send, as far as there is room.
 func (c *id) pump() {
 	peer := c.peer
-	pending := func() bool { return c.peer != nil && (c.qp.Pending() || peer.qp.Pending()) }
+	pending := func() bool { return c.peer != nil && (c.canSend() || peer.canSend()) }
 	if !pending() || c.stalled || peer.stalled {
 		return
 	}
@@ -53,25 +70,90 @@ func (c *id) pump() {
 	}
 }
 
-// carry moves one segment from c to peer. As on InfiniBand, a transfer succeeds
-// only once the peer has taken it.
+func (c *id) canSend() bool {
+	return c.qp.Pending() && (c.lag == nil || c.lag.segments.Len() < maxInFlight)
+}
+
+// carry sends one segment from c to peer. Unless it lags, a transfer succeeds only once
+// the peer has taken it, as on InfiniBand.
 func (c *id) carry(peer *id) {
+	if !c.canSend() {
+		return
+	}
 	f := c.device.fabric
 	if f.segment == nil {
 		f.segment = make([]byte, segmentSize)
 	}
-	if n, borrowed := c.qp.Next(f.segment); n > 0 {
-		peer.qp.Deliver(append(f.segment[:n], borrowed...))
-		c.qp.Sent(!peer.qp.Closed())
+	n, borrowed := c.qp.Next(f.segment)
+	copied, err := guard.Copy(f.segment[n:], borrowed)
+	switch segment := f.segment[:n+copied]; {
+	case err != nil:
+		c.qp.Fail(ddp.BadMemory, nil)
+	case n == 0: // a region was closed while c answered a Read of it
+	case c.lags():
+		c.lag.segments.Push(bytes.Clone(segment))
+	default:
+		peer.qp.Deliver(segment)
 	}
-	peer.terminate(c)
-	c.terminate(peer) // a region was closed while c answered a Read of it
+	c.qp.Sent(!c.qp.Closed() && !peer.qp.Closed())
+	c.partIfFailed()
 }
 
-// terminate tells peer of the fault that has closed c, if one has.
-func (c *id) terminate(peer *id) {
-	if segment := c.qp.Terminate(); segment != nil {
-		peer.qp.Deliver(segment)
-		c.peer, peer.peer = nil, nil
+// lags reports whether the next segment is held back, and if so sees to its arrival.
+func (c *id) lags() bool {
+	f := c.device.fabric
+	if c.lag == nil && f.toss() {
+		l := new(lag)
+		c.lag = l
+		l.timer = time.AfterFunc(time.Duration(1+f.random.Int64N(int64(maxLag))), func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			if c.lag == l {
+				c.land()
+				c.partIfFailed()
+				c.pump()
+			}
+		})
 	}
+	return c.lag != nil
+}
+
+// land gives the peer all that is in flight before it answers any of it. So a Write can
+// overtake a Read.
+func (c *id) land() {
+	for l := c.dropLag(); l != nil && l.segments.Len() > 0; {
+		c.peer.qp.Deliver(l.segments.Pop())
+	}
+}
+
+func (c *id) dropLag() *lag {
+	l := c.lag
+	if l != nil {
+		l.timer.Stop()
+		c.lag = nil
+	}
+	return l
+}
+
+func (c *id) partIfFailed() {
+	switch {
+	case c.peer == nil:
+	case c.qp.Closed():
+		c.part()
+	case c.peer.qp.Closed():
+		c.peer.part()
+	}
+}
+
+// part ends an established connection whose queue pair c has closed. Each end gets what
+// the other had in flight, and then its last segments.
+func (c *id) part() {
+	peer := c.peer
+	for _, end := range [...]*id{c, peer} {
+		end.land()
+		for _, segment := range end.qp.LastSegments() {
+			end.peer.qp.Deliver(segment)
+		}
+	}
+	c.peer, peer.peer = nil, nil
 }

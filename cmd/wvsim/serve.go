@@ -37,7 +37,12 @@ served at once.`, load.MaxEcho, load.EchoWindow, load.MaxClients),
 		if err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, p.Close()) }()
+		defer func() {
+			err = errors.Join(err, load.CloseServer(p))
+			if n := p.Stats().Undelivered; n > 0 {
+				cmd.Printf("%d clients went without all their echoes\n", n)
+			}
+		}()
 		listening := announce(cmd)
 		if metrics.value != "" {
 			url, stop, failed := serveMetrics(p, metrics.value)

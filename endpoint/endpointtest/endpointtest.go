@@ -9,6 +9,7 @@
 package endpointtest
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"strings"
@@ -34,7 +35,7 @@ const (
 // not. They are told from other tests' by a runtime/pprof label.
 func Open(t testing.TB, driver cm.Driver, config endpoint.Config) *endpoint.Provider {
 	t.Helper()
-	if driver == nil {
+	if hook.IsNil(driver) {
 		t.Fatal("endpointtest: the driver is nil")
 	}
 	watchGoroutines(t)
@@ -49,7 +50,9 @@ func Open(t testing.TB, driver cm.Driver, config endpoint.Config) *endpoint.Prov
 			faults.Clear() // or a test that failed while it held a call would hang here
 		}
 		report(t, settle(ledger.Entries), describe)
-		if err := p.Close(); err != nil {
+		if err := p.Close(); errors.Is(err, cm.ErrUndelivered) {
+			t.Logf("endpointtest: %v", err) // it is no leak, and a test may well provoke it
+		} else if err != nil {
 			t.Errorf("endpointtest: %v", err)
 		}
 		if alive := p.Stats().Alive; alive != (endpoint.Alive{}) {

@@ -12,6 +12,8 @@
 //	wv_rejects_total                         this side's calls of Reject
 //	wv_backlog_drops_total                   requests refused for lack of room
 //	wv_flush_waits_total                     Frees that waited for a device call
+//	wv_undelivered_total                     connections that may have lost completed transfers
+//	wv_unreceived_messages_total             messages that had arrived and were dropped
 //	wv_failures_total{cause}                 failed handshakes and broken connections
 //	wv_connect_duration_seconds              histogram of successful Connects
 //
@@ -66,6 +68,8 @@ func collect(s endpoint.Stats, out chan<- prometheus.Metric) {
 		{"wv_rejects_total", counter, s.Rejects, "Connection requests that this side rejected."},
 		{"wv_backlog_drops_total", counter, s.BacklogDrops, "Connection requests refused because of Backlog or MaxEndpoints."},
 		{"wv_flush_waits_total", counter, s.FlushWaits, "Frees that waited for a running device call."},
+		{"wv_undelivered_total", counter, s.Undelivered, "Connections whose completed Sends or Writes may not have reached the peer."},
+		{"wv_unreceived_messages_total", counter, s.Unreceived, "Messages that had arrived and were dropped before a receive took them."},
 	} {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(m.name, m.help, nil, nil), m.kind, float64(m.value))
 	}

@@ -63,7 +63,7 @@ func (d *Dialer) dial(ctx context.Context, p *endpoint.Provider, addr string) (*
 }
 
 func (d *Dialer) handshake(ctx context.Context, c *Conn, addr string, request []byte) error {
-	err := c.ep.Connect(addr, cm.Params{PrivateData: request}).Wait(ctx)
+	err := c.ep.Connect(addr, params(request)).Wait(ctx)
 	if reject, ok := errors.AsType[*cm.RejectError](err); ok {
 		return explainReject(reject)
 	}
@@ -89,6 +89,8 @@ func explainReject(reject *cm.RejectError) error {
 		return &cm.RejectError{Data: h.data}
 	case h.kind == helloRefuse:
 		return fmt.Errorf("%w: %+.200q", cm.ErrRefused, h.data)
+	case h.kind == helloFail:
+		return fmt.Errorf("%w: the listener failed after its check had seen the request: %+.200q", cm.ErrDisconnected, h.data)
 	}
 	return errNotRdmanet
 }

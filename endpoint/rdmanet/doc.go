@@ -15,7 +15,8 @@
 //	"wvnc" | version: 1 | kind | length: 2 bytes, big-endian | data
 //
 // The kind is 1 for a request, 2 to accept and 3 to reject, each with the
-// application's data, or 4 to refuse, with the reason as text.
+// application's data. It is 4 to refuse, and 5 to fail after the application has seen
+// the request, each with the reason as text.
 //
 // After that, each message is one frame.
 //

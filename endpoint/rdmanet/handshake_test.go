@@ -64,14 +64,15 @@ func TestRefusalsGiveTheReason(t *testing.T) {
 	}})
 	for _, data := range []string{"", "reject"} {
 		_, err := k.dial(t, []byte(data))
-		assert.ErrorIs(t, err, cm.ErrRefused)
-		assert.ErrorContains(t, err, "reply is too long")
+		assert.NotErrorIs(t, err, cm.ErrRefused, "the check has seen the request")
+		assert.ErrorContains(t, err, "private data is 1000 bytes")
 	}
 
 	small := n.Provider(t, endpoint.Config{MaxRegistered: 1000})
 	l, err := Listen(small, n.AnyPort())
 	require.NoError(t, err)
 	_, err = Dial(t.Context(), k.client, l.Addr().String())
+	assert.ErrorIs(t, err, cm.ErrRefused)
 	assert.ErrorContains(t, err, "cannot register more memory")
 	_, err = Dial(t.Context(), small, k.addr())
 	assert.ErrorIs(t, err, cm.ErrLimit)

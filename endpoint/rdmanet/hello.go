@@ -8,6 +8,7 @@ import (
 	"math"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/guard"
 )
 
 // ErrIncompatible means that the peer does not use this package, or uses another
@@ -26,7 +27,8 @@ const (
 	helloRequest helloKind = iota + 1
 	helloAccept
 	helloReject // by the application
-	helloRefuse // by this package
+	helloRefuse // by this package, before the application has seen the request
+	helloFail   // by this package, afterwards
 )
 
 // hello is one side's part of the handshake.
@@ -42,8 +44,12 @@ func (h hello) marshal(limit int) ([]byte, error) {
 	}
 	b := append([]byte(magic), version, byte(h.kind))
 	b = binary.BigEndian.AppendUint16(b, uint16(len(h.data)))
-	return append(b, h.data...), nil
+	err := guard.Do(func() { b = append(b, h.data...) })
+	return b, err
 }
+
+// params allow for credits and the end of the stream, which a peer that has closed does not need.
+func params(hello []byte) cm.Params { return cm.Params{PrivateData: hello, AllowDiscard: true} }
 
 // parseHello returns a hello whose data is part of b.
 func parseHello(b []byte) (hello, error) {
@@ -55,7 +61,7 @@ func parseHello(b []byte) (hello, error) {
 		return hello{}, errNotRdmanet
 	}
 	kind, length, data := helloKind(rest[1]), int(binary.BigEndian.Uint16(rest[2:])), b[helloSize:]
-	if kind < helloRequest || kind > helloRefuse || length > len(data) {
+	if kind < helloRequest || kind > helloFail || length > len(data) {
 		return hello{}, errNotRdmanet
 	}
 	return hello{kind, data[:length:length]}, nil

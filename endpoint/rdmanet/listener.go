@@ -87,7 +87,7 @@ func (l *listener) run() {
 		select {
 		case l.requests <- struct{}{}:
 		default:
-			l.refuse(ep, "the listener is full")
+			l.decline(ep, helloRefuse, "the listener is full")
 			continue
 		}
 		clients.Add(1)

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 
+	"github.com/wv/wv/internal/guard"
 	"github.com/wv/wv/irp"
 )
 
@@ -36,7 +37,8 @@ func (c *Conn) Read(b []byte) (int, error) {
 		case c.readers.expired():
 			return 0, c.opError("read", os.ErrDeadlineExceeded)
 		case c.unread.Len() > 0:
-			return c.take(b), nil
+			n, err := c.take(b)
+			return n, c.opError("read", err)
 		case c.ledger.peerEnded:
 			return 0, io.EOF
 		case c.isClosed():
@@ -50,16 +52,21 @@ func (c *Conn) Read(b []byte) (int, error) {
 
 // The methods below need c.mu.
 
-func (c *Conn) take(b []byte) (n int) {
+// take keeps what it could not copy because b is bad memory.
+func (c *Conn) take(b []byte) (n int, err error) {
 	for n < len(b) && c.unread.Len() > 0 {
 		first := c.unread.At(0)
-		copied := copy(b[n:], first.data)
+		copied, err := guard.Copy(b[n:], first.data)
+		if err != nil {
+			return n, err
+		}
 		n += copied
-		if first.data = first.data[copied:]; len(first.data) == 0 {
+		first.data = first.data[copied:]
+		if len(first.data) == 0 {
 			c.recycle(c.unread.Pop().buf)
 		}
 	}
-	return n
+	return n, nil
 }
 
 func (c *Conn) postReceive(buf []byte) {

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
 )
@@ -33,11 +32,11 @@ func (r *request) serve() {
 	defer r.leavePlace()
 	c, err := newConn(r.provider, r.ep)
 	if err != nil {
-		r.refuse(r.ep, "the listener cannot register more memory")
+		r.fail("the listener cannot register more memory")
 		return
 	}
 	c.peerData = data
-	if r.established(r.ep.Accept(cm.Params{PrivateData: reply})) {
+	if r.established(r.ep.Accept(params(reply))) {
 		select {
 		case r.ready <- c:
 			return
@@ -52,7 +51,7 @@ func (r *request) serve() {
 func (r *request) admit() (data, reply []byte, ok bool) {
 	data, err := expectHello(r.ep.PrivateData(), helloRequest)
 	if err != nil {
-		r.refuse(r.ep, fmt.Sprintf("this listener speaks only rdmanet version %d", version))
+		r.decline(r.ep, helloRefuse, fmt.Sprintf("this listener speaks only rdmanet version %d", version))
 		return nil, nil, false
 	}
 	ctx, cancel := context.WithCancel(r.ctx)
@@ -71,7 +70,7 @@ func (r *request) admit() (data, reply []byte, ok bool) {
 	}
 	switch reply, err = answer.marshal(limit); {
 	case err != nil:
-		r.refuse(r.ep, "the listener's reply is too long: "+err.Error())
+		r.fail("the listener's reply cannot be sent: " + err.Error())
 	case answer.kind == helloReject:
 		_ = r.ep.Reject(reply) // the client may have gone
 	default:
@@ -141,9 +140,19 @@ func (r *request) established(accept *irp.Request) bool {
 	}
 }
 
-// refuse tells the client why it gets no connection, and frees ep.
-func (l *listener) refuse(ep *endpoint.Endpoint, reason string) {
-	if data, err := (hello{helloRefuse, []byte(reason)}).marshal(l.provider.Limits().RejectData); err == nil {
+// fail declines a client that has passed the check. It is refused only if there is none,
+// since a refusal says that no application has seen the request.
+func (r *request) fail(reason string) {
+	kind := helloFail
+	if r.config.Check == nil {
+		kind = helloRefuse
+	}
+	r.decline(r.ep, kind, reason)
+}
+
+// decline tells the client why it gets no connection, and frees ep.
+func (l *listener) decline(ep *endpoint.Endpoint, kind helloKind, reason string) {
+	if data, err := (hello{kind, []byte(reason)}).marshal(l.provider.Limits().RejectData); err == nil {
 		_ = ep.Reject(data) // the client may have gone
 	}
 	ep.Free()

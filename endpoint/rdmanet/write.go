@@ -2,15 +2,18 @@ package rdmanet
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net"
 	"os"
 	"syscall"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/guard"
 	"github.com/wv/wv/irp"
 )
+
+// maxSends bounds the pending Sends, of which a peer that keeps to its credits causes few.
+const maxSends = 64
 
 type send struct {
 	req   *irp.Request
@@ -42,7 +45,9 @@ func (c *Conn) Write(b []byte) (n int, err error) {
 	for n < len(b) && err == nil {
 		err = c.awaitWritable(func() bool { return c.ledger.credits > 0 && len(c.spare) > 0 })
 		if err == nil {
-			n += c.postData(b[n:])
+			var posted int
+			posted, err = c.postData(b[n:])
+			n += posted
 		}
 	}
 	if err == nil {
@@ -94,25 +99,29 @@ func (c *Conn) awaitSent() error {
 }
 
 // postData sends the start of b as one frame, and returns how much that was.
-func (c *Conn) postData(b []byte) int {
-	b = b[:min(len(b), maxPayload)]
+func (c *Conn) postData(b []byte) (int, error) {
 	last := len(c.spare) - 1 // the buffer that is likeliest to be in the cache
-	frame := append(c.spare[last], frameData, c.ledger.pay(c.ledger.owed))
+	frame := c.spare[last][:frameSize]
+	n, err := guard.Copy(frame[headerSize:], b)
+	if err != nil {
+		return 0, err
+	}
+	frame[0], frame[1] = frameData, c.ledger.pay(c.ledger.owed)
 	c.spare = c.spare[:last]
 	c.ledger.credits--
-	c.posted += int64(len(b))
-	c.postSend(append(frame, b...))
-	return len(b)
+	c.posted += int64(n)
+	c.postSend(frame[:headerSize+n])
+	return n, nil
 }
 
 func (c *Conn) postSend(frame []byte) *irp.Request {
 	req := c.ep.Send(frame)
 	c.sends.Push(send{req, frame})
-	switch {
-	case !complete(req):
+	if !complete(req) {
 		req.OnComplete(c.onDone)
-	case errors.Is(req.Err(), cm.ErrLimit):
-		c.abort(req.Err()) // the peer has let a whole queue of credit frames pile up
+	}
+	if c.sends.Len() > maxSends {
+		c.abort(fmt.Errorf("%w: the peer has let %d credit frames pile up", cm.ErrLimit, maxSends))
 	}
 	c.reapSends()
 	return req

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/guard"
 )
 
 // Fault is the reason in a Terminate message. In hex its digits read layer, error
@@ -15,6 +16,8 @@ type Fault uint16
 // The faults that wv reports.
 const (
 	OK Fault = 0 // never sent; on the wire it would be a local catastrophe
+
+	BadMemory Fault = 0x000e // a local catastrophe may have any code, and this is EFAULT's
 
 	ReadBadKey       Fault = 0x0100
 	ReadOutOfBounds  Fault = 0x0101
@@ -70,6 +73,8 @@ func (f Fault) Err() error {
 	switch {
 	case f == NoReceive:
 		return cm.ErrNoReceive
+	case f == BadMemory:
+		return guard.ErrFault
 	case f == TooLong:
 		return cm.ErrTooLong
 	case f>>8 == ReadBadKey>>8, f>>8 == BadKey>>8 && f != BadTaggedVersion:

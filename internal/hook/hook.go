@@ -2,7 +2,11 @@
 // users cannot.
 package hook
 
-import "github.com/wv/wv/cm"
+import (
+	"reflect"
+
+	"github.com/wv/wv/cm"
+)
 
 // NoFlush wraps a driver. A provider opened on it destroys ids without flushing
 // their work first, which is the fault that wv exists to prevent.
@@ -12,4 +16,10 @@ type NoFlush struct{ cm.Driver }
 type Tracked struct {
 	cm.Driver
 	Ledger *Ledger
+}
+
+// IsNil reports whether d is nil, or a nil pointer that no method could be called on.
+func IsNil(d cm.Driver) bool {
+	v := reflect.ValueOf(d)
+	return d == nil || v.Kind() == reflect.Pointer && v.IsNil()
 }

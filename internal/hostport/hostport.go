@@ -2,6 +2,8 @@
 package hostport
 
 import (
+	"cmp"
+	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
@@ -56,4 +58,16 @@ func Canonical(host string) string {
 		return strings.ToLower(host)
 	}
 	return ip.Unmap().String()
+}
+
+// ZoneIndex returns the number of the interface that an IPv6 zone names, or 0 for no zone.
+func ZoneIndex(zone string) (int, error) {
+	if index, err := strconv.Atoi(cmp.Or(zone, "0")); err == nil {
+		return index, nil
+	}
+	link, err := net.InterfaceByName(zone)
+	if err != nil {
+		return 0, fmt.Errorf("zone %q: %w", zone, err)
+	}
+	return link.Index, nil
 }

@@ -39,8 +39,17 @@ func Serve(ctx context.Context, driver cm.Driver, config endpoint.Config, addr s
 	if err != nil {
 		return Served{}, err
 	}
-	defer func() { err = errors.Join(err, p.Close()) }()
+	defer func() { err = errors.Join(err, CloseServer(p)) }()
 	return ServeOn(ctx, p, addr, listening)
+}
+
+// CloseServer closes a provider that has served. A client that went without its echoes is
+// no failure of the server's, and is counted in [endpoint.Totals.Undelivered].
+func CloseServer(p *endpoint.Provider) error {
+	if err := p.Close(); !errors.Is(err, cm.ErrUndelivered) {
+		return err
+	}
+	return nil
 }
 
 // ServeOn is [Serve] on the caller's provider, which has no other use and whose

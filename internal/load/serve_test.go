@@ -139,7 +139,10 @@ func TestServeOutlivesBadClients(t *testing.T) {
 		long.Send(make([]byte, MaxEcho+1))
 		assert.ErrorIs(t, long.NotifyDisconnect().Wait(t.Context()), cm.ErrTooLong)
 		deaf, message := dial(t, p, addr), make([]byte, MaxEcho)
-		defer deaf.Free() // or else the server's Close waits to deliver its echoes
+		defer func() { // or else the server's Close waits to deliver its echoes
+			deaf.Disconnect()
+			assert.Error(t, deaf.Flush().Wait(t.Context()))
+		}()
 		for range 200 {
 			deaf.Send(message)
 		}

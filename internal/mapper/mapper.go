@@ -12,6 +12,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
+
+	"github.com/wv/wv/internal/guard"
 )
 
 // Memory is an attached segment.
@@ -69,24 +71,29 @@ func Reserve[T any](m Memory, slabSize int) *Reservation[T] {
 // Cap returns how many slabs there is room for.
 func (r *Reservation[T]) Cap() int { return len(r.body) / r.slabSize }
 
-// Allocate initialises a free slab, and zeroes it.
+// Allocate initialises a free slab, and zeroes it. That fails if the system has no page for it.
 func (r *Reservation[T]) Allocate(owner *T, actions ...Action) (*Slab[T], error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	index := r.extent
-	switch last := len(r.free) - 1; {
+	index, last := r.extent, len(r.free)-1
+	switch {
 	case r.released:
 		return nil, ErrReleased
 	case last >= 0:
-		index, r.free = r.free[last], r.free[:last]
+		index = r.free[last]
 	case index == r.Cap():
 		return nil, ErrFull
-	default:
+	}
+	if err := guard.Do(func() { clear(r.body[index*r.slabSize:][:r.slabSize]) }); err != nil {
+		return nil, err
+	}
+	if last >= 0 {
+		r.free = r.free[:last]
+	} else {
 		r.extent++
 	}
 	s := r.add(index, owner, actions)
 	s.allocated = true
-	clear(s.Bytes())
 	return s, nil
 }
 

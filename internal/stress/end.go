@@ -209,13 +209,13 @@ func (e *end) closeProvider() {
 	}
 	e.afterTeardown("Close", func() {
 		if e.mishap.call == closeProvider {
-			e.round.ok(e.host.Close())
+			e.round.closed(e.host.Close())
 			return
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
 		defer cancel()
 		if err := e.host.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {
-			e.round.ok(err)
+			e.round.closed(err)
 		}
 	})
 }

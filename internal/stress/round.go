@@ -65,6 +65,13 @@ func (r *round) ok(err error) bool {
 	return err == nil
 }
 
+// closed takes the result of a provider's Close, which reports what mishaps have lost.
+func (r *round) closed(err error) {
+	if !errors.Is(err, cm.ErrUndelivered) {
+		r.ok(err)
+	}
+}
+
 func (r *round) verdict() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -93,7 +100,7 @@ func (r *round) run() {
 		}
 		defer func() {
 			r.ok(leaked(h.Provider, "all was freed")) // first, since Close would hide it
-			r.ok(h.Close())
+			r.closed(h.Close())
 		}()
 	}
 	var err error

@@ -1,6 +1,7 @@
 package swqp
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/binary"
 	"math"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/ddp"
+	"github.com/wv/wv/internal/guard"
 )
 
 // Domain is a protection domain: the memory that a transport's peers may reach.
@@ -45,6 +47,13 @@ func (d *Domain) Register(b []byte, access cm.Access) (cm.Registration, error) {
 	}
 	d.regions[r.key] = r
 	return r, nil
+}
+
+// Exposed reports whether peers may reach any memory.
+func (d *Domain) Exposed() bool {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return len(d.regions) > 0
 }
 
 func (r *region) Remote() cm.Remote { return cm.Remote{Len: uint64(len(r.buf)), Key: r.key} }
@@ -89,8 +98,7 @@ func (d *Domain) write(key uint32, addr uint64, src []byte) ddp.Fault {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	dst, fault := d.find(key, addr, uint64(len(src)), cm.RemoteWrite, writeRefusals)
-	copy(dst, src)
-	return fault
+	return cmp.Or(fault, place(dst, src))
 }
 
 // read checks all that r asks for, and copies as much as fits into dst, with
@@ -99,8 +107,12 @@ func (d *Domain) read(r *ddp.ReadRequest, dst []byte, move func(dst, src []byte)
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	src, fault := d.find(r.SourceKey, r.SourceAddr, uint64(r.Size), cm.RemoteRead, readRefusals)
-	if move != nil {
-		return move(dst, src), fault
+	if move == nil {
+		move = func(dst, src []byte) int { return copy(dst, src) }
 	}
-	return copy(dst, src), fault
+	var n int
+	if err := guard.Do(func() { n = move(dst, src) }); err != nil {
+		return 0, ddp.BadMemory
+	}
+	return n, fault
 }

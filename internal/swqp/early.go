@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/wv/wv/internal/fifo"
+	"github.com/wv/wv/internal/guard"
 )
 
 // What one connection holds before it pushes back. A segment must fit.
@@ -20,6 +21,7 @@ type early struct {
 	bytes    *bytes.Buffer   // whole messages, then the start of one; nil if nothing is held
 	messages fifo.Queue[int] // the lengths of the whole ones
 	unbound  bool
+	dropped  int // how many whole ones will never be received
 }
 
 // Unbind lifts the bound on early messages. A link whose peer has gone calls it to
@@ -40,15 +42,22 @@ func (e *early) add(b []byte) {
 	e.bytes.Write(b)
 }
 
-func (e *early) take(dst []byte) {
-	copy(dst, e.bytes.Next(len(dst)))
+// take fills dst with the oldest bytes, which are a whole message if any is held.
+func (e *early) take(dst []byte) error {
+	if _, err := guard.Copy(dst, e.bytes.Next(len(dst))); err != nil {
+		return err
+	}
+	if e.messages.Len() > 0 {
+		e.messages.Pop()
+	}
 	if e.bytes.Len() == 0 && e.messages.Len() == 0 {
 		e.drop()
 	}
+	return nil
 }
 
 func (e *early) drop() {
-	for e.messages.Len() > 0 {
+	for ; e.messages.Len() > 0; e.dropped++ {
 		e.messages.Pop()
 	}
 	if e.bytes != nil {

@@ -10,7 +10,10 @@
 //	qp.Sent(true)
 //
 // and on the other side calls Deliver with each. After any call the link looks at
-// Pending, for more to send, and Closed. It makes every call with Config.Lock held.
+// Pending, for more to send, and Closed. It makes one call at a time.
+//
+// Once the queue pair is closed, the link sends its LastSegments. While it is Unsettled,
+// the link goes on calling Deliver, and in the end Confirm or Abandon.
 package swqp
 
 import (
@@ -18,8 +21,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"sync"
-	"time"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/ddp"
@@ -28,26 +29,23 @@ import (
 
 // Limits that all software transports share.
 const (
+	// QueueDepth is what users may size their queues by. Post takes any number.
 	QueueDepth = 4096
 	MaxMessage = math.MaxInt32
 	// ReadDepth is how many Reads may be on the wire each way, unless negotiated.
 	ReadDepth = 16
 )
 
-// How long EventEnded waits for the next receive while early messages are held. It is
-// bounded for an application that never receives, and news of a failure is more urgent.
-const (
-	orderlyEndDelay = 2 * time.Second
-	failedEndDelay  = 500 * time.Millisecond
-)
-
 // Config ties a queue pair to its link.
 type Config struct {
-	Lock   sync.Locker // guards the queue pair
-	Sink   cm.Sink     // gets EventEnded; other events are the link's to send
+	Sink   cm.Sink // gets EventEnded and EventSettled; other events are the link's to send
 	Domain *Domain
 	// Early makes a message wait for a receive instead of ending the connection.
 	Early bool
+	// CompletesEarly is the field of [cm.Limits].
+	CompletesEarly bool
+	// Peer is kept up to date by Deliver.
+	Peer Peer
 	// Copy, if set, replaces copy for filling the room of Next with a Read's response.
 	Copy func(dst, src []byte) int
 }
@@ -59,6 +57,8 @@ type QP struct {
 
 	inbound, outbound         int // read depths
 	started, closed, reported bool
+	disconnected              bool // at this side's wish
+	peerEnded, peerDone       bool
 	cause                     error // why it closed; nil if in order
 }
 
@@ -74,7 +74,9 @@ type traffic struct {
 	readOffset     int // how much of the oldest read has arrived
 	responses      fifo.Queue[ddp.ReadRequest]
 	respond        bool // it is a response's turn, or one is partly sent
+	midResponse    bool // one is partly sent
 	nudge          bool
+	delivery       delivery
 
 	recvs      fifo.Queue[*cm.Op]
 	recvOffset int // how much of the current message has arrived
@@ -83,10 +85,11 @@ type traffic struct {
 	midWrite   bool
 
 	// The sequence numbers last used in each direction.
-	sendOut, sendIn, readOut, readIn uint32
+	sendIn, readOut, readIn uint32
+	writeIn                 uint32 // the Writes that have been placed, if not empty
 
+	told      uint64 // the counts in the last mark
 	terminate []byte // to tell the peer
-	endTimer  *time.Timer
 }
 
 func (q *QP) expectTraffic() {
@@ -113,7 +116,7 @@ func (q *QP) Post(op *cm.Op) error {
 		return q.Err()
 	case !q.started:
 		return fmt.Errorf("%v before the connection is established", op.Kind)
-	case op.Kind == cm.OpRead && q.outbound == 0:
+	case fetches(op) && q.outbound == 0:
 		return fmt.Errorf("%w: the peer serves no reads", cm.ErrLimit)
 	}
 	q.sends.Push(op)
@@ -126,22 +129,20 @@ func (q *QP) Closed() bool { return q.closed }
 // Err returns what transfers fail with once the queue pair is closed.
 func (q *QP) Err() error { return cmp.Or(q.cause, cm.ErrDisconnected) }
 
-// Terminate returns the last segment that the link should send, or nil. There is
-// one when the peer's input closed the queue pair.
-func (q *QP) Terminate() []byte {
-	if q.traffic == nil {
-		return nil
-	}
-	return q.terminate
-}
+// Failed reports whether the queue pair was closed by Fail.
+func (q *QP) Failed() bool { return q.traffic != nil && q.terminate != nil }
 
-// Disconnect closes the queue pair at this side's wish. It drops early messages,
-// and no event follows. Borrowed buffers are flushed by Sent, all others now.
+// Received reports whether any of the peer's Sends or Writes has come.
+func (q *QP) Received() bool { return q.traffic != nil && (q.sendIn != 0 || q.writeIn != 0) }
+
+// Disconnect closes the queue pair at this side's wish, and drops early messages.
+// Borrowed buffers are flushed by Sent, all others now.
 func (q *QP) Disconnect() {
-	q.reported = true
 	if q.traffic != nil {
 		q.early.drop()
 	}
+	q.reported = q.reported || q.traffic == nil || q.early.dropped == 0
+	q.disconnected = true
 	q.close(nil)
 }
 
@@ -157,7 +158,8 @@ func (q *QP) End(cause error) {
 	q.close(cause)
 }
 
-// Fail closes the queue pair because of the peer's segment culprit, which may be nil.
+// Fail closes the queue pair and has a Terminate sent. culprit is the peer's segment that
+// is at fault, or nil.
 func (q *QP) Fail(fault ddp.Fault, culprit []byte) {
 	if !q.closed {
 		q.expectTraffic()
@@ -192,24 +194,11 @@ func (q *QP) flush() {
 	for q.sends.Len() > 0 {
 		q.sends.Pop().Done.Complete(0, q.Err())
 	}
-	delay := orderlyEndDelay
-	if q.cause != nil {
-		delay = failedEndDelay
-	}
-	switch {
-	case q.reported || q.early.messages.Len() == 0:
-		if q.endTimer != nil {
-			q.endTimer.Stop()
-		}
-		q.report(0)
-	case q.endTimer == nil:
-		q.endTimer = time.AfterFunc(delay, func() {
-			q.Lock.Lock()
-			defer q.Lock.Unlock()
-			q.report(q.early.messages.Len())
-		})
-	default:
-		q.endTimer.Reset(delay)
+	q.settle()
+	if q.disconnected {
+		q.report(q.early.dropped)
+	} else {
+		q.report(q.early.messages.Len())
 	}
 }
 

@@ -1,40 +1,79 @@
 package swqp
 
-import "github.com/wv/wv/internal/ddp"
+import (
+	"github.com/wv/wv/internal/ddp"
+	"github.com/wv/wv/internal/guard"
+)
 
 // Deliver takes one segment from the peer, and keeps no reference to it. It
 // returns false if there is no room for another early message: the link then
 // stops reading, and offers the same segment again after the next Post.
+//
+// A closed queue pair heeds only marks and a Terminate.
 func (q *QP) Deliver(segment []byte) (taken bool) {
-	if q.closed {
+	h, payload, fault := ddp.Parse(segment)
+	if fault == ddp.OK && isMark(h, payload) {
+		q.deliverMark(h)
 		return true
 	}
-	q.expectTraffic()
-	h, payload, fault := ddp.Parse(segment)
-	if fault == ddp.OK {
-		switch h.Op {
-		case ddp.OpSend, ddp.OpSendSolicited:
-			if q.recvs.Len() == 0 && q.Early && !q.early.fits(len(payload)) {
-				return false
-			}
-			fault = q.deliverSend(h, payload)
-		case ddp.OpSendInvalidate, ddp.OpSendSolicitedInvalidate:
-			fault = ddp.CannotInvalidate // every key is shared by the domain's connections
-		case ddp.OpWrite:
-			q.midWrite = !h.Last
-			fault = q.Domain.write(h.Key, h.Offset, payload)
-		case ddp.OpReadRequest:
-			fault = q.deliverReadRequest(h, payload)
-		case ddp.OpReadResponse:
-			fault = q.deliverReadResponse(h, payload)
-		case ddp.OpTerminate:
-			q.End(ddp.ParseTerminate(payload))
-		}
+	if q.Peer == Unknown {
+		q.Peer = Stock
+	}
+	switch {
+	case fault != ddp.OK:
+	case h.Op == ddp.OpTerminate:
+		cause := ddp.ParseTerminate(payload)
+		q.peerEnded, q.peerDone = true, true
+		q.Abandon(cause)
+		q.End(cause)
+	case q.closed:
+	case q.declines(h, payload):
+		return false
+	default:
+		fault = q.deliverData(h, payload)
 	}
 	if fault != ddp.OK {
 		q.Fail(fault, segment)
 	}
 	return true
+}
+
+func (q *QP) declines(h ddp.Header, payload []byte) bool {
+	send := h.Op == ddp.OpSend || h.Op == ddp.OpSendSolicited
+	return send && q.Early && q.traffic != nil && q.recvs.Len() == 0 && !q.early.fits(len(payload))
+}
+
+func (q *QP) deliverData(h ddp.Header, payload []byte) ddp.Fault {
+	q.expectTraffic()
+	switch h.Op {
+	case ddp.OpSend, ddp.OpSendSolicited:
+		return q.deliverSend(h, payload)
+	case ddp.OpWrite:
+		return q.deliverWrite(h, payload)
+	case ddp.OpReadRequest:
+		return q.deliverReadRequest(h, payload)
+	case ddp.OpReadResponse:
+		return q.deliverReadResponse(h, payload)
+	default:
+		return ddp.CannotInvalidate // every key is shared by the domain's connections
+	}
+}
+
+// place copies a payload to a user's memory.
+func place(dst, payload []byte) ddp.Fault {
+	if _, err := guard.Copy(dst, payload); err != nil {
+		return ddp.BadMemory
+	}
+	return ddp.OK
+}
+
+func (q *QP) deliverWrite(h ddp.Header, payload []byte) ddp.Fault {
+	q.midWrite = !h.Last
+	fault := q.Domain.write(h.Key, h.Offset, payload)
+	if fault == ddp.OK && h.Last && len(payload) > 0 {
+		q.writeIn++
+	}
+	return fault
 }
 
 // SkipMessage accounts for a Send that the link has consumed itself.
@@ -57,7 +96,9 @@ func (q *QP) deliverSend(h ddp.Header, payload []byte) ddp.Fault {
 		if len(payload) > len(buf) {
 			return ddp.TooLong
 		}
-		copy(buf, payload)
+		if fault := place(buf, payload); fault != ddp.OK {
+			return fault
+		}
 	case q.Early:
 		q.early.add(payload)
 	default:
@@ -88,17 +129,20 @@ func (q *QP) receiveEarly() {
 	op := *q.recvs.At(0)
 	n, whole := q.recvOffset, q.early.messages.Len() > 0
 	if whole {
-		n = q.early.messages.Pop()
+		n = *q.early.messages.At(0)
 	}
+	fault := ddp.OK
 	if n > len(op.Buf) {
+		fault = ddp.TooLong
+	} else if err := q.early.take(op.Buf[:n]); err != nil {
+		fault = ddp.BadMemory
+	}
+	if fault != ddp.OK {
 		q.early.drop()
-		q.Fail(ddp.TooLong, nil)
-		q.cause = ddp.TooLong.Err() // also if the peer had gone already
-	} else {
-		q.early.take(op.Buf[:n])
-		if whole {
-			q.recvs.Pop().Done.Complete(n, nil)
-		}
+		q.Fail(fault, nil)
+		q.cause = fault.Err() // also if the peer had gone already
+	} else if whole {
+		q.recvs.Pop().Done.Complete(n, nil)
 	}
 	if q.closed {
 		q.flush()
@@ -138,7 +182,10 @@ func (q *QP) deliverReadResponse(h ddp.Header, payload []byte) ddp.Fault {
 	case h.Last && len(payload) < len(rest):
 		return ddp.BadLength
 	}
-	q.readOffset += copy(rest, payload)
+	if fault := place(rest, payload); fault != ddp.OK {
+		return fault
+	}
+	q.readOffset += len(payload)
 	if h.Last {
 		q.readOffset = 0
 		q.reads.Pop()

@@ -14,15 +14,12 @@ func (q *QP) Pending() bool {
 }
 
 func (q *QP) canIssue() bool {
-	return q.issued < q.sends.Len() && ((*q.sends.At(q.issued)).Kind != cm.OpRead || q.reads.Len() < q.outbound)
+	return q.issued < q.sends.Len() && (!fetches(*q.sends.At(q.issued)) || q.reads.Len() < q.outbound)
 }
 
-// Nudge asks for an empty Write, which the peer's application does not see. Any
-// other segment that goes first serves instead.
-func (q *QP) Nudge() {
-	q.expectTraffic()
-	q.nudge = true
-}
+// fetches reports whether op goes out as a Read Request. A flush is an empty Read, which
+// the peer answers only when it has taken all that came before.
+func fetches(op *cm.Op) bool { return op.Kind == cm.OpRead || op.Kind == cm.OpFlush }
 
 // Next returns the next segment to send, at most len(room) bytes in all: room[:n]
 // followed by borrowed, which is part of a transfer's buffer. It returns 0 if
@@ -34,30 +31,32 @@ func (q *QP) Next(room []byte) (n int, borrowed []byte) {
 	if !q.Pending() {
 		return 0, nil
 	}
-	q.nudge = false
 	switch {
+	case q.markIsNext():
+		q.nudge = false
+		return q.putMark(room, markStatus), nil
 	case q.responseIsNext():
 		return q.nextResponse(room), nil
-	case q.canIssue():
+	default:
 		q.lent = true
 		return q.nextTransfer(room)
-	default:
-		return ddp.Header{Op: ddp.OpWrite, Last: true, Key: 1}.Put(room), nil
 	}
 }
+
+func (q *QP) markIsNext() bool { return q.nudge && q.sendOffset == 0 && !q.midResponse }
 
 func (q *QP) responseIsNext() bool { return q.responses.Len() > 0 && (q.respond || !q.canIssue()) }
 
 // NextSize returns the lengths that the pending segment's parts would have in unlimited room.
 func (q *QP) NextSize() (header, payload int) {
+	if q.markIsNext() {
+		return ddp.TaggedSize, 0
+	}
 	if q.responseIsNext() {
 		return ddp.TaggedSize, int(min(q.responses.At(0).Size, MaxMessage))
 	}
-	if !q.canIssue() {
-		return ddp.TaggedSize, 0
-	}
 	switch op := *q.sends.At(q.issued); op.Kind {
-	case cm.OpRead:
+	case cm.OpRead, cm.OpFlush:
 		return ddp.UntaggedSize, ddp.ReadRequestSize
 	case cm.OpWrite:
 		return ddp.TaggedSize, len(op.Buf) - q.sendOffset
@@ -68,7 +67,7 @@ func (q *QP) NextSize() (header, payload int) {
 
 func (q *QP) nextTransfer(room []byte) (n int, borrowed []byte) {
 	op := *q.sends.At(q.issued)
-	if op.Kind == cm.OpRead {
+	if fetches(op) {
 		q.readOut++
 		q.reads.Push(op)
 		q.issued++
@@ -78,9 +77,12 @@ func (q *QP) nextTransfer(room []byte) (n int, borrowed []byte) {
 		return n + request.Put(room[n:]), nil
 	}
 
-	h := ddp.Header{Op: ddp.OpSend, MSN: q.sendOut + 1, Offset: uint64(q.sendOffset)}
+	h := ddp.Header{Op: ddp.OpSend, MSN: uint32(q.delivery.issued.sends + 1), Offset: uint64(q.sendOffset)}
 	if op.Kind == cm.OpWrite {
 		h = ddp.Header{Op: ddp.OpWrite, Key: op.Remote.Key, Offset: op.Remote.Addr + uint64(q.sendOffset)}
+		if len(op.Buf) == 0 {
+			h.Key = plainKey
+		}
 	}
 	rest := op.Buf[q.sendOffset:]
 	borrowed = rest[:min(len(rest), len(room)-h.Op.HeaderSize())]
@@ -90,9 +92,7 @@ func (q *QP) nextTransfer(room []byte) (n int, borrowed []byte) {
 	if h.Last {
 		q.sendOffset = 0
 		q.issued++
-		if op.Kind == cm.OpSend {
-			q.sendOut++
-		}
+		q.delivery.issued.count(op)
 	}
 	return h.Put(room), borrowed
 }
@@ -113,7 +113,7 @@ func (q *QP) nextResponse(room []byte) int {
 	r.Size -= uint32(n)
 	r.SinkAddr += uint64(n)
 	r.SourceAddr += uint64(n)
-	q.respond = !h.Last
+	q.respond, q.midResponse = !h.Last, !h.Last
 	if h.Last {
 		q.responses.Pop()
 	}
@@ -145,6 +145,12 @@ func (q *QP) retire() {
 		op := q.sends.Pop()
 		q.handed--
 		q.issued--
+		if fetches(op) {
+			q.delivery.confirmAll()
+		} else {
+			q.delivery.succeeded.count(op)
+			q.delivery.due = q.CompletesEarly
+		}
 		op.Done.Complete(len(op.Buf), nil)
 	}
 }

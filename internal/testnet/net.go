@@ -3,6 +3,7 @@ package testnet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"testing"
 	"time"
@@ -32,6 +33,9 @@ type Net struct {
 	Host   string
 	// Sync puts every provider in sync mode.
 	Sync bool
+	// MayLose is for a test that ends connections under their senders. Otherwise a loss
+	// that only Close reports fails the test.
+	MayLose bool
 }
 
 // AnyPort returns the address on which to listen.
@@ -46,7 +50,9 @@ func (n *Net) Provider(t testing.TB, config endpoint.Config) *endpoint.Provider 
 	p, err := endpoint.Open(n.Driver, config)
 	require.NoError(t, err)
 	t.Cleanup(func() {
-		assert.NoError(t, p.Close())
+		if err := p.Close(); !n.MayLose || !errors.Is(err, cm.ErrUndelivered) {
+			assert.NoError(t, err)
+		}
 		assert.Zero(t, p.Stats().Alive, "after Close")
 	})
 	return p

@@ -1,0 +1,133 @@
+package iwarp
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/wv/wv/internal/cmerr"
+	"github.com/wv/wv/internal/swqp"
+)
+
+// No event tells of TCP's acknowledgements, so a lingering connection reviews them, ever
+// less often while nothing changes. Most need no review: the peer's answer ends them.
+const (
+	// answerTime is also how long a peer that has not yet said anything has to show that
+	// it is wv, before TCP's acknowledgement is taken for its confirmation.
+	answerTime = 500 * time.Millisecond
+	// After the peer's FIN, no answer can come.
+	firstReviewAfterEOF = time.Millisecond
+	maxReviewInterval   = 10 * time.Second
+)
+
+// mustLinger reports whether closing now could lose something. One more byte from the peer
+// would make the kernel drop all that a closed socket has not delivered.
+func (c *conn) mustLinger() bool {
+	return !c.ending.dead && (c.qp.Unsettled() || c.ending.owes && !c.qp.PeerDone())
+}
+
+// linger writes the tail, and discards input apart from the peer's marks. It releases
+// c.mu meanwhile.
+func (c *conn) linger() {
+	e := &c.ending
+	defer c.writeTail()()
+	reviewed, progressed := time.Now(), time.Now()
+	left, reported := -1, c.qp.Progress()
+	for c.mustLinger() {
+		if reason := c.t.Err(e.lingering); reason != nil {
+			c.review()
+			e.dead = c.mustLinger()
+			c.qp.Abandon(reason)
+			return
+		}
+		now, progress := time.Now(), c.qp.Progress() != reported
+		if next := reviewed.Add(c.reviewInterval(reviewed.Sub(progressed))); now.Before(next) {
+			c.listenUntil(next)
+		} else {
+			before := left
+			left, reviewed = c.review(), now
+			progress = progress || before >= 0 && left != before
+		}
+		if progress {
+			progressed, reported = now, c.qp.Progress()
+			c.t.Progress(e.lingering)
+		}
+	}
+}
+
+func (c *conn) reviewInterval(stalled time.Duration) time.Duration {
+	least, most := answerTime, maxReviewInterval
+	if c.ending.eof {
+		least = firstReviewAfterEOF
+	}
+	if c.t.Closing() {
+		most = answerTime
+	}
+	return min(max(3*stalled, least), most)
+}
+
+// writeTail starts to write what the socket had no room for. The function that it returns
+// stops that. Both need c.mu.
+func (c *conn) writeTail() (stop func()) {
+	tail := c.ending.tail
+	if len(tail) == 0 {
+		return func() {}
+	}
+	var writer sync.WaitGroup
+	writer.Go(func() {
+		n, err := c.tcp.Write(tail)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.wroteTail(n, err)
+	})
+	return func() {
+		_ = c.tcp.SetWriteDeadline(past)
+		c.mu.Unlock()
+		writer.Wait()
+		c.mu.Lock()
+	}
+}
+
+// listenUntil returns after some input, after wake, or at the deadline.
+func (c *conn) listenUntil(deadline time.Time) {
+	if c.ending.eof {
+		c.sleepUntil(deadline)
+		return
+	}
+	_ = c.tcp.SetReadDeadline(deadline)
+	switch err := c.plainRead(); {
+	case err == nil:
+		c.consume()
+	case !errors.Is(err, os.ErrDeadlineExceeded):
+		c.onReadError(err)
+	}
+}
+
+func (c *conn) wake() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.rouseReader()
+}
+
+// review acts on what TCP has acknowledged, and returns how many bytes it has not.
+//
+// For a stock peer, that is all there is to know. A wv peer confirms with its marks, unless
+// it has crashed: then its FIN shows that it had read all that it acknowledged, since its
+// kernel would otherwise have sent a reset.
+func (c *conn) review() (left int) {
+	e := &c.ending
+	left, closed := unacknowledged(c.tcp, e.eof)
+	believed := e.eof || c.qp.Peer == swqp.Stock || c.qp.Peer == swqp.Unknown && !e.dead
+	if believed && left <= e.surplus {
+		c.qp.Confirm()
+	}
+	if len(e.tail) == 0 && left <= 1 { // the FIN does not matter
+		e.owes = false
+	}
+	if closed && e.eof {
+		e.dead = true
+		c.qp.Abandon(cmerr.ErrDiscarded)
+	}
+	return left
+}

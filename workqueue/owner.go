@@ -14,9 +14,10 @@ type Owner struct {
 	Queue *Queue
 
 	// Guarded by Queue.mu.
-	queued          list.List[Work]
-	all             tally
-	running, closed bool
+	queued   list.List[Work]
+	running  *turn
+	flushers flushers
+	closed   bool
 }
 
 // Insert is [Queue.Insert] for an item of this owner. It also returns false once
@@ -26,18 +27,26 @@ func (o *Owner) Insert(w *Work) bool { return o.Queue.insert(w, o) }
 // Run is like Insert, but runs w on the calling goroutine, where it counts as
 // the owner's running work. If the owner has earlier work, w is queued behind
 // that instead.
+//
+// If w.Func panics or calls [runtime.Goexit] on the calling goroutine, w counts as
+// finished and the caller unwinds. The owner and the queue stay usable.
 func (o *Owner) Run(w *Work) bool {
 	q := o.Queue
 	q.mu.Lock()
-	ok := q.admit(w, o)
-	if ok && w.runnable() {
-		q.run(w)
-	} else if ok {
-		q.ready.PushBack(&w.ready, w)
+	defer q.mu.Unlock()
+	admitted := q.admit(w, o)
+	if !admitted {
+		return false
 	}
-	q.wake()
-	q.mu.Unlock()
-	return ok
+	defer q.wake()
+	if !w.runnable() {
+		q.ready.PushBack(&w.ready, w)
+		return true
+	}
+	q.start(w)
+	defer q.finish(w)
+	q.call(w)
+	return true
 }
 
 // Close refuses the owner's further inserts and cancels its queued items. It
@@ -53,4 +62,4 @@ func (o *Owner) Close() {
 
 // Flush is [Queue.Flush] for this owner's items alone. After Close it needs no
 // idle worker.
-func (o *Owner) Flush(ctx context.Context) error { return o.Queue.flush(ctx, &o.all) }
+func (o *Owner) Flush(ctx context.Context) error { return o.Queue.flush(ctx, &o.flushers, o.oldest) }

@@ -12,7 +12,6 @@ package workqueue
 
 import (
 	"context"
-	"runtime"
 	"sync"
 
 	"github.com/wv/wv/internal/list"
@@ -22,16 +21,25 @@ import (
 // own Func, and never runs twice at once. After its first insert it belongs to
 // that Queue, and must not be copied or changed.
 type Work struct {
-	// Func does the work, and must return. It must not close the queue, nor flush the queue or
-	// its own owner, since each of those would wait for Func itself.
+	// Func does the work. It must not close the queue, nor flush the queue or its own
+	// owner, since each of those would wait for Func itself. If it calls
+	// [runtime.Goexit], the item counts as finished and its worker is replaced. A
+	// panic on a worker ends the program.
 	Func func()
 
 	// Guarded by Queue.mu. A queued item is in Queue.ready, or else parked until
 	// the item that it may not overlap has finished.
-	queued, running bool
-	ticket          uint64 // position among all inserts
-	owner           *Owner
+	queued, running *turn // each is nil or points into turns
+	turns           [2]turn
 	ready, owned    list.Node[Work]
+}
+
+// turn is one insert of an item, until that has run or been cancelled. An item has
+// two, because it can be queued while it runs.
+type turn struct {
+	ticket uint64 // position among all inserts
+	owner  *Owner
+	node   list.Node[turn]
 }
 
 // Queue starts items in the order of their insertion. Its methods are safe for
@@ -39,14 +47,15 @@ type Work struct {
 type Queue struct {
 	workers sync.WaitGroup
 
-	mu      sync.Mutex // also guards every Work and Owner; never held while Func runs
-	ready   list.List[Work]
-	all     tally
-	tickets uint64
-	wakeup  sync.Cond
-	idle    int  // workers waiting on wakeup
-	waking  bool // one of them has been signalled and has not run yet
-	closed  bool
+	mu         sync.Mutex // also guards every Work and Owner; never held while Func runs
+	ready      list.List[Work]
+	unfinished list.List[turn] // queued or running, in the order of their tickets
+	flushers   flushers
+	tickets    uint64
+	wakeup     sync.Cond
+	idle       int  // workers waiting on wakeup
+	waking     bool // one of them has been signalled and has not run yet
+	closed     bool
 }
 
 // New starts a queue with the given number of workers, or with one if that is
@@ -69,7 +78,7 @@ func (q *Queue) Insert(w *Work) bool { return q.insert(w, nil) }
 func (q *Queue) Cancel(w *Work) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !w.queued {
+	if w.queued == nil {
 		return false
 	}
 	q.cancel(w)
@@ -79,13 +88,13 @@ func (q *Queue) Cancel(w *Work) bool {
 // Flush waits until every item inserted before the call has finished or been
 // cancelled. Later inserts don't prolong it. If ctx ends first, it returns
 // ctx.Err().
-func (q *Queue) Flush(ctx context.Context) error { return q.flush(ctx, &q.all) }
+func (q *Queue) Flush(ctx context.Context) error { return q.flush(ctx, &q.flushers, q.oldest) }
 
 // Len returns the number of items that are queued or running.
 func (q *Queue) Len() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.all.pending
+	return q.unfinished.Len()
 }
 
 // Close refuses further inserts, lets the queued items run, and returns when
@@ -111,14 +120,18 @@ func (q *Queue) insert(w *Work, o *Owner) bool {
 
 // admit counts w as queued, unless it must be refused.
 func (q *Queue) admit(w *Work, o *Owner) bool {
-	if q.closed || w.queued || w.Func == nil || o != nil && o.closed {
+	if q.closed || w.queued != nil || w.Func == nil || o != nil && o.closed {
 		return false
 	}
+	t := &w.turns[0]
+	if t == w.running {
+		t = &w.turns[1]
+	}
 	q.tickets++
-	w.queued, w.ticket, w.owner = true, q.tickets, o
-	q.all.pending++
+	t.ticket, t.owner = q.tickets, o
+	w.queued = t
+	q.unfinished.PushBack(&t.node, t)
 	if o != nil {
-		o.all.pending++
 		o.queued.PushBack(&w.owned, w)
 	}
 	return true
@@ -133,9 +146,28 @@ func (q *Queue) wake() {
 	}
 }
 
+// work is a worker. It runs items until the queue is closed and empty.
 func (q *Queue) work() {
+	var current *Work
 	q.mu.Lock()
-	for !q.closed || q.all.pending > 0 {
+	defer q.mu.Unlock()
+	defer func() {
+		if current == nil {
+			return
+		}
+		// A panic must not finish the item, or a Flush could report success and the
+		// program exit normally before the panic is printed.
+		cause := recover()
+		if cause != nil {
+			panic(cause)
+		}
+		// The item called Goexit. This worker still counts in q.workers, so Close waits
+		// for its replacement too.
+		q.finish(current)
+		q.workers.Go(q.work)
+	}()
+
+	for !q.closed || q.unfinished.Len() > 0 {
 		w := q.ready.Front()
 		if w == nil {
 			q.idle++
@@ -146,64 +178,69 @@ func (q *Queue) work() {
 		}
 		q.ready.Remove(&w.ready)
 		if w.runnable() {
-			q.run(w)
+			current = w
+			q.start(w)
+			q.call(w)
+			q.finish(w)
+			current = nil
 		}
 	}
-	q.mu.Unlock()
 }
 
+// runnable reports whether the queued item w may start now.
 func (w *Work) runnable() bool {
-	o := w.owner
-	return !w.running && (o == nil || !o.running && o.queued.Front() == w)
+	o := w.queued.owner
+	return w.running == nil && (o == nil || o.running == nil && o.queued.Front() == w)
 }
 
-// run calls w.Func, releasing q.mu meanwhile.
-func (q *Queue) run(w *Work) {
-	o, ticket := w.owner, w.ticket // Func may insert w again
-	w.queued, w.running = false, true
-	if o != nil {
+// start turns w from queued to running.
+func (q *Queue) start(w *Work) {
+	w.queued, w.running = nil, w.queued
+	if o := w.running.owner; o != nil {
 		o.queued.Remove(&w.owned)
-		o.running = true
+		o.running = w.running
 	}
 	q.wake()
+}
+
+// call runs w.Func without q.mu, and takes the lock again however Func ends.
+func (q *Queue) call(w *Work) {
 	q.mu.Unlock()
-
+	defer q.mu.Lock()
 	w.Func()
+}
 
-	// Stepping aside lets whoever has the lock take it several times in a row, which is
-	// quicker than passing it between processors. An owner may be waiting to flush.
-	if o != nil {
-		q.mu.Lock()
-	} else if !q.mu.TryLock() {
-		runtime.Gosched()
-		q.mu.Lock()
-	}
-	w.running = false
-	if o != nil {
-		o.running = false
+// finish ends the run that start began.
+func (q *Queue) finish(w *Work) {
+	t := w.running
+	w.running = nil
+	if t.owner != nil {
+		t.owner.running = nil
 	}
 	q.unpark(w)
-	q.retire(ticket, o)
+	q.retire(t)
 }
 
 func (q *Queue) cancel(w *Work) {
-	w.queued = false
+	t := w.queued
+	w.queued = nil
 	q.ready.Remove(&w.ready)
-	if w.owner != nil {
-		w.owner.queued.Remove(&w.owned)
+	if t.owner != nil {
+		t.owner.queued.Remove(&w.owned)
 	}
-	q.retire(w.ticket, w.owner)
+	q.retire(t)
 	q.wake()
 }
 
 // retire accounts for an item that has finished or been cancelled.
-func (q *Queue) retire(ticket uint64, o *Owner) {
-	q.all.retire(ticket)
-	if o != nil {
-		o.all.retire(ticket)
+func (q *Queue) retire(t *turn) {
+	q.unfinished.Remove(&t.node)
+	q.flushers.release(q.oldest())
+	if o := t.owner; o != nil {
+		o.flushers.release(o.oldest())
 		q.unpark(o.queued.Front())
 	}
-	if q.closed && q.all.pending == 0 {
+	if q.closed && q.unfinished.Len() == 0 {
 		q.wakeup.Broadcast()
 	}
 }
@@ -211,7 +248,7 @@ func (q *Queue) retire(ticket uint64, o *Owner) {
 // unpark makes w ready if it is parked and may run now. It goes first, because
 // it had reached the front before.
 func (q *Queue) unpark(w *Work) {
-	if w != nil && w.queued && !w.ready.Linked() && w.runnable() {
+	if w != nil && w.queued != nil && !w.ready.Linked() && w.runnable() {
 		q.ready.PushFront(&w.ready, w)
 	}
 }

@@ -31,7 +31,7 @@ type Pool struct {
 
 // New returns a pool that registers at most limit bytes with t.
 func New(t cm.Transport, limit int64) *Pool {
-	return &Pool{transport: t, limit: limit, index: newIndex()}
+	return &Pool{transport: t, limit: limit}
 }
 
 // Ref is a counted reference to a registration that gives peers no access.
@@ -48,12 +48,12 @@ type Ref struct {
 func (p *Pool) Find(b []byte) *Ref {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	r := p.index.find(spanOf(b))
-	if r == nil {
+	e := p.index.find(spanOf(b))
+	if e == nil {
 		return nil
 	}
-	r.local.users++
-	return r.local
+	e.ref.users++
+	return e.ref
 }
 
 // Acquire is like Find, but registers b if no Region covers it.

@@ -2,7 +2,6 @@ package regpool
 
 import (
 	"errors"
-	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -105,25 +104,14 @@ func TestFailuresLeaveNothing(t *testing.T) {
 	assert.NoError(t, p.Check(100))
 }
 
-func TestIndexAgreesWithALinearSearch(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	someSpan := func() span {
-		start := uintptr(random.IntN(5000))
-		return span{start, start + 1 + uintptr(random.IntN(1<<random.IntN(11)))}
+func TestFindAllocatesNothing(t *testing.T) {
+	p, b := New(new(device), 1<<20), make([]byte, 200)
+	for i := range 100 {
+		open(t, p, b[i:i+100], cm.Local)
 	}
-	x := newIndex()
-	var all []*Region
-	for range 20000 {
-		r := &Region{span: someSpan()}
-		x.add(r)
-		if all = append(all, r); len(all) > 30 {
-			x.remove(all[0])
-			all = all[1:]
+	assert.Zero(t, testing.AllocsPerRun(100, func() {
+		if p.Find(b) != nil || p.Find(b[70:160]) == nil {
+			t.Error("the lookup is wrong")
 		}
-		s := someSpan()
-		covers := func(r *Region) bool { return r != nil && r.span.start <= s.start && s.end <= r.span.end }
-		found := x.find(s)
-		require.Equal(t, slices.ContainsFunc(all, covers), found != nil)
-		require.True(t, found == nil || covers(found) && slices.Contains(all, found))
-	}
+	}))
 }

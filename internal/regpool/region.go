@@ -14,11 +14,10 @@ import (
 // Peers' access is a registration of its own, never shared. So it covers exactly
 // these bytes, and can end at once while transfers still use the local one.
 type Region struct {
-	span   span
 	local  *Ref
 	remote cm.Registration // nil for cm.Local
 	member list.Node[Region]
-	place  int // in its cell of the index
+	entry  entry
 
 	closing sync.Mutex // held while closing; taken before Pool.mu
 	closed  bool
@@ -33,7 +32,7 @@ func (p *Pool) Open(b []byte, access cm.Access) (*Region, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Region{span: spanOf(b), local: local}
+	r := &Region{local: local}
 	if access != cm.Local {
 		if r.remote, err = p.transport.Register(b, access); err != nil {
 			return nil, errors.Join(err, local.Release())
@@ -42,7 +41,7 @@ func (p *Pool) Open(b []byte, access cm.Access) (*Region, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.regions.PushBack(&r.member, r)
-	p.index.add(r)
+	p.index.add(&r.entry, spanOf(b), local)
 	return r, nil
 }
 
@@ -67,7 +66,7 @@ func (r *Region) Close() (err error) {
 
 	p := r.local.pool
 	p.mu.Lock()
-	p.index.remove(r)
+	p.index.remove(&r.entry)
 	p.mu.Unlock()
 
 	if r.remote != nil {

@@ -25,17 +25,6 @@ func (p *Provider) Register(b []byte, access cm.Access) (*Region, error) {
 	return r, p.opError("register", nil, err)
 }
 
-// Alloc registers n new zero bytes of Go memory, which stay valid after Close.
-func (p *Provider) Alloc(n int, access cm.Access) (*Region, error) {
-	if n < 0 {
-		return nil, p.opError("register", nil, fmt.Errorf("the size %d is negative", n))
-	}
-	if err := p.memory.Check(int64(n)); err != nil {
-		return nil, p.opError("register", nil, err)
-	}
-	return p.Register(make([]byte, n), access)
-}
-
 func (p *Provider) register(b []byte, access cm.Access) (*Region, error) {
 	if !p.enter(closing) {
 		return nil, net.ErrClosed

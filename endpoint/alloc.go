@@ -52,8 +52,9 @@ func allocate(n int) ([]byte, error) {
 	}
 	allocating.Lock()
 	defer allocating.Unlock()
-	// Go adds its records, and grows the heap in steps of 4 MiB.
-	if err := probeMemory(n + n/256 + 8<<20); err != nil {
+	// Go adds its records and grows the heap in steps of 4 MiB. The collection that
+	// follows may also start threads, which need stacks.
+	if err := probeMemory(n + n/256 + 32<<20); err != nil {
 		return nil, fmt.Errorf("%w: the system has no room for %d more bytes: %w", cm.ErrLimit, n, err)
 	}
 	return make([]byte, n), nil

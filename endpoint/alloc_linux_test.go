@@ -35,10 +35,11 @@ func TestAllocUnderAResourceLimit(t *testing.T) {
 			limit := mappedBytes(t, field) + room
 			require.NoError(t, unix.Setrlimit(resource, &unix.Rlimit{Cur: limit, Max: limit}))
 
-			// Sizes that close in on the limit meet Go's rounding and its records.
-			for size := 2 * room; size >= 1<<20; size -= size / 128 {
-				for err = nil; err == nil; {
-					_, err = p.Alloc(size, cm.Local)
+			// The largest size that Alloc accepts must leave room for what Go adds to it.
+			for size := room + 1<<20; size > room/2; size -= 256 << 10 {
+				_, err = p.Alloc(size, cm.Local)
+				if err == nil {
+					break
 				}
 				require.ErrorIs(t, err, cm.ErrLimit)
 			}

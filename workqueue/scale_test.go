@@ -27,7 +27,7 @@ func cpuTime(t *testing.T, f func()) time.Duration {
 	return time.Duration(after.Utime.Nano() + after.Stime.Nano() - before.Utime.Nano() - before.Stime.Nano())
 }
 
-// A step that looked at every waiting Flush would be about a hundred times slower.
+// A step that looked at every waiting Flush would cost tens to hundreds of times as much.
 func TestWaitingFlushesSlowNothingDown(t *testing.T) {
 	withQueue(t, 1, func(t *testing.T, q *workqueue.Queue) {
 		var waiters sync.WaitGroup
@@ -56,6 +56,6 @@ func TestWaitingFlushesSlowNothingDown(t *testing.T) {
 		synctest.Wait()
 		crowded := cpuTime(t, steps)
 		t.Logf("%v alone, %v among waiting Flushes", alone, crowded)
-		assert.Less(t, crowded, 15*alone)
+		assert.Less(t, crowded, 10*alone)
 	})
 }

@@ -101,7 +101,5 @@ func (ep *Endpoint) ended(err error, messages int) {
 	ep.move(onEnded)
 	ep.hold(int32(messages))
 	ep.finishHandshake(ep.handshake.failure(err))
-	ep.advance(&ep.sends)
-	ep.advance(&ep.recvs)
-	ep.notifyWatchers()
+	ep.advance(&ep.sends, &ep.recvs)
 }

@@ -72,8 +72,7 @@ func (ep *Endpoint) finish() {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	ep.finishHandshake(net.ErrClosed)
-	ep.advance(&ep.sends)
-	ep.advance(&ep.recvs)
+	ep.advance(&ep.sends, &ep.recvs)
 	ep.dropHeld()
 	ep.leaveLossToClose()
 	ep.gone = true

@@ -134,8 +134,16 @@ func (ep *Endpoint) issue(q *queue, t *transfer) (wait bool, err error) {
 	return true, nil
 }
 
-// advance follows every change that may let q's waiting transfers go, or fail them.
-func (ep *Endpoint) advance(q *queue) {
+// advance follows every change to the queues or the state. Waiting transfers may go or
+// fail, and then a watcher may be due.
+func (ep *Endpoint) advance(queues ...*queue) {
+	for _, q := range queues {
+		ep.resume(q)
+	}
+	ep.notifyWatchers()
+}
+
+func (ep *Endpoint) resume(q *queue) {
 	switch {
 	case q.waiting.Len() == 0 || q.feeding:
 	case ep.takes(q):
@@ -149,7 +157,6 @@ func (ep *Endpoint) advance(q *queue) {
 		for q.waiting.Len() > 0 {
 			q.waiting.Pop().finish(0, ep.refusal())
 		}
-		ep.notifyWatchers()
 	}
 }
 
@@ -171,6 +178,5 @@ func (ep *Endpoint) feed(q *queue) {
 	}
 	q.feeding = false
 	ep.advance(q)
-	ep.notifyWatchers()
 	ep.left()
 }

@@ -75,6 +75,7 @@ func TestNetCallInTheWrongState(t *testing.T) {
 			"reject":            func(ep *endpoint.Endpoint) error { return ep.Reject(nil) },
 			"disconnect":        func(ep *endpoint.Endpoint) error { return ep.Disconnect().Err() },
 			"notify disconnect": func(ep *endpoint.Endpoint) error { return ep.NotifyDisconnect().Err() },
+			"flush":             func(ep *endpoint.Endpoint) error { return ep.Flush().Err() },
 			"send":              func(ep *endpoint.Endpoint) error { return ep.Send([]byte{1}).Err() },
 			"recv":              func(ep *endpoint.Endpoint) error { return ep.Recv([]byte{1}).Err() },
 			"write":             func(ep *endpoint.Endpoint) error { return ep.Write([]byte{1}, remote).Err() },
@@ -101,12 +102,12 @@ func TestNetCallInTheWrongState(t *testing.T) {
 		refuses(passive, endpoint.Requested, endpoint.ErrState, "accept", "reject", "notify disconnect", "recv")
 		succeed(t, passive.Accept(noData), connect)
 		for _, ep := range []*endpoint.Endpoint{active, passive} {
-			refuses(ep, endpoint.Connected, endpoint.ErrState, "disconnect", "notify disconnect", "send", "recv", "write", "read")
+			refuses(ep, endpoint.Connected, endpoint.ErrState, "disconnect", "notify disconnect", "flush", "send", "recv", "write", "read")
 		}
 		tell(t, active, passive)
 		succeed(t, active.Disconnect(), passive.NotifyDisconnect())
 		for _, ep := range []*endpoint.Endpoint{active, passive} {
-			refuses(ep, endpoint.Disconnected, cm.ErrDisconnected, "disconnect", "notify disconnect")
+			refuses(ep, endpoint.Disconnected, cm.ErrDisconnected, "disconnect", "notify disconnect", "flush")
 			ep.Free()
 			refuses(ep, endpoint.Freed, net.ErrClosed)
 		}

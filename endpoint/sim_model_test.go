@@ -64,6 +64,7 @@ type modelEnd struct {
 	host            *modelHost
 	state           endpoint.State
 	cause           error
+	sendFailed      bool
 	peer            *modelEnd
 	handshake       *modelRequest
 	recvs, watchers []*modelRequest
@@ -136,6 +137,7 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		"Send":           onEnd(m.send),
 		"message":        onEnd(m.message),
 		"Notify":         onEnd(m.notify),
+		"Flush":          onEnd(m.flush),
 		"Disconnect":     onEnd(m.disconnect),
 		"Free":           onEnd(func(_ *rapid.T, e *modelEnd) { e.ep.Free(); e.free() }),
 		"Cancel":         m.cancel,
@@ -345,6 +347,7 @@ func (m *model) message(t *rapid.T, e *modelEnd) {
 func (m *model) send(t *rapid.T, e *modelEnd) {
 	data := pattern(rapid.IntRange(0, 10).Draw(t, "size"), byte(len(m.requests)))
 	r := m.expect(e, e.ep.Send(data), nil)
+	defer func() { e.sendFailed = e.sendFailed || r.want != nil }()
 	switch {
 	case e.state != endpoint.Connected:
 		r.want = e.refusal()
@@ -360,6 +363,14 @@ func (m *model) send(t *rapid.T, e *modelEnd) {
 	}
 	e.end(r.want)
 	e.peer.end(r.want)
+}
+
+// Nothing is ever in flight, so a Flush has its result at once.
+func (m *model) flush(_ *rapid.T, e *modelEnd) {
+	r := m.expect(e, e.ep.Flush(), nil)
+	if e.state != endpoint.Connected && (e.state != endpoint.Disconnected || e.sendFailed) {
+		r.want = e.refusal()
+	}
 }
 
 func (m *model) notify(_ *rapid.T, e *modelEnd) {

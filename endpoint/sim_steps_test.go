@@ -136,6 +136,10 @@ var transfers = map[string]func(*endpoint.Endpoint, cm.Remote) *irp.Request{
 	"Send":  func(ep *endpoint.Endpoint, _ cm.Remote) *irp.Request { return ep.Send(make([]byte, 8)) },
 	"Write": func(ep *endpoint.Endpoint, r cm.Remote) *irp.Request { return ep.Write(make([]byte, 8), r) },
 	"Read":  func(ep *endpoint.Endpoint, r cm.Remote) *irp.Request { return ep.Read(make([]byte, 8), r) },
+	"Flush": func(ep *endpoint.Endpoint, r cm.Remote) *irp.Request {
+		ep.Write(make([]byte, 8), r)
+		return ep.Flush()
+	},
 }
 
 func steps() map[string]step {

@@ -110,7 +110,6 @@ func (t *transfer) Complete(n int, err error) {
 		ep.receivedHeld(err)
 	}
 	ep.advance(q)
-	ep.notifyWatchers()
 }
 
 // finish needs ep.mu.

@@ -155,7 +155,7 @@ func (c *conn) hangUp() {
 	}
 	// After Close, the kernel may yet deliver what is left.
 	leave := e.lingering != nil && errors.Is(c.t.Err(e.lingering), linger.ErrClosed)
-	abort := !leave && (e.dead || e.byPeer || c.qp.PeerDone())
+	abort := !leave && (e.dead || e.byPeer || c.qp.PeerEnded())
 	tcp, graceful := c.tcp, c.graceful
 	c.mu.Unlock()
 	defer c.mu.Lock()

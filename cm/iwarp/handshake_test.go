@@ -216,3 +216,13 @@ func TestDataBehindTheReplyIsKept(t *testing.T) {
 	assert.Equal(t, "eager", string(buf))
 	assert.ErrorIs(t, ep.Read(buf, cm.Remote{Len: 5}).Err(), cm.ErrLimit, "its IRD is 0")
 }
+
+func TestPeerToPeerInitiatorThatStaysSilentIsDropped(t *testing.T) {
+	request := usualRequest
+	request.PeerToPeer, request.RTRWrite = true, true
+	ep, client, _ := accepted(t, listen(t, provider(t, iwarp.Driver{RequestTimeout: 300 * time.Millisecond})), request)
+	err := ep.Send(nil).Wait(testnet.Context(t))
+	assert.ErrorIs(t, err, cm.ErrProtocol)
+	assert.ErrorContains(t, err, "no first message")
+	assert.Empty(t, client.readToEnd())
+}

@@ -57,7 +57,7 @@ func (c *conn) plainRead() error {
 func (c *conn) onReadError(err error) {
 	// A write may have taken the socket's error, and left the reader only an EOF.
 	errno, taken := errors.AsType[syscall.Errno](c.torn)
-	if errors.Is(err, io.EOF) && taken && errno != errBrokenPipe && errno != syscall.EFAULT {
+	if errors.Is(err, io.EOF) && taken && errno != errBrokenPipe {
 		err = c.torn
 	}
 	e := &c.ending

@@ -109,9 +109,7 @@ func (c *conn) writeBatch(wait bool) (more bool) {
 	if written > 0 {
 		c.stopAborting()
 	}
-	if errors.Is(err, os.ErrDeadlineExceeded) { // the connection has ended
-		c.ending.tail, c.torn = b.restOfFPDU()
-	} else if err != nil {
+	if err != nil {
 		c.onWriteError(err)
 	}
 	c.finishBatch(err == nil)
@@ -126,12 +124,16 @@ func (c *conn) finishBatch(sent bool) {
 }
 
 func (c *conn) onWriteError(err error) {
-	c.torn = err
 	if errors.Is(err, syscall.EFAULT) {
-		c.qp.End(guard.ErrFault)
+		c.qp.Fail(ddp.BadMemory, nil)
+	}
+	if errors.Is(err, syscall.EFAULT) || errors.Is(err, os.ErrDeadlineExceeded) {
+		// The connection has ended, and the socket is still good for its last segments.
+		c.ending.tail, c.torn = c.out.batch.restOfFPDU()
 		return
 	}
 	// What the peer sent before it went is still to be read.
+	c.torn = err
 	c.qp.Unbind()
 	c.resumeReader()
 }

@@ -3,6 +3,7 @@ package storm
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/load"
 	"github.com/wv/wv/internal/mpa"
 	"github.com/wv/wv/internal/testnet"
@@ -151,6 +153,35 @@ func TestListenerRecoversFromRunningOutOfDescriptors(t *testing.T) {
 		if err := connect.Wait(testnet.Context(t)); err != nil {
 			assert.ErrorIs(t, err, cm.ErrRefused)
 		}
+	}
+	s.echo()
+}
+
+// Each client stays, and takes no echo, so its connection lingers once the server frees it.
+func TestLingeringConnectionsCannotUseUpTheDescriptors(t *testing.T) {
+	s := startServer(t, fewDescriptors)
+	request := (&mpa.Frame{Revision: 1, CRC: true}).Marshal()
+	send := func(msn uint32, size int) []byte {
+		b := make([]byte, ddp.UntaggedSize+size)
+		ddp.Header{Op: ddp.OpSend, MSN: msn, Last: true}.Put(b)
+		return mpa.FPDU(b, true)
+	}
+	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 2048) })
+	}}
+	for range 2 * fewDescriptors {
+		conn, err := dialer.Dial("tcp", s.addr)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = conn.Close() })
+		require.NoError(t, conn.SetDeadline(time.Now().Add(testnet.Patience)))
+		for _, step := range [][]byte{request, send(1, 16<<10)} {
+			_, err = conn.Write(step)
+			require.NoError(t, err)
+			_, err = io.ReadFull(conn, make([]byte, len(request)))
+			require.NoError(t, err)
+		}
+		_, err = conn.Write(send(9, 0)) // which ends the connection
+		require.NoError(t, err)
 	}
 	s.echo()
 }

@@ -23,7 +23,7 @@ func (q *QP) Deliver(segment []byte) (taken bool) {
 	case fault != ddp.OK:
 	case h.Op == ddp.OpTerminate:
 		cause := ddp.ParseTerminate(payload)
-		q.peerEnded, q.peerDone = true, true
+		q.peerEnded, q.peerDone = true, q.Peer != Marking // a wv peer waits to hear what has arrived
 		q.Abandon(cause)
 		q.End(cause)
 	case q.closed:

@@ -1,0 +1,171 @@
+package iwarp_test
+
+import (
+	"context"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/ddp"
+	"github.com/wv/wv/internal/mpa"
+	"github.com/wv/wv/internal/testnet"
+)
+
+func lossyProvider(t *testing.T, config endpoint.Config) *endpoint.Provider {
+	return (&testnet.Net{Driver: iwarp.Driver{}, MayLose: true}).Provider(t, config)
+}
+
+// strand frees a connection that has sent more than its stock client's socket holds.
+func strand(t *testing.T, l *endpoint.Listener) *peer {
+	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 2048) })
+	}}
+	c, err := dialer.Dial("tcp", l.Addr().String())
+	client, ctx := newPeer(t, c, err), testnet.Context(t)
+	client.write(usualRequest.Marshal())
+	ep, err := l.GetRequest(ctx)
+	require.NoError(t, err)
+	require.NoError(t, ep.Accept(cm.Params{}).Wait(ctx))
+	client.readFrame(true)
+	client.write(fpdu(ddp.Header{Op: ddp.OpWrite, Last: true}, nil))
+	require.NoError(t, ep.Send(make([]byte, stranded)).Wait(ctx))
+	ep.Free()
+	return client
+}
+
+const stranded = 16 << 10
+
+func descriptors(t *testing.T) int {
+	open, err := os.ReadDir("/proc/self/fd")
+	assert.NoError(t, err)
+	return len(open)
+}
+
+func TestFreedConnectionsAreBounded(t *testing.T) {
+	const kept, evicted = 1024, 76
+	p := lossyProvider(t, endpoint.Config{MaxEndpoints: 8})
+	l := listen(t, p)
+	before := descriptors(t)
+	var clients []*peer
+	for range kept + evicted {
+		clients = append(clients, strand(t, l))
+	}
+	require.Eventually(t, func() bool { return descriptors(t)-before <= len(clients)+kept }, testnet.Patience, 10*time.Millisecond)
+	assert.EqualValues(t, evicted, p.Stats().Undelivered)
+	assert.Less(t, len(clients[0].readToEnd()), stranded, "the oldest has made way")
+	assert.Greater(t, len(clients[len(clients)-1].readToEnd()), stranded)
+
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	err := p.Shutdown(ended)
+	require.ErrorIs(t, err, context.Canceled)
+	require.ErrorIs(t, err, cm.ErrUndelivered)
+	assert.EqualValues(t, len(clients)-1, p.Stats().Undelivered)
+}
+
+func TestCloseGivesUpOnAStalledPeerAndSaysSo(t *testing.T) {
+	t.Parallel()
+	p := lossyProvider(t, endpoint.Config{})
+	strand(t, listen(t, p))
+	assert.ErrorIs(t, p.Close(), cm.ErrUndelivered)
+}
+
+func TestStockPeerThatResetsHasLostItsData(t *testing.T) {
+	p := lossyProvider(t, endpoint.Config{})
+	require.NoError(t, strand(t, listen(t, p)).Close())
+	assert.ErrorIs(t, p.Shutdown(testnet.Context(t)), cm.ErrUndelivered)
+}
+
+// It takes longer than Close waits without progress, floods meanwhile, and never closes.
+func TestStockPeerShowsProgressThroughTCP(t *testing.T) {
+	t.Parallel()
+	p := provider(t, iwarp.Driver{})
+	client := strand(t, listen(t, p))
+	closed := make(chan error)
+	go func() { closed <- p.Close() }()
+	for range 7 {
+		client.write(message(1, string(make([]byte, 60000))))
+		time.Sleep(time.Second)
+		_, err := io.ReadFull(client, make([]byte, 2000))
+		require.NoError(t, err)
+	}
+	assert.Greater(t, len(client.readToEnd()), stranded-7*2000)
+	assert.NoError(t, <-closed)
+}
+
+func TestKnownStockPeerGetsNoMarks(t *testing.T) {
+	ep, client, _ := accepted(t, listen(t, provider(t, iwarp.Driver{})), usualRequest)
+	client.write(message(1, "ping"))
+	require.NoError(t, ep.Recv(make([]byte, 4)).Wait(testnet.Context(t)))
+	require.NoError(t, ep.Send([]byte("pong")).Wait(testnet.Context(t)))
+	ep.Free()
+	got, err := io.ReadAll(client)
+	require.NoError(t, err, "a FIN")
+	assert.Equal(t, message(1, "pong"), got)
+}
+
+func TestCutStreamEndsWithWholeFPDUs(t *testing.T) {
+	ep, server := connected(t, provider(t, iwarp.Driver{}))
+	send := ep.Send(make([]byte, 64<<20))
+	assert.Never(t, func() bool { return send.N() > 0 }, 50*time.Millisecond, 10*time.Millisecond)
+	ep.Free()
+	for wire := server.readToEnd(); len(wire) > 0; {
+		_, n, intact := mpa.ParseFPDU(wire, true)
+		require.True(t, intact && n > 0)
+		wire = wire[n:]
+	}
+}
+
+func TestBoundPortIsHeldUntilFree(t *testing.T) {
+	p := provider(t, iwarp.Driver{})
+	l, ctx := listen(t, provider(t, iwarp.Driver{})), testnet.Context(t)
+	bind := func(addr string) (*endpoint.Endpoint, error) {
+		ep, err := p.NewEndpoint()
+		require.NoError(t, err)
+		return ep, ep.Bind(addr)
+	}
+	held := func(round int, addr string) {
+		if round == 0 { // later, the kernel may take the port for one that all its users share
+			_, err := bind(addr)
+			require.ErrorIs(t, err, syscall.EADDRINUSE)
+		}
+	}
+	addr := "127.0.0.1:0"
+	for round := range 30 {
+		ep, err := bind(addr)
+		require.NoError(t, err, "round %d", round)
+		addr = ep.LocalAddr().String()
+		_, err = p.Dial(ctx, addr, cm.Params{})
+		require.ErrorIs(t, err, cm.ErrRefused, "Bind does not listen")
+		held(round, addr)
+
+		connect := ep.Connect(l.Addr().String(), cm.Params{})
+		passive, err := l.GetRequest(ctx)
+		require.NoError(t, err)
+		passive.Recv(nil)
+		passive.Accept(cm.Params{})
+		require.NoError(t, connect.Wait(ctx))
+		require.NoError(t, ep.Send(nil).Wait(ctx))
+		held(round, addr)
+		ep.Free()
+	}
+}
+
+// Without CRCs, it is the kernel that meets the fault.
+func TestFaultInsideAWriteToTheSocket(t *testing.T) {
+	bad := testnet.Truncated(t, 100_000)
+	c, ctx := (&testnet.Net{Driver: iwarp.Driver{NoCRC: true}, Host: "127.0.0.1"}).Pair(t), testnet.Context(t)
+	in := c.Passive.Recv(make([]byte, len(bad)))
+	require.ErrorIs(t, c.Active.Send(bad).Wait(ctx), cm.ErrBadMemory)
+	require.Error(t, in.Wait(ctx))
+	require.ErrorIs(t, c.Passive.NotifyDisconnect().Wait(ctx), cm.ErrBadMemory)
+}

@@ -27,7 +27,7 @@ func (ep *Endpoint) Flush() *irp.Request {
 		return ep.completed(ep.opError(opFlush, ep.refusal()))
 	case ep.state != Connected:
 		return ep.await(opFlush)
-	case !ep.delivery.unsettled && ep.sends.len() == 0:
+	case !ep.delivery.unsettled && ep.sends.len() == 0 && !ep.delivery.failed && ep.delivery.loss == nil:
 		return ep.completed(nil)
 	}
 	// Where a Write succeeds only once the peer has it, an empty one is a flush.

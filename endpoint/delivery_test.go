@@ -72,6 +72,17 @@ func TestSimCancelledFlushChangesNothing(t *testing.T) {
 	})
 }
 
+func TestSimFlushFailsBeforeTheEndIsReported(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		c := n.Pair(t)
+		delay := n.Driver.(*sim.Fabric).Delay(cm.EventEnded, time.Hour)
+		require.ErrorIs(t, result(t, c.Active.Send(nil)), cm.ErrNoReceive)
+		flush := c.Active.Flush()
+		delay.Clear()
+		require.ErrorIs(t, result(t, flush), cm.ErrNoReceive)
+	})
+}
+
 // eachThatHolds runs test on the transports where a message waits for its receive.
 func eachThatHolds(t *testing.T, test func(*testing.T, *testnet.Net)) {
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {

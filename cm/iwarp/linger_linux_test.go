@@ -151,10 +151,11 @@ func TestBoundPortIsHeldUntilFree(t *testing.T) {
 		connect := ep.Connect(l.Addr().String(), cm.Params{})
 		passive, err := l.GetRequest(ctx)
 		require.NoError(t, err)
-		passive.Recv(nil)
+		in := passive.Recv(nil)
 		passive.Accept(cm.Params{})
 		require.NoError(t, connect.Wait(ctx))
 		require.NoError(t, ep.Send(nil).Wait(ctx))
+		require.NoError(t, in.Wait(ctx))
 		held(round, addr)
 		ep.Free()
 	}

@@ -34,7 +34,7 @@ func client(ctx context.Context, p *endpoint.Provider, addr string) error {
 		return err
 	}
 	defer ep.Free()
-	return ep.Send([]byte("hello")).Wait(ctx)
+	return irp.WaitAll(ctx, ep.Send([]byte("hello")), ep.Flush()) // Flush: the server has it
 }
 
 func main() {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -16,9 +17,13 @@ import (
 // request is an issued request and what is expected of it.
 type request struct {
 	*irp.Request
-	*transfer // nil unless it moves data
+	*transfer // nil unless it moves data or is a Flush
 	buf       []byte
-	behind    []transfer // for a receive, all that the peer issued before its message
+	// behind is, for a receive, what the peer issued between the last message and this one.
+	// For a Flush it is all that this end issued before.
+	behind []transfer
+	// afterEnd marks a receive that was posted when NotifyDisconnect had succeeded.
+	afterEnd bool
 
 	end     *end
 	settled sync.Once
@@ -38,7 +43,7 @@ func (e *end) track(req *request) *request {
 
 	e.onComplete(req, func(err error) {
 		req.settle(err)
-		if err != nil || req.transfer == nil {
+		if err != nil || req.transfer == nil || req.kind == cm.OpFlush {
 			return
 		}
 		queue := &e.calledBack[0]
@@ -105,13 +110,27 @@ func (r *request) checkData() {
 	if r.N() != len(r.data) || !bytes.Equal(r.buf[:r.N()], r.data) {
 		e.fail("wrong data in a %v of %d bytes, which reports %d", r.kind, len(r.data), r.N())
 	}
+	switch {
+	case r.afterEnd:
+		e.fail("a nil end hides a message that was received later")
+	case r.kind == cm.OpRecv && !e.holds(r.behind):
+		e.fail("a write was not in place when a later send arrived")
+	case r.kind == cm.OpFlush && !e.peer.holds(r.behind):
+		e.fail("a write was not in place when a later Flush succeeded")
+	}
+}
+
+// holds reports whether the Writes among the peer's transfers are in e's window. Once
+// the region is closed, nobody can tell.
+func (e *end) holds(transfers []transfer) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for _, t := range r.behind {
-		if t.kind == cm.OpWrite && !e.revoked && !bytes.HasPrefix(e.window[t.offset:], t.data) {
-			e.fail("a write of %d bytes was not in place when a later send arrived", len(t.data))
-		}
-	}
+	return e.revoked || !slices.ContainsFunc(transfers, e.lacks)
+}
+
+// lacks reports whether t is a Write that is not in e's window.
+func (e *end) lacks(t transfer) bool {
+	return t.kind == cm.OpWrite && !bytes.HasPrefix(e.window[t.offset:], t.data)
 }
 
 func (e *end) checkGreeting(got []byte) {
@@ -137,83 +156,4 @@ func (e *end) afterTeardown(name string, teardown func()) {
 			req.settle(err)
 		}
 	}
-}
-
-// undisturbed reports whether nothing untimely has been done to this end.
-func (e *end) undisturbed() bool {
-	return e.mishap.call == nothing && !e.host.closedEarly.Load() && !e.round.faulty
-}
-
-// audit runs when the providers are closed.
-func (e *end) audit() {
-	if e.revoked && !poisoned(e.window) {
-		e.fail("a region was written after its Close")
-	}
-	for _, req := range e.requests {
-		if req.settle(req.Err()); !poisoned(req.buf) {
-			e.fail("the buffer of a %v was written after its completion", req.kind)
-		}
-	}
-	if e.host == &e.round.client && e.connected() {
-		e.round.counts.Connections.Add(1)
-	}
-	if e.undisturbed() {
-		e.auditDelivery()
-		if e.peer.undisturbed() {
-			e.auditSuccess()
-		}
-	}
-}
-
-func (e *end) connected() bool { return e.handshake != nil && e.handshake.result == nil }
-
-// auditDelivery checks that the peer's completed Sends arrived, however it went.
-func (e *end) auditDelivery() {
-	// Kernel iWARP devices abandon queued data, and so may a connection that is refused access.
-	if e.host.Limits().MayLoseLastSends || e.peer.mishap.call == closeRegion {
-		return
-	}
-	if sent, received := e.peer.succeeded(cm.OpSend), e.succeeded(cm.OpRecv); received < sent {
-		e.fail("a lost message: %d sends completed, and %d arrived", sent, received)
-	}
-}
-
-func (e *end) succeeded(kind cm.OpKind) (n int) {
-	for _, req := range e.requests {
-		if req.transfer != nil && req.kind == kind && req.result == nil {
-			n++
-		}
-	}
-	return n
-}
-
-// auditSuccess checks that a connection which nothing disturbed did all its work.
-func (e *end) auditSuccess() {
-	switch {
-	case e.setUp != nil:
-		e.fail("failed for no reason: %w", e.setUp)
-	case e.handshake == nil:
-	case e.host == &e.round.client && e.peer.ep == nil && e.round.unlistenedEarly():
-	case e.peer.rejects:
-		if rejected, ok := errors.AsType[*cm.RejectError](e.handshake.result); ok {
-			e.checkGreeting(rejected.Data)
-		} else {
-			e.fail("a rejected connect gave: %w", e.handshake.result)
-		}
-	default:
-		for _, req := range e.requests {
-			if req.result != nil && (req.transfer != nil || req == e.handshake) {
-				e.fail("failed for no reason: %w", req.result)
-			}
-		}
-	}
-}
-
-func (r *round) unlistenedEarly() bool {
-	for _, e := range r.actives {
-		if e.mishap.call == closeListener || e.peer.mishap.call == closeListener {
-			return true
-		}
-	}
-	return false
 }

@@ -28,14 +28,17 @@ type end struct {
 	remote    cm.Remote
 	steps     int
 	handshake *request
-	setUp     error // why it had no endpoint, or Reject failed
+	ended     *request // its NotifyDisconnect
+	setUp     error    // why it had no endpoint, or Reject failed
 
+	hungUp     atomic.Bool // it called Disconnect while the connection was up
 	inCallback atomic.Bool
 	calledBack [2]atomic.Int64 // the number of the last successful transfer in each queue
 
 	mu       sync.Mutex
 	requests []*request
 	revoked  bool // the region is closed, and the window poisoned
+	placed   int  // how many of the peer's Writes the window had by then
 }
 
 func (r *round) newEnd(h *host, p *plan, role string, number int) *end {
@@ -95,12 +98,12 @@ func (e *end) live(shake func() *irp.Request) {
 		return
 	}
 	e.checkGreeting(e.ep.PrivateData())
-	ended := e.track(&request{Request: e.ep.NotifyDisconnect()})
+	e.ended = e.track(&request{Request: e.ep.NotifyDisconnect()})
 	e.track(&request{Request: e.ep.NotifyDisconnect()}).Cancel() // changes nothing else
 
 	var own []*request
 	for i := range e.transfers {
-		own = append(own, e.transfer(&e.transfers[i]))
+		own = append(own, e.transfer(i))
 	}
 	if e.receivesLate {
 		receives = e.receive()
@@ -113,14 +116,18 @@ func (e *end) live(shake func() *irp.Request) {
 	finished()
 	select {
 	case <-e.peer.done:
-	case <-ended.Done():
+	case <-e.ended.Done():
 	case <-ctx.Done():
 	}
 	switch e.ending {
 	case disconnectFirst:
-		_ = e.track(&request{Request: e.ep.Disconnect()}).wait(ctx)
+		_ = e.disconnect().wait(ctx)
+	case disconnectAndFlush:
+		e.disconnect()
+		_ = e.track(&request{Request: e.ep.Flush(), transfer: &transfer{kind: cm.OpFlush}, behind: e.transfers}).wait(ctx)
 	case awaitPeer:
-		if err := ended.wait(ctx); err != nil && e.undisturbed() && e.peer.undisturbed() {
+		err := e.ended.wait(ctx)
+		if err != nil && e.undisturbed() && e.peer.undisturbed() {
 			e.fail("the peer ended the connection in order, but: %w", err)
 		}
 	}
@@ -128,18 +135,25 @@ func (e *end) live(shake func() *irp.Request) {
 
 // receive posts a receive for each of the peer's Sends.
 func (e *end) receive() (receives []*request) {
+	last := 0
 	for i, t := range e.peer.transfers {
-		if t.kind == cm.OpSend {
-			buf := make([]byte, min(len(t.data)+i%2*100, e.host.Limits().MaxMessage))
-			receives = append(receives, e.track(&request{
-				Request: e.ep.Recv(buf), transfer: &transfer{kind: cm.OpRecv, data: t.data}, buf: buf, behind: e.peer.transfers[:i],
-			}))
+		if t.kind != cm.OpSend {
+			continue
 		}
+		req := &request{
+			transfer: &transfer{kind: cm.OpRecv, data: t.data},
+			buf:      make([]byte, min(len(t.data)+i%2*100, e.host.Limits().MaxMessage)),
+			behind:   e.peer.transfers[last:i],
+			afterEnd: e.ended != nil && e.ended.Err() == nil,
+		}
+		req.Request = e.ep.Recv(req.buf)
+		receives, last = append(receives, e.track(req)), i
 	}
 	return receives
 }
 
-func (e *end) transfer(t *transfer) *request {
+func (e *end) transfer(i int) *request {
+	t := &e.transfers[i]
 	req := &request{transfer: t, buf: make([]byte, len(t.data))}
 	if t.kind != cm.OpRead {
 		copy(req.buf, t.data)
@@ -154,6 +168,8 @@ func (e *end) transfer(t *transfer) *request {
 		req.Request = e.ep.Send(req.buf)
 	case cm.OpWrite:
 		req.Request = e.ep.Write(req.buf, remote)
+	case cm.OpFlush:
+		req.Request, req.behind = e.ep.Flush(), e.transfers[:i]
 	default:
 		req.Request = e.ep.Read(req.buf, remote)
 	}
@@ -190,7 +206,7 @@ func (e *end) disrupt(latest *request) {
 			latest.Cancel()
 		}
 	case disconnect:
-		e.track(&request{Request: e.ep.Disconnect()})
+		e.disconnect()
 	case free:
 		e.free()
 	case closeRegion:
@@ -202,21 +218,27 @@ func (e *end) disrupt(latest *request) {
 	}
 }
 
+func (e *end) disconnect() *request {
+	if e.ep.State() != endpoint.Disconnected {
+		e.hungUp.Store(true)
+	}
+	return e.track(&request{Request: e.ep.Disconnect()})
+}
+
 func (e *end) closeProvider() {
 	e.host.closedEarly.Store(true)
 	if e.host == &e.round.server {
 		e.round.unlistened.Store(true)
 	}
 	e.afterTeardown("Close", func() {
+		// The round's own Close gives the same result again, and that one is judged.
 		if e.mishap.call == closeProvider {
-			e.round.closed(e.host.Close())
+			_ = e.host.Close()
 			return
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
 		defer cancel()
-		if err := e.host.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {
-			e.round.closed(err)
-		}
+		_ = e.host.Shutdown(ctx)
 	})
 }
 
@@ -228,8 +250,17 @@ func (e *end) closeRegion() {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !e.revoked {
-		e.revoked = true
-		poison(e.window)
+	if e.revoked {
+		return
 	}
+	for _, t := range e.peer.transfers {
+		if e.lacks(t) {
+			break
+		}
+		if t.kind == cm.OpWrite {
+			e.placed++
+		}
+	}
+	e.revoked = true
+	poison(e.window)
 }

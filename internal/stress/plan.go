@@ -3,6 +3,7 @@ package stress
 import (
 	"bytes"
 	"math/rand/v2"
+	"slices"
 	"sync"
 
 	"github.com/wv/wv/cm"
@@ -22,7 +23,7 @@ type plan struct {
 	ending       ending
 }
 
-// transfer is a Send, Write or Read.
+// transfer is a Send, Write, Read or Flush.
 type transfer struct {
 	kind       cm.OpKind
 	data       []byte
@@ -64,6 +65,7 @@ type ending uint8
 const (
 	justFree ending = iota
 	disconnectFirst
+	disconnectAndFlush
 	awaitPeer
 )
 
@@ -97,8 +99,8 @@ func poisoned(b []byte) bool {
 
 // newPlans returns the plans of both ends. The request's private data starts with name.
 func newPlans(rng *rand.Rand, limits cm.Limits, name []byte) (active, passive *plan) {
-	active = &plan{greeting: append(name, randomData(rng, limits.ConnectData-len(name))...), ending: pick(rng, justFree, disconnectFirst)}
-	passive = &plan{greeting: randomData(rng, limits.AcceptData), ending: pick(rng, justFree, disconnectFirst, awaitPeer)}
+	active = &plan{greeting: append(name, randomData(rng, limits.ConnectData-len(name))...), ending: pick(rng, justFree, disconnectFirst, disconnectAndFlush)}
+	passive = &plan{greeting: randomData(rng, limits.AcceptData), ending: pick(rng, justFree, disconnectFirst, disconnectAndFlush, awaitPeer)}
 	if passive.rejects = rng.IntN(10) == 0; passive.rejects {
 		passive.greeting = randomData(rng, limits.RejectData)
 	}
@@ -110,22 +112,24 @@ func newPlans(rng *rand.Rand, limits cm.Limits, name []byte) (active, passive *p
 func (p *plan) fill(rng *rand.Rand, limits cm.Limits, peer *plan) {
 	p.receivesLate = limits.EarlyMessages && rng.IntN(3) == 0
 	peer.window = []byte{0} // a region cannot be empty
-	for range rng.IntN(min(12, limits.QueueDepth)) {
+	count := rng.IntN(12)
+	if !limits.EarlyMessages {
+		count = min(count, limits.QueueDepth-1) // each receive must be with the device in time
+	}
+	for range count {
 		most := pick(rng, 0, 16, 256, 256, 4<<10, 4<<10, pick(rng, 16<<10, 64<<10, pick(rng, 64<<10, maxSize)))
-		t := transfer{
-			kind:       pick(rng, cm.OpSend, cm.OpSend, cm.OpWrite, cm.OpRead),
+		p.add(peer, transfer{
+			kind:       pick(rng, cm.OpSend, cm.OpSend, cm.OpSend, cm.OpWrite, cm.OpWrite, cm.OpRead, cm.OpFlush),
 			data:       randomData(rng, min(most, limits.MaxMessage)),
-			offset:     len(peer.window),
 			registered: rng.IntN(4) == 0,
 			awaited:    !p.receivesLate && rng.IntN(3) == 0, // two ends that both push back would wait for ever
-		}
-		switch t.kind {
-		case cm.OpRead:
-			peer.window = append(peer.window, t.data...)
-		case cm.OpWrite:
-			peer.window = append(peer.window, make([]byte, len(t.data))...)
-		}
-		p.transfers = append(p.transfers, t)
+		})
+	}
+	if rng.IntN(10+limits.QueueDepth/4) == 0 { // the longer a burst takes, the rarer it is
+		p.addBurst(rng, limits, peer)
+	}
+	if p.endsInWrite() {
+		p.add(peer, transfer{kind: cm.OpFlush}) // or the peer might leave before the Write has come
 	}
 	if rng.IntN(3) == 0 {
 		rare := pick(rng, free, closeListener, closeProvider, shutdown)
@@ -135,4 +139,43 @@ func (p *plan) fill(rng *rand.Rand, limits cm.Limits, peer *plan) {
 			from:  pick(rng, itself, callback, goroutine),
 		}
 	}
+}
+
+// addBurst adds far more Writes than a queue holds, and then a Send as their notice. Where
+// messages can wait, as many more Sends follow, and so the peer posts that many receives.
+func (p *plan) addBurst(rng *rand.Rand, limits cm.Limits, peer *plan) {
+	count := 3*limits.QueueDepth + 1 + rng.IntN(limits.QueueDepth)
+	for range count {
+		p.add(peer, transfer{kind: cm.OpWrite, data: randomData(rng, 256)})
+	}
+	if !limits.EarlyMessages {
+		count = 1
+	}
+	for range count {
+		p.add(peer, transfer{kind: cm.OpSend, data: randomData(rng, 16)})
+	}
+}
+
+// add gives t its place in the peer's window.
+func (p *plan) add(peer *plan, t transfer) {
+	t.offset = len(peer.window)
+	switch t.kind {
+	case cm.OpRead:
+		peer.window = append(peer.window, t.data...)
+	case cm.OpWrite:
+		peer.window = append(peer.window, make([]byte, len(t.data))...)
+	case cm.OpFlush:
+		t.data = nil
+	}
+	p.transfers = append(p.transfers, t)
+}
+
+// endsInWrite reports whether there is a Write that no Send or Flush follows.
+func (p *plan) endsInWrite() bool {
+	for _, t := range slices.Backward(p.transfers) {
+		if t.kind != cm.OpRead {
+			return t.kind == cm.OpWrite
+		}
+	}
+	return false
 }

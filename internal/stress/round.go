@@ -5,7 +5,6 @@ import (
 	"context"
 	crand "crypto/rand"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"net"
 	"sync"
@@ -16,9 +15,10 @@ import (
 	"github.com/wv/wv/endpoint"
 )
 
-// round is the life of two providers.
+// round is the life of two providers in this process.
 type round struct {
 	Stress
+	findings
 	rng    *rand.Rand // for run's goroutine only
 	counts *Counts
 	token  [8]byte // starts each request's private data, so that a stranger's is known
@@ -33,14 +33,12 @@ type round struct {
 
 	// running counts the passive ends, the callbacks that are due and the mishaps.
 	running sync.WaitGroup
-
-	mu     sync.Mutex
-	broken []error
 }
 
 type host struct {
 	*endpoint.Provider
 	closedEarly atomic.Bool
+	closing     closing // set when the round closes it
 }
 
 func newRound(s Stress, rng *rand.Rand, counts *Counts) *round {
@@ -49,58 +47,32 @@ func newRound(s Stress, rng *rand.Rand, counts *Counts) *round {
 	return r
 }
 
-func (r *round) fail(format string, args ...any) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if len(r.broken) < 10 {
-		r.broken = append(r.broken, fmt.Errorf(format, args...))
-	}
-}
-
-// ok reports whether err is nil, and fails the round if not.
-func (r *round) ok(err error) bool {
-	if err != nil {
-		r.fail("%w", err)
-	}
-	return err == nil
-}
-
-// closed takes the result of a provider's Close, which reports what mishaps have lost.
-func (r *round) closed(err error) {
-	if !errors.Is(err, cm.ErrUndelivered) {
-		r.ok(err)
-	}
-}
-
-func (r *round) verdict() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return errors.Join(r.broken...)
-}
-
 func (r *round) run() {
 	driver := r.Driver()
 	drivers := [2]cm.Driver{driver, driver}
 	var faults []fault
 	if fabric, ok := driver.(*sim.Fabric); ok {
+		if r.rng.IntN(2) == 0 {
+			fabric = sim.NewFabric(sim.Config{Seed: r.rng.Uint64() | 1})
+		}
 		devices := [2]*sim.Device{fabric.NewDevice(), fabric.NewDevice()}
 		drivers, faults = [2]cm.Driver{devices[0], devices[1]}, planFaults(r.rng, devices)
 		r.faulty = len(faults) > 0
 		defer func() { r.ok(errors.Join(fabric.Violations()...)) }()
 	}
-	defer func() {
-		for _, e := range r.actives {
-			e.audit()
-			e.peer.audit()
-		}
-	}()
+	if r.rng.IntN(4) == 0 {
+		drivers[0] = narrowDriver{drivers[0], pick(r.rng, 1, 2, 8, 32)}
+	}
+	defer r.audit()
 	for i, h := range [...]*host{&r.client, &r.server} {
 		if !r.open(h, drivers[i]) {
 			return
 		}
 		defer func() {
 			r.ok(leaked(h.Provider, "all was freed")) // first, since Close would hide it
-			r.closed(h.Close())
+			var err error
+			h.closing, err = newClosing(h.Provider, h.Close())
+			r.ok(err)
 		}()
 	}
 	var err error

@@ -23,7 +23,8 @@ import (
 
 // Stress describes a run.
 type Stress struct {
-	// Driver is called for each round. Faults are injected if it returns a *sim.Fabric.
+	// Driver is called for each round. If it returns a *sim.Fabric, faults are injected, and
+	// half of the rounds use a fabric with a seed in its place.
 	Driver func() cm.Driver
 	// Listen is the server's address.
 	Listen string
@@ -43,6 +44,8 @@ type Counts struct {
 	Disruptions atomic.Int64
 	// Faults were injected into the fabric.
 	Faults atomic.Int64
+	// Losses counts the connections that were reported as undelivered.
+	Losses atomic.Int64
 }
 
 // Run runs whole rounds, at least one, until ctx ends or a promise is broken. It counts

@@ -142,7 +142,3 @@ type faultyID struct {
 }
 
 func (id faultyID) Post(op *cm.Op) error { return id.post(id.ID, op) }
-
-type completer func(int, error)
-
-func (f completer) Complete(n int, err error) { f(n, err) }

@@ -28,6 +28,9 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asCommand) != "" {
 		main()
 	}
+	if err := os.Setenv(asCommand, "1"); err != nil { // for the processes that stress starts
+		panic(err)
+	}
 	goleak.VerifyTestMain(m)
 }
 

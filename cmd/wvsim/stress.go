@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -20,13 +21,15 @@ func newStress() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "stress",
 		Short: "Run random operations and faults, and check the promises",
-		Long: `Connect, accept, reject, send, receive, write and read at random, in both modes, while
+		Long: `Connect, accept, reject, send, receive, write, read and flush at random, in both modes, while
 calls of Cancel, Disconnect, Free, Close and Shutdown come at the wrong moment. On sim,
-calls and events are also held, failed, dropped and repeated, and devices vanish.
+calls and events are also held, failed, dropped and repeated, and devices vanish. On the
+other transports, some rounds have a peer process that is slow, stopped or killed.
 
 It fails if a request does not complete exactly once, callbacks overlap, data is wrong,
-a buffer is touched after completion, a completed Send is lost, an undisturbed
-connection fails, anything leaks or hangs, or sim sees its contract broken.
+a buffer is touched after completion, a completed Send is lost with no report, a nil
+end hides a missing message or a crash, an undisturbed connection fails or reports a
+loss, anything leaks or hangs, or sim sees its contract broken.
 
 The seed is printed first, on standard error with --json. It fixes what is attempted,
 but not the interleaving, so a failure may take several runs to come back.`,
@@ -49,15 +52,34 @@ but not the interleaving, so a failure may take several runs to come back.`,
 
 		t := transportNamed(transport.value)
 		s := stress.Stress{Driver: func() cm.Driver { return transport.driver(t, load.Options{}) }, Listen: transport.listenAt(listen.value), Seed: *seed}
+		if !t.Simulated {
+			self, err := os.Executable()
+			if err != nil {
+				return err
+			}
+			s.Peer = []string{self, peerCommand, "--transport", t.Name, "--device", transport.device}
+		}
 		row, err := runStress(cmd, t.Name, s, length.value)
 		out := &report[stressRow]{
-			header: []string{"transport", "seconds", "rounds", "connections", "requests", "transfers", "bytes", "disruptions", "faults"},
+			header: []string{"transport", "seconds", "rounds", "connections", "requests", "transfers", "bytes", "disruptions", "faults", "peers", "stops", "kills", "losses"},
 			rows:   []stressRow{row},
 		}
 		if err == nil {
 			out.note("No promise was broken.")
 		}
 		return errors.Join(err, out.print(cmd, *asJSON))
+	})
+	return cmd
+}
+
+const peerCommand = "stress-peer"
+
+// newStressPeer is the second process of stress, which starts it and is its only user.
+func newStressPeer() *cobra.Command {
+	cmd := &cobra.Command{Use: peerCommand, Hidden: true, Args: noArgs}
+	transport := addTransport(cmd, realTransport)
+	cmd.RunE = action(func(*cobra.Command) error {
+		return stress.RunPeer(transport.driver(transportNamed(transport.value), load.Options{}))
 	})
 	return cmd
 }
@@ -78,7 +100,8 @@ func runStress(cmd *cobra.Command, transport string, s stress.Stress, length tim
 	return stressRow{
 		Transport: transport, Seed: s.Seed, Seconds: time.Since(begin).Seconds(), Rounds: c.Rounds.Load(),
 		Connections: c.Connections.Load(), Requests: c.Requests.Load(), Transfers: c.Transfers.Load(), Bytes: c.Bytes.Load(),
-		Disruptions: c.Disruptions.Load(), Faults: c.Faults.Load(), Failed: err != nil, Interrupted: cmd.Context().Err() != nil,
+		Disruptions: c.Disruptions.Load(), Faults: c.Faults.Load(), Peers: c.Peers.Load(), Stops: c.Stops.Load(),
+		Kills: c.Kills.Load(), Losses: c.Losses.Load(), Failed: err != nil, Interrupted: cmd.Context().Err() != nil,
 	}, err
 }
 
@@ -93,13 +116,17 @@ type stressRow struct {
 	Bytes       int64   `json:"bytes"`
 	Disruptions int64   `json:"disruptions"`
 	Faults      int64   `json:"faults"`
+	Peers       int64   `json:"peers"`
+	Stops       int64   `json:"stops"`
+	Kills       int64   `json:"kills"`
+	Losses      int64   `json:"losses"`
 	Failed      bool    `json:"failed"`
 	Interrupted bool    `json:"interrupted,omitzero"`
 }
 
 func (r stressRow) cells() []string {
 	cells := []string{r.Transport, fmt.Sprintf("%.1f", r.Seconds)}
-	for _, n := range [...]int64{r.Rounds, r.Connections, r.Requests, r.Transfers, r.Bytes, r.Disruptions, r.Faults} {
+	for _, n := range [...]int64{r.Rounds, r.Connections, r.Requests, r.Transfers, r.Bytes, r.Disruptions, r.Faults, r.Peers, r.Stops, r.Kills, r.Losses} {
 		cells = append(cells, strconv.FormatInt(n, 10))
 	}
 	return cells

@@ -1,14 +1,17 @@
 // Package stress runs random operations and faults against providers, and checks the
 // promises of package endpoint.
 //
-// A run is a series of rounds. Each opens two providers, has a few connections live
-// their lives between them, and tears all down. The seed fixes what each round attempts;
-// the interleaving is the scheduler's.
+// A run is a series of rounds. Most open two providers, have a few connections live their
+// lives between them, and tear all down: see round.go. A remote round has one connection with
+// a second process, which may be slow, stopped or killed: see remote.go. Both kinds are held to
+// the rule in delivery.go. The seed fixes what each round attempts; the interleaving is the
+// scheduler's.
 package stress
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -17,6 +20,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/wv/wv/cm"
 )
@@ -28,7 +33,10 @@ type Stress struct {
 	Driver func() cm.Driver
 	// Listen is the server's address.
 	Listen string
-	Seed   uint64
+	// Peer is the command line of a process that calls [RunPeer] with a driver of the same
+	// kind. If it is nil, all rounds stay in this process.
+	Peer []string
+	Seed uint64
 	// Patience is how long a round may take before it counts as hung. The default is a minute.
 	Patience time.Duration
 }
@@ -46,6 +54,8 @@ type Counts struct {
 	Faults atomic.Int64
 	// Losses counts the connections that were reported as undelivered.
 	Losses atomic.Int64
+	// Peers counts the rounds with a second process, and Stops and Kills what was done to those.
+	Peers, Stops, Kills atomic.Int64
 }
 
 // Run runs whole rounds, at least one, until ctx ends or a promise is broken. It counts
@@ -53,14 +63,12 @@ type Counts struct {
 // A round that hangs is left behind, and the error has every goroutine's stack.
 func (s Stress) Run(ctx context.Context, counts *Counts) error {
 	s.Patience = cmp.Or(s.Patience, time.Minute)
-	var first usage
-	for number := uint64(1); number == 1 || ctx.Err() == nil; number++ {
-		if err := s.watch(newRound(s, rand.New(rand.NewPCG(s.Seed, number)), counts)); err != nil {
-			return fmt.Errorf("seed %d, round %d: %w", s.Seed, number, err)
-		}
-		if counts.Rounds.Add(1); number == 1 {
-			first = currentUsage() // by now the runtime has opened what it keeps
-		}
+	if err := s.runRound(1, counts); err != nil {
+		return err
+	}
+	first := currentUsage() // by now the runtime has opened what it keeps
+	if err := s.runRest(ctx, counts); err != nil {
+		return err
 	}
 	for deadline := time.Now().Add(s.Patience); currentUsage().exceeds(first); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -70,18 +78,71 @@ func (s Stress) Run(ctx context.Context, counts *Counts) error {
 	return nil
 }
 
-func (s Stress) watch(r *round) error {
+// runRest runs the rounds after the first. The long ones mostly sleep, so one at a time runs
+// beside the others.
+func (s Stress) runRest(ctx context.Context, counts *Counts) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	long, ctx := errgroup.WithContext(ctx)
+	var busy atomic.Bool
+	var err error
+	for number, longs := uint64(2), uint64(0); err == nil && ctx.Err() == nil; number++ {
+		if s.Peer != nil && !busy.Load() {
+			longs++
+			busy.Store(true)
+			// A new process holds its parent's sockets for a moment. It starts between two
+			// rounds, so that it keeps none from listening at the last one's address.
+			r := newRemoteRound(s, rand.New(rand.NewPCG(^s.Seed, longs)), counts, planLong)
+			name := fmt.Sprint("long round ", longs)
+			long.Go(func() error {
+				defer busy.Store(false)
+				return s.blame(name, r.judge(ctx))
+			})
+		}
+		err = s.runRound(number, counts)
+	}
+	stop()
+	return errors.Join(err, long.Wait())
+}
+
+// remoteShare gives the rounds with a peer process about half of the time.
+const remoteShare = 12
+
+func (s Stress) runRound(number uint64, counts *Counts) error {
+	rng := rand.New(rand.NewPCG(s.Seed, number))
+	var err error
+	if s.Peer != nil && number%remoteShare == 0 {
+		err = newRemoteRound(s, rng, counts, planShort).judge(context.Background())
+	} else {
+		r := newRound(s, rng, counts)
+		s.watch(&r.findings, r.run)
+		err = r.verdict()
+	}
+	if err == nil {
+		counts.Rounds.Add(1)
+	}
+	return s.blame(fmt.Sprint("round ", number), err)
+}
+
+func (s Stress) blame(round string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("seed %d, %s: %w", s.Seed, round, err)
+}
+
+// watch fails a round whose run does not return in time.
+func (s Stress) watch(f *findings, run func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		r.run()
+		run()
 	}()
 	select {
 	case <-done:
 	case <-time.After(s.Patience):
-		r.fail("a hang: the round is not over after %v\n\n%s", s.Patience, stacks())
+		f.fail("a hang: the round is not over after %v\n\n%s", s.Patience, stacks())
 	}
-	return r.verdict()
 }
 
 func stacks() string {

@@ -20,6 +20,13 @@ func TestStressPrintsItsSeedFirst(t *testing.T) {
 	assert.Subset(t, r.rows(t)[0], map[string]any{"transport": "iwarp", "seed": 0.0, "failed": false})
 }
 
+func TestStressStartsItselfAsAPeer(t *testing.T) {
+	r := wvsim(t.Context(), "stress --seed 1 --duration 1s --json")
+	require.Zero(t, r.status, r.stderr)
+	assert.Positive(t, r.rows(t)[0]["peers"])
+	assert.NotContains(t, wvsim(t.Context(), "help").stdout, peerCommand)
+}
+
 func TestStressEndsCleanlyWhenInterrupted(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()

@@ -19,6 +19,12 @@ func (r *round) audit() {
 	r.checkFlows(up, r.client.closing, r.server.closing)
 	r.checkFlows(down, r.server.closing, r.client.closing)
 	r.counts.Losses.Add(int64(r.client.closing.Undelivered + r.server.closing.Undelivered))
+	for _, e := range r.actives {
+		if e.undisturbed() && e.peer.undisturbed() {
+			e.auditSuccess()
+			e.peer.auditSuccess()
+		}
+	}
 }
 
 // undisturbed reports whether nothing untimely has been done to this end.
@@ -40,9 +46,6 @@ func (e *end) audit() {
 		e.round.counts.Connections.Add(1)
 	}
 	e.auditOrder()
-	if e.undisturbed() && e.peer.undisturbed() {
-		e.auditSuccess()
-	}
 }
 
 func (e *end) connected() bool { return e.handshake != nil && e.handshake.result == nil }

@@ -3,6 +3,7 @@ package stress
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -12,6 +13,7 @@ import (
 // child is a peer process, as its parent sees it.
 type child struct {
 	cmd     *exec.Cmd
+	stdin   io.WriteCloser // the peer exits when this is closed
 	orders  *json.Encoder
 	records *json.Decoder
 	stderr  strings.Builder
@@ -34,7 +36,7 @@ func startChild(command []string) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.orders, c.records = json.NewEncoder(stdin), json.NewDecoder(stdout)
+	c.stdin, c.orders, c.records = stdin, json.NewEncoder(stdin), json.NewDecoder(stdout)
 	c.wait = sync.OnceValue(c.cmd.Wait)
 	if err := c.cmd.Start(); err != nil {
 		return nil, fmt.Errorf("start the peer: %w", err)

@@ -75,10 +75,10 @@ func (r *findings) checkFlows(flows []flow, sender, receiver closing) {
 }
 
 func (r *findings) checkFlow(f flow) {
-	switch {
-	case f.to.EndedNil && (f.dropped() > 0 || !f.complete() && !f.to.HungUp && !f.masked):
+	if f.to.EndedNil && (f.dropped() > 0 || !f.complete() && !f.to.HungUp && !f.masked) {
 		r.fail("%s: a nil end hides a missing transfer: from %+v to %+v", f.name, f.from, f.to)
-	case f.owed && f.missing() > 0:
+	}
+	if f.owed && f.missing() > 0 {
 		r.fail("%s: a lost message: %d sends completed, and %d arrived", f.name, f.from.Sent, f.to.Received)
 	}
 }

@@ -11,6 +11,7 @@ import (
 type record struct {
 	Addr        string `json:",omitzero"` // where it listens
 	Established bool
+	Stayed      bool // it went on receiving until the connection had ended and nothing was held
 	Account     account
 	Closed      bool    `json:",omitzero"` // it has closed its provider, so the record is final
 	Closing     closing `json:",omitzero"`
@@ -18,7 +19,7 @@ type record struct {
 }
 
 // journal guards a record. In a peer process it writes each version to a pipe, so that
-// what the parent reads after a kill is true, and at most one step behind.
+// what the parent reads after a kill is true, though it may not be all.
 type journal struct {
 	mu     sync.Mutex
 	record record

@@ -42,7 +42,7 @@ func (r *remoteRound) flow(from, to party, limits cm.Limits) flow {
 		name:   from.name,
 		from:   from.Account,
 		to:     to.Account,
-		owed:   patient && to.Posted > 0 && !to.Account.HungUp,
+		owed:   patient && to.Posted > 0 && to.Stayed,
 		calm:   patient && !to.Account.HungUp && r.plan.signals.stop == 0,
 		masked: limits.HidesFaults,
 	}

@@ -108,6 +108,7 @@ func (s *side) play(ctx context.Context) {
 	await(ctx, sent, s.SendFor)
 	if await(ctx, s.ended.Done(), s.Stay) {
 		receiving.Wait() // for the messages that are still held
+		s.update(func(r *record) { r.Stayed = true })
 	}
 	stopIssuing()
 	<-issued

@@ -78,24 +78,31 @@ func (s Stress) Run(ctx context.Context, counts *Counts) error {
 	return nil
 }
 
-// runRest runs the rounds after the first. The long ones mostly sleep, so one at a time runs
-// beside the others.
+const (
+	// remoteShare is how many rounds there are for each with a peer process, which takes about
+	// as long as the others together.
+	remoteShare = 12
+	// longRounds is how many long rounds run at once. They mostly sleep, so they run beside the others.
+	longRounds = 3
+)
+
+// runRest runs the rounds after the first.
 func (s Stress) runRest(ctx context.Context, counts *Counts) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	long, ctx := errgroup.WithContext(ctx)
-	var busy atomic.Bool
+	var busy atomic.Int64
 	var err error
 	for number, longs := uint64(2), uint64(0); err == nil && ctx.Err() == nil; number++ {
-		if s.Peer != nil && !busy.Load() {
+		if s.Peer != nil && busy.Load() < longRounds {
 			longs++
-			busy.Store(true)
+			busy.Add(1)
 			// A new process holds its parent's sockets for a moment. It starts between two
 			// rounds, so that it keeps none from listening at the last one's address.
 			r := newRemoteRound(s, rand.New(rand.NewPCG(^s.Seed, longs)), counts, planLong)
 			name := fmt.Sprint("long round ", longs)
 			long.Go(func() error {
-				defer busy.Store(false)
+				defer busy.Add(-1)
 				return s.blame(name, r.judge(ctx))
 			})
 		}
@@ -104,9 +111,6 @@ func (s Stress) runRest(ctx context.Context, counts *Counts) error {
 	stop()
 	return errors.Join(err, long.Wait())
 }
-
-// remoteShare gives the rounds with a peer process about half of the time.
-const remoteShare = 12
 
 func (s Stress) runRound(number uint64, counts *Counts) error {
 	rng := rand.New(rand.NewPCG(s.Seed, number))

@@ -2,6 +2,10 @@ package stress
 
 import (
 	"context"
+	"log"
+	"math/rand/v2"
+	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,7 +18,18 @@ import (
 	"github.com/wv/wv/internal/testnet"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// asPeer, followed by a transport's name, makes the test binary act as the peer process.
+const asPeer = "as-peer"
+
+func TestMain(m *testing.M) {
+	if len(os.Args) != 3 || os.Args[1] != asPeer {
+		goleak.VerifyTestMain(m)
+		return
+	}
+	if err := RunPeer(remoteDrivers[os.Args[2]]); err != nil {
+		log.Fatal(err)
+	}
+}
 
 // runRounds runs s until it fails or has done that many rounds.
 func runRounds(t *testing.T, s Stress, rounds int64) (*Counts, error) {
@@ -22,7 +37,7 @@ func runRounds(t *testing.T, s Stress, rounds int64) (*Counts, error) {
 	defer stop()
 	counts, driver := new(Counts), s.Driver
 	s.Driver = func() cm.Driver {
-		if counts.Rounds.Load() == rounds-1 {
+		if counts.Rounds.Load() >= rounds-1 {
 			stop()
 		}
 		return driver()
@@ -46,27 +61,25 @@ func TestPromisesHold(t *testing.T) {
 
 func TestFaultyTransportsAreCaught(t *testing.T) {
 	for want, post := range map[string]poster{
-		"wrong data in a recv": func(id cm.ID, op *cm.Op) error {
+		"wrong data in a recv": func(id realID, op *cm.Op) error {
 			if op.Kind == cm.OpSend {
 				op.Buf = make([]byte, len(op.Buf))
 			}
 			return id.Post(op)
 		},
-		"was not in place": func(id cm.ID, op *cm.Op) error {
-			if op.Kind == cm.OpWrite {
-				op.Buf = make([]byte, len(op.Buf))
-			}
-			return id.Post(op)
-		},
-		"a lost message": func(id cm.ID, op *cm.Op) error {
+		"a lost message": func(id realID, op *cm.Op) error {
 			if op.Kind != cm.OpSend {
 				return id.Post(op)
 			}
 			op.Done.Complete(len(op.Buf), nil)
 			id.Disconnect()
+			id.sink.Event(cm.Event{Kind: cm.EventEnded})
 			return nil
 		},
-		"Requests:-": func(id cm.ID, op *cm.Op) error {
+		"Requests:-": func(id realID, op *cm.Op) error {
+			if op.Kind != cm.OpRecv {
+				return id.Post(op)
+			}
 			done := op.Done
 			op.Done = completer(func(n int, err error) {
 				done.Complete(n, err)
@@ -74,7 +87,7 @@ func TestFaultyTransportsAreCaught(t *testing.T) {
 			})
 			return id.Post(op)
 		},
-		"failed for no reason": func(cm.ID, *cm.Op) error { return cm.ErrLimit },
+		"failed for no reason": func(realID, *cm.Op) error { return cm.ErrLimit },
 	} {
 		t.Run(want, func(t *testing.T) {
 			_, err := runRounds(t, faulty(post), 100)
@@ -86,7 +99,7 @@ func TestFaultyTransportsAreCaught(t *testing.T) {
 func TestAHangIsReportedWithStacks(t *testing.T) {
 	release := make(chan struct{})
 	defer close(release)
-	s := faulty(func(id cm.ID, op *cm.Op) error {
+	s := faulty(func(id realID, op *cm.Op) error {
 		<-release
 		return id.Post(op)
 	})
@@ -99,7 +112,7 @@ func TestAHangIsReportedWithStacks(t *testing.T) {
 func TestALeakedGoroutineIsCaught(t *testing.T) {
 	release := make(chan struct{})
 	defer close(release)
-	s := faulty(func(id cm.ID, op *cm.Op) error {
+	s := faulty(func(id realID, op *cm.Op) error {
 		go func() { <-release }()
 		return id.Post(op)
 	})
@@ -108,37 +121,55 @@ func TestALeakedGoroutineIsCaught(t *testing.T) {
 	assert.ErrorContains(t, err, "TestALeakedGoroutineIsCaught")
 }
 
-// poster stands in for an id's Post.
-type poster func(cm.ID, *cm.Op) error
-
-// faulty returns a run on sim in which the client's ids post with post.
-func faulty(post poster) Stress {
-	return Stress{Listen: "127.0.0.1:0", Seed: 1, Driver: func() cm.Driver { return faultyDriver{sim.NewFabric(sim.Config{}), post} }}
+// zeroWrites has each Write carry zeros.
+func zeroWrites(id realID, op *cm.Op) error {
+	if op.Kind == cm.OpWrite {
+		op.Buf = make([]byte, len(op.Buf))
+	}
+	return id.Post(op)
 }
 
-type faultyDriver struct {
-	cm.Driver
-	post poster
+// failWrites fails each Write that is not empty, and leaves the connection up.
+func failWrites(id realID, op *cm.Op) error {
+	if op.Kind != cm.OpWrite || len(op.Buf) == 0 {
+		return id.Post(op)
+	}
+	op.Done.Complete(0, cm.ErrDisconnected)
+	return nil
 }
 
-func (d faultyDriver) Open() (cm.Transport, error) {
-	t, err := d.Driver.Open()
-	return faultyTransport{t, d.post}, err
+// This goes on after a round has failed, since another check may have been the first to.
+func TestFalseReportsAreCaught(t *testing.T) {
+	for want, driver := range map[string]faultyDriver{
+		"when a later send arrived":    {post: zeroWrites},
+		"when a later Flush succeeded": {post: zeroWrites},
+		"a nil end hides":              {post: zeroWrites},
+		"a silent loss":                {post: zeroWrites},
+		"a hole":                       {post: failWrites},
+		"a false alarm":                {event: reportLosses},
+	} {
+		t.Run(want, func(t *testing.T) {
+			s := Stress{Listen: "127.0.0.1:0", Patience: time.Minute, Driver: func() cm.Driver {
+				driver.Driver = sim.NewFabric(sim.Config{Seed: 1})
+				return driver
+			}}
+			for number := range uint64(200) {
+				if err := s.runRound(number, new(Counts)); err != nil && strings.Contains(err.Error(), want) {
+					return
+				}
+			}
+			t.Error("no round failed that way")
+		})
+	}
 }
 
-type faultyTransport struct {
-	cm.Transport
-	post poster
+func TestSomePlansHaveADeepBurst(t *testing.T) {
+	limits := cm.Limits{QueueDepth: 8, MaxMessage: maxSize, EarlyMessages: true}
+	rng := rand.New(rand.NewPCG(1, 1))
+	longest := 0
+	for range 100 {
+		p, _ := newPlans(rng, limits, nil)
+		longest = max(longest, len(p.transfers))
+	}
+	assert.Greater(t, longest, 2*3*limits.QueueDepth)
 }
-
-func (t faultyTransport) NewID(sink cm.Sink) (cm.ID, error) {
-	id, err := t.Transport.NewID(sink)
-	return faultyID{id, t.post}, err
-}
-
-type faultyID struct {
-	cm.ID
-	post poster
-}
-
-func (id faultyID) Post(op *cm.Op) error { return id.post(id.ID, op) }

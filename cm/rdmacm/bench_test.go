@@ -58,9 +58,10 @@ func serveCycles(b *testing.B, n *testnet.Net, mode, addr string) {
 	}
 }
 
-// wvSeconds has its server in another process, as cmtime does. Neither side starts with
-// a spare queue pair, and the time includes the client's Open and Close. It also returns the
-// higher of the two processes' thread counts; the runtime keeps every thread that it starts.
+// wvSeconds has its server in another process, as cmtime does. The time covers the cycles
+// and the client's Open and Close, so every queue pair of the client is made and destroyed
+// within it. It also returns the higher of the two processes' thread counts; the runtime
+// keeps every thread that it starts.
 func wvSeconds(b *testing.B, n *testnet.Net, mode string) (seconds float64, threads int) {
 	addr, _ := unusedAddr(n)
 	server := exec.Command(os.Args[0], "-test.run=^$", "-test.bench=CyclesBesideCmtime")
@@ -75,6 +76,7 @@ func wvSeconds(b *testing.B, n *testnet.Net, mode string) (seconds float64, thre
 	bench := load.Bench{Driver: n.Driver, Config: endpoint.Config{Sync: mode == "sync"}, InFlight: 64, Connect: addr}
 	idle := countResources(b, n).QP
 	for _, bench.Cycles = range []int64{cycles / 10, cycles} { // the first run pages the code in
+		// The server must have finished with the last run.
 		require.Eventually(b, func() bool { return countResources(b, n).QP <= idle }, testnet.Patience, 200*time.Millisecond)
 		began := time.Now()
 		r, err := bench.Run(b.Context(), new(atomic.Int64))
@@ -113,8 +115,5 @@ func BenchmarkCyclesBesideCmtime(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(rates["async"]/rates["cmtime"], "async/cmtime")
 	b.ReportMetric(float64(threads), "threads")
-	if rates["async"] < rates["cmtime"] {
-		b.Log("async/cmtime is short of its target of 1")
-	}
 	assert.Less(b, threads, 64, "threads")
 }

@@ -15,8 +15,8 @@ import (
 //  2. finish takes the buffers back from the device, and completes the transfers.
 //  3. release gives up the kernel's objects.
 //
-// The last is put off while a call is under way, an event is awaited or the queue pair
-// is kept, and taken by whoever ends that. So Disconnect and Destroy wait for none of these.
+// The last is put off while a call is under way or an event is awaited, and taken by
+// whoever ends that. So Disconnect and Destroy wait for neither.
 
 func (id *id) Disconnect() {
 	id.mu.Lock()
@@ -58,7 +58,7 @@ func (id *id) over() error {
 
 // answered notes the awaited event. It needs id.mu.
 func (id *id) answered() {
-	if id.awaiting && id.phase >= ending && id.kept == nil {
+	if id.awaiting && id.phase >= ending {
 		id.settleLater()
 	}
 	id.awaiting = false
@@ -93,36 +93,26 @@ func (id *id) finish() {
 	}
 	// An iWARP queue pair cannot be destroyed before its handshake is over.
 	inHandshake := t.iwarp && !id.established && (id.calling || id.awaiting)
-	inUse, goodbye := id.recvs.posted+id.sends.posted > 0, id.established && !id.peerGone
-	// InfiniBand repeats a lost goodbye only while the id lives, which keeps its port.
-	if goodbye && !t.iwarp && !id.bound {
+	inUse, disconnect := id.recvs.posted+id.sends.posted > 0, id.established && !id.peerGone
+	// InfiniBand repeats a lost DREQ only while the id lives, which keeps its port.
+	if disconnect && !t.iwarp && !id.bound {
 		id.awaiting = true
 	}
-	keep := id.keep()
 	id.mu.Unlock()
 
-	// iWARP says goodbye through the queue pair. Elsewhere a goodbye, or its answer,
-	// starts the peer's timewait, and so must follow the last transfer's packets.
-	if goodbye && t.iwarp {
-		id.sayGoodbye()
-	}
-	if id.qp.exists() && (inUse || inHandshake || keep) && id.qp.halt() != nil {
-		keep = false
-	}
-	if (goodbye || keep) && !t.iwarp {
-		id.sayGoodbye()
+	// iWARP disconnects through the queue pair. Elsewhere a DREQ starts the peer's
+	// timewait, and so must follow the last transfer's packets.
+	if disconnect && t.iwarp {
+		id.disconnect()
 	}
 	if id.qp.exists() && (inUse || inHandshake) {
+		_ = id.qp.halt()
 		id.queue.drain() // before the queue pair goes, which may discard its completions
 	}
-	id.mu.Lock()
-	// Only its completion or the queue pair's destruction proves that a buffer is free.
-	if !keep || id.recvs.busy > 0 {
-		id.stopKeeping()
+	if disconnect && !t.iwarp {
+		id.disconnect()
 	}
-	keep = id.kept != nil
-	id.mu.Unlock()
-	if !inHandshake && !keep {
+	if !inHandshake {
 		id.destroyQP()
 	}
 
@@ -140,10 +130,9 @@ func (id *id) finish() {
 		id.sink.Event(cm.Event{Kind: cm.EventEnded, Err: id.cause})
 	}
 	id.phase, id.sink = ended, nil
-	id.offerIfDue()
 }
 
-func (id *id) sayGoodbye() {
+func (id *id) disconnect() {
 	if id.kernel.disconnect() != nil {
 		id.stopWaiting()
 	}
@@ -153,7 +142,7 @@ func (id *id) sayGoodbye() {
 func (id *id) release() {
 	id.mu.Lock()
 	pending := id.calling || id.routing || id.awaiting
-	if id.kept != nil || pending && id.transport.iwarp {
+	if pending && id.transport.iwarp {
 		id.mu.Unlock()
 		return
 	}

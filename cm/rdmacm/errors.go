@@ -16,7 +16,6 @@ import (
 // InfiniBand's reasons for a reject.
 const (
 	reasonNoListener  = 8
-	reasonStale       = 10
 	reasonConsumer    = 28
 	reasonUnsupported = 35
 )
@@ -139,9 +138,11 @@ func memoryError(what string, err error) error {
 	if !errors.Is(err, syscall.ENOMEM) && !errors.Is(err, syscall.EPERM) {
 		return fmt.Errorf("%s: %w", what, err)
 	}
-	if limit := lockableMemory(); limit != unix.RLIM_INFINITY {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // fails only for a bad argument
+	if limit.Cur != unix.RLIM_INFINITY {
 		return fmt.Errorf("%w: no room for %s (%w): the locked-memory limit is %d KiB: raise it with ulimit -l, or systemd's LimitMEMLOCK",
-			cm.ErrLimit, what, err, limit>>10)
+			cm.ErrLimit, what, err, limit.Cur>>10)
 	}
 	return fmt.Errorf("%w: no room for %s (%w): the device or machine is full: use fewer connections or regions, or a lower QueueDepth",
 		cm.ErrLimit, what, err)

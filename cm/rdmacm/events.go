@@ -32,24 +32,16 @@ func (id *id) handle(e event) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	t := id.transport
-	if id.redials(e) {
-		return
-	}
 	switch e.kind {
-	case eventAddrChange:
-		// A hint that a bond has failed over, which the connection may well survive.
-	case eventTimewaitExit:
-		id.pastTimewait = true
-		id.offerIfDue()
+	case eventAddrChange, eventTimewaitExit:
+		// The first is a hint that a bond has failed over, which the connection may
+		// well survive. The second matters only to those who reuse queue pairs.
 	case eventAddrResolved:
 		if id.phase == resolving {
 			id.route(e)
 		}
 	case eventRouteResolved:
-		if id.phase == resolving && id.redial.begun {
-			id.phase = connecting
-			t.lanes.routes.Insert(&workqueue.Work{Func: id.connectAgain})
-		} else if id.phase == resolving {
+		if id.phase == resolving {
 			id.phase = resolved
 			id.sink.Event(cm.Event{Kind: cm.EventResolved})
 		}
@@ -71,19 +63,14 @@ func (id *id) handle(e event) {
 			id.establish(nil)
 		}
 	case eventDisconnected:
-		// If two goodbyes have crossed, the timewait starts only with an answer.
-		if id.kept != nil && (e.status != 0 || id.kernel.disconnect() != nil) {
-			id.stopKeeping()
-		}
 		id.answered()
-		// The peer was connected, so its goodbye has overtaken the handshake's last step.
+		// The peer was connected, so its DREQ has overtaken the handshake's last step.
 		if (id.phase == accepting || id.phase == replied) && e.status == 0 {
 			id.establish(nil)
 		}
 		id.end(t.eventError(e, false))
 		id.peerGone = true
 	case eventAddrError, eventRouteError, eventUnreachable, eventRejected, eventConnectError, eventRemoval:
-		id.stopKeeping()
 		id.answered()
 		id.end(t.eventError(e, id.phase == connecting))
 		id.peerGone = true
@@ -113,7 +100,6 @@ func (id *id) queryRoute() {
 	defer id.mu.Unlock()
 	t := id.transport
 	id.routing = false
-	id.redialIfDue()
 	if id.phase >= ending {
 		id.settleLater()
 	} else if err != nil {
@@ -123,9 +109,7 @@ func (id *id) queryRoute() {
 
 // nextAsync handles one event of the device.
 func (t *transport) nextAsync() error {
-	t.async.Lock()
 	kind, s, err := t.context.nextAsync()
-	t.async.Unlock()
 	switch {
 	case err != nil:
 		return err

@@ -74,49 +74,6 @@ func TestEveryEventHasAResult(t *testing.T) {
 	}
 }
 
-func TestRedialHappensOnceAndNeverDuringACall(t *testing.T) {
-	for name, c := range map[string]struct {
-		change  func(*id)
-		refused bool
-	}{
-		"calling": {change: func(id *id) { id.calling = true }},
-		"routing": {change: func(id *id) { id.routing = true }},
-		"bound":   {change: func(id *id) { id.bound = true }, refused: true},
-		"again":   {change: func(id *id) { id.redial.begun = true }, refused: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			var log eventLog
-			id := &id{transport: &transport{presence: new(presence), lanes: testLanes(t)}, phase: connecting, sink: &log}
-			c.change(id)
-			id.handle(event{kind: eventRejected, status: reasonStale})
-			id.transport.lanes.close()
-			if c.refused {
-				require.Len(t, log, 1)
-				assert.ErrorIs(t, log[0].Err, cm.ErrRefused)
-				assert.ErrorContains(t, log[0].Err, "reason 10")
-			} else {
-				assert.Empty(t, log)
-				assert.True(t, id.redial.due)
-			}
-		})
-	}
-}
-
-func TestRedialThatWaitedForACallGoesOn(t *testing.T) {
-	id := &id{transport: &transport{presence: new(presence), lanes: testLanes(t)}, phase: resolved}
-	id.transport.lanes.close() // so that no step runs
-	require.NoError(t, id.call(resolved, connecting, func() error {
-		id.handle(event{kind: eventRejected, status: reasonStale})
-		assert.True(t, id.redial.due)
-		return nil
-	}))
-	assert.False(t, id.redial.due)
-
-	id.redial.due, id.routing, id.phase = true, true, ending
-	id.queryRoute()
-	assert.False(t, id.redial.due)
-}
-
 func TestBounceBufferIsClearedAfterUse(t *testing.T) {
 	p := new(bouncePool)
 	p.free[0] = []bounceBuffer{{pool: p, bytes: make([]byte, bounceSizes[0])}}
@@ -134,7 +91,7 @@ type results []error
 
 func (r *results) Complete(_ int, err error) { *r = append(*r, err) }
 
-func TestGoodbyeOvertakesTheHandshakesLastStep(t *testing.T) {
+func TestDREQOvertakesTheHandshakesLastStep(t *testing.T) {
 	for name, phase := range map[string]phase{"active": replied, "passive": accepting} {
 		t.Run(name, func(t *testing.T) {
 			var log eventLog

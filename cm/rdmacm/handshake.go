@@ -28,7 +28,6 @@ func (id *id) call(from, to phase, f func() error) error {
 
 	id.mu.Lock()
 	id.calling = false
-	id.redialIfDue()
 	over := id.endError()
 	id.mu.Unlock()
 	if over != nil {
@@ -114,11 +113,6 @@ func (id *id) resolve(ctx context.Context, addr string) error {
 		id.kernel = kernel
 		id.mu.Unlock()
 	}
-	if t.spares.limit > 0 {
-		if err := id.kernel.declareRoundTrip(roundTrip); err != nil {
-			return err
-		}
-	}
 	if err := id.kernel.resolveAddr(source, remote); err != nil {
 		return t.noRoute(err)
 	}
@@ -135,7 +129,6 @@ func (t *transport) outgoing(s serial, source netip.AddrPort) (cmID, error) {
 
 func (id *id) Connect(p cm.Params) error {
 	return id.call(resolved, connecting, func() error {
-		id.redial.data = p.PrivateData
 		if err := id.offer(cmID.connect, p.PrivateData); err != nil {
 			return connectError(err)
 		}
@@ -155,7 +148,7 @@ func (id *id) offer(send func(cmID, uint32, readDepths, []byte) error, data []by
 		states = []qpState{qpInit} // the kernel makes the other moves
 	}
 	reads := id.reads // before an answer can change them
-	number, err := id.getQP()
+	number, err := id.makeQP()
 	if err == nil {
 		err = id.move(states...)
 	}

@@ -6,13 +6,11 @@ import (
 	"context"
 	"net/netip"
 	"sync"
-	"time"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/list"
 )
 
-// phase moves forward, and from any phase to ending. Only redial.go takes it back.
+// phase only moves forward, and from any phase to ending.
 //
 //	idle -> resolving -> resolved -> connecting -> [replied ->] connected -> ending -> ended
 //	                     requested -> accepting ->              connected -> ...
@@ -48,25 +46,20 @@ type id struct {
 	sink   cm.Sink
 	phase  phase
 	kernel cmID    // fixed while calling or routing is set
-	qp     verbsQP // written with both locks held, except by giveQP
+	qp     verbsQP // written with both locks held
 
 	calling       bool // a call from Bind to Reject is under way
 	routing       bool // the query for a route is being started
 	awaiting      bool // the kernel owes an event, and closing its id before that would block or lose a message
 	bound         bool // by Bind
 	established   bool // the sink has been told so
-	peerGone      bool // the kernel has reported the end, so no goodbye is due
+	peerGone      bool // the kernel has reported the end, so no DREQ is due
 	local, remote netip.AddrPort
 	reads         readDepths
 	stopLookUp    context.CancelFunc
-	redial        redial
 
 	recvs, sends workQueue
 	siw          siwState
-
-	kept         *time.Timer // non-nil while qp is kept for reuse; see spares.go
-	pastTimewait bool
-	offering     list.Node[id] // guarded by spares.mu
 
 	initialised bool  // qp takes receives
 	halted      bool  // the device has failed a transfer, and will do no more

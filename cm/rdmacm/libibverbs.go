@@ -27,8 +27,6 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_cq *cq, uintptr_t 
 	return ibv_create_qp(pd, &a);
 }
 
-static void set_qp_serial(struct ibv_qp *qp, uintptr_t serial) { qp->qp_context = (void *)serial; }
-
 static int post_recv(struct ibv_qp *qp, uint64_t tag, struct ibv_sge sge, int sges) {
 	struct ibv_recv_wr *bad, wr = {.wr_id = tag, .sg_list = &sge, .num_sge = sges};
 	return ibv_post_recv(qp, &wr, &bad);
@@ -131,15 +129,13 @@ func (c verbsContext) close() error        { return returned("ibv_close_device",
 type attributes struct {
 	iwarp, ethernet   bool
 	vendor            uint32
-	maxQP             int
 	active            bool // a port is
 	maxWork, maxCQ    int
 	maxMessage        int
 	readsIn, readsOut int
 }
 
-func (a attributes) siw() bool  { return a.vendor == siwVendor }
-func (a attributes) roce() bool { return a.ethernet && !a.iwarp }
+func (a attributes) siw() bool { return a.vendor == siwVendor }
 
 func (c verbsContext) query() (attributes, error) {
 	var d C.struct_ibv_device_attr
@@ -148,7 +144,7 @@ func (c verbsContext) query() (attributes, error) {
 	}
 	a := attributes{
 		iwarp: c.device().iwarp(), vendor: uint32(d.vendor_id),
-		maxQP: int(d.max_qp), maxWork: int(d.max_qp_wr), maxCQ: int(d.max_cqe), maxMessage: maxMessage,
+		maxWork: int(d.max_qp_wr), maxCQ: int(d.max_cqe), maxMessage: maxMessage,
 		readsIn: int(d.max_qp_rd_atom), readsOut: int(d.max_qp_init_rd_atom),
 	}
 	for i := range d.phys_port_cnt {
@@ -312,10 +308,9 @@ func (pd verbsPD) newQP(cq verbsCQ, s serial, sends, recvs int) (verbsQP, error)
 	return verbsQP{qp}, nil
 }
 
-func (qp verbsQP) exists() bool       { return qp.c != nil }
-func (qp verbsQP) setSerial(s serial) { C.set_qp_serial(qp.c, C.uintptr_t(s)) }
-func (qp verbsQP) number() uint32     { return uint32(qp.c.qp_num) }
-func (qp verbsQP) close() error       { return returned("ibv_destroy_qp", C.ibv_destroy_qp(qp.c)) }
+func (qp verbsQP) exists() bool   { return qp.c != nil }
+func (qp verbsQP) number() uint32 { return uint32(qp.c.qp_num) }
+func (qp verbsQP) close() error   { return returned("ibv_destroy_qp", C.ibv_destroy_qp(qp.c)) }
 
 type qpState uint32
 
@@ -331,22 +326,13 @@ type qpChange struct {
 	mask C.int
 }
 
-func (c *qpChange) retransmitNoSooner(timeout uint8) {
-	c.attr.timeout = max(c.attr.timeout, C.uint8_t(timeout))
-}
-
 func (qp verbsQP) modify(c *qpChange) error {
 	return returned("ibv_modify_qp", C.ibv_modify_qp(qp.c, &c.attr, c.mask))
 }
 
 // halt moves the queue pair to the error state.
-func (qp verbsQP) halt() error { return qp.enter(C.IBV_QPS_ERR) }
-
-// reset moves it to the state in which it was made.
-func (qp verbsQP) reset() error { return qp.enter(C.IBV_QPS_RESET) }
-
-func (qp verbsQP) enter(state uint32) error {
-	return qp.modify(&qpChange{attr: C.struct_ibv_qp_attr{qp_state: state}, mask: C.IBV_QP_STATE})
+func (qp verbsQP) halt() error {
+	return qp.modify(&qpChange{attr: C.struct_ibv_qp_attr{qp_state: C.IBV_QPS_ERR}, mask: C.IBV_QP_STATE})
 }
 
 // work is a request to a queue pair.

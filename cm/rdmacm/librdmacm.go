@@ -242,12 +242,6 @@ func (id cmID) allowBothFamilies() error {
 	return check("rdma_set_option", result, errno)
 }
 
-// declareRoundTrip takes effect if it comes before resolveRoute.
-func (id cmID) declareRoundTrip(timeout uint8) error {
-	result, errno := C.rdma_set_option(id.c, C.RDMA_OPTION_ID, C.RDMA_OPTION_ID_ACK_TIMEOUT, unsafe.Pointer(&timeout), 1)
-	return check("rdma_set_option", result, errno)
-}
-
 func (id cmID) bind(a netip.AddrPort) error {
 	result, errno := C.bind_to(id.c, toC(a))
 	return check("rdma_bind_addr", result, errno)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/wv/wv/cm"
@@ -16,9 +15,8 @@ import (
 
 // domain is the protection domain.
 type domain struct {
-	pd       verbsPD
-	siw      bool
-	readable atomic.Bool // peers have at some time been allowed to read memory
+	pd  verbsPD
+	siw bool
 }
 
 // pinned keeps the pinners reachable: the runtime panics if it collects one in use.
@@ -41,9 +39,6 @@ type registration struct {
 
 func (d *domain) register(b []byte, access cm.Access) (*registration, error) {
 	r := &registration{siw: d.siw, access: access, remote: cm.Remote{Addr: addressOf(b), Len: uint64(len(b))}}
-	if access&cm.RemoteRead != 0 {
-		d.readable.Store(true)
-	}
 	r.pinner.Pin(&b[0])
 	var err error
 	r.mr, err = d.pd.register(b, access, true)

@@ -4,48 +4,32 @@ package rdmacm
 
 import "fmt"
 
-// getQP gives the id a spare queue pair, or else a new one.
-func (id *id) getQP() (number uint32, err error) {
+func (id *id) makeQP() (number uint32, err error) {
 	id.device.Lock()
 	defer id.device.Unlock()
 	if err := id.over(); err != nil {
 		return 0, err
 	}
-	if !id.takeSpare() {
-		if err := id.makeQP(); err != nil {
-			return 0, err
-		}
-	}
-	return id.qp.number(), nil
-}
-
-// makeQP needs id.device.
-func (id *id) makeQP() error {
 	t := id.transport
 	queue, err := t.queues.join()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	qp, err := t.domain.pd.newQP(queue.verbs, id.serial, sendDepth, t.limits.QueueDepth)
 	if err != nil {
 		t.queues.leave(queue)
-		return memoryError(fmt.Sprintf("a queue pair of depth %d", t.limits.QueueDepth), err)
+		return 0, memoryError(fmt.Sprintf("a queue pair of depth %d", t.limits.QueueDepth), err)
 	}
-	id.setQP(qp, queue)
-	return nil
-}
-
-// setQP needs id.device.
-func (id *id) setQP(qp verbsQP, queue *completionQueue) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	id.qp, id.queue = qp, queue
+	return qp.number(), nil
 }
 
 // move takes the queue pair through states. It lets Disconnect in between the steps.
 func (id *id) move(states ...qpState) error {
 	for _, state := range states {
-		change, err := id.changeTo(state)
+		change, err := id.kernel.changeTo(state, id.reads)
 		if err == nil {
 			err = id.apply(&change)
 		}
@@ -54,14 +38,6 @@ func (id *id) move(states ...qpState) error {
 		}
 	}
 	return nil
-}
-
-func (id *id) changeTo(state qpState) (qpChange, error) {
-	change, err := id.kernel.changeTo(state, id.reads)
-	if id.transport.roce() { // the client may have declared a short round trip
-		change.retransmitNoSooner(retransmitAfter)
-	}
-	return change, err
 }
 
 func (id *id) apply(change *qpChange) error {

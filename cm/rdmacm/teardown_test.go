@@ -143,8 +143,6 @@ func TestRemovalUnderTraffic(t *testing.T) {
 			}
 			require.Eventually(t, func() bool { return moved.Load() > 10 }, testnet.Patience, time.Millisecond)
 
-			leavesASpare, _ := testnet.Connect(t, c.Client, n.Listen(t, c.Server))
-			leavesASpare.Free()
 			deleted, _ := start(t, "rdma link delete", device)
 			traffic.Wait()
 			for _, req := range append(pending, connect) {

@@ -47,10 +47,9 @@ type serial uint64
 // Lock order:
 //
 //	id.device
-//	  transport.async
 //	  completionQueue.mu
 //	    id.mu
-//	      transport.mu, bouncePool.mu, pinned.mu, spares.mu, the lanes
+//	      transport.mu, bouncePool.mu, pinned.mu, the lanes
 //	listener.mu
 //	  id.mu
 type transport struct {
@@ -64,8 +63,6 @@ type transport struct {
 	domain   domain
 	bounce   bouncePool
 	queues   completionQueues
-	spares   spares
-	async    sync.Mutex // held from reading an event of the device until its serial number is known
 
 	undo     []func() error // in order of making
 	readers  []*reader
@@ -138,8 +135,6 @@ func (t *transport) start(depth int) (err error) {
 		return err
 	}
 
-	t.spares.start(spareLimit(t.attributes, t.queues.share, lockableMemory()))
-
 	if err = t.read(t.events.fd(), t.nextEvent); err != nil {
 		return err
 	}
@@ -195,7 +190,7 @@ func (t *transport) Register(b []byte, access cm.Access) (cm.Registration, error
 	return r, nil
 }
 
-// Close releases the spares, and the ids that wait for the kernel's last event. On iWARP, the
+// Close releases the ids that wait for the kernel's last event. On iWARP, the
 // kernel holds it up until each unanswered Connect has its answer or times out.
 func (t *transport) Close() error {
 	for _, r := range t.readers {
@@ -205,7 +200,6 @@ func (t *transport) Close() error {
 	t.lanes.close()
 	for _, id := range t.allIDs() {
 		id.stopWaiting()
-		id.expire()
 		id.settle()
 	}
 	var errs []error

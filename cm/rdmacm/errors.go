@@ -3,6 +3,7 @@
 package rdmacm
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"syscall"
@@ -16,6 +17,8 @@ import (
 // InfiniBand's reasons for a reject.
 const (
 	reasonNoListener  = 8
+	reasonBadGID      = 12
+	reasonBadAltGID   = 18
 	reasonConsumer    = 28
 	reasonUnsupported = 35
 )
@@ -25,11 +28,15 @@ const (
 	iwarpData = 251
 	// rejectData is InfiniBand's limit. iWARP has it too, to leave room for cmerr.FullData.
 	rejectData = 148
+	// fullMark is the data of an InfiniBand reject that stands for errFull. The reason
+	// alone won't do, since any application may give it.
+	fullMark = "wv: the listener is full, and its application has not seen this request"
 )
 
 var (
-	errFull      = fmt.Errorf("%w: the listener is full, or on another device", cm.ErrRefused)
-	errQueuePair = fmt.Errorf("%w: the device stopped the connection after a request that it could not serve", cm.ErrProtocol)
+	errFull       = fmt.Errorf("%w: the listener is full, or on another device", cm.ErrRefused)
+	errPeerAccess = fmt.Errorf("%w: the peer used a wrong key, range or right", cm.ErrAccess)
+	errQueuePair  = fmt.Errorf("%w: the device stopped the connection after a request that it could not serve", cm.ErrProtocol)
 )
 
 // eventError returns why an event ends a connection, or nil for an orderly end.
@@ -60,17 +67,40 @@ func (t *transport) eventError(e event, calling bool) error {
 	return fmt.Errorf("%w: %w", cm.ErrDisconnected, errno)
 }
 
+// rejectError gives cm.ErrRefused only where no application can have seen the request.
 func (t *transport) rejectError(e event) error {
-	switch {
-	case t.iwarp && string(e.data) == cmerr.FullData, e.status == reasonUnsupported:
-		return errFull
-	// An iWARP NIC gives ECONNREFUSED for a reject too, and then only data tells them apart.
-	case e.status == reasonNoListener, e.status == -int(syscall.ECONNREFUSED) && len(e.data) == 0:
+	if t.iwarp {
+		return t.iwarpRejectError(e)
+	}
+	switch e.status {
+	case reasonNoListener:
 		return cmerr.ErrNoListener
-	case t.iwarp, e.status == reasonConsumer:
+	case reasonBadGID, reasonBadAltGID:
+		return fmt.Errorf("%w: the peer's device does not have the address (InfiniBand reason %d)", cm.ErrRefused, e.status)
+	case reasonUnsupported, reasonConsumer:
+		if e.status == reasonUnsupported && bytes.HasPrefix(e.data, []byte(fullMark)) {
+			return errFull
+		}
 		return &cm.RejectError{Data: e.data}
 	}
-	return fmt.Errorf("%w by the peer's connection manager, with InfiniBand reason %d", cm.ErrRefused, e.status)
+	// The others may come later. "Stale connection", for one, answers a repeated REQ.
+	return fmt.Errorf("%w (InfiniBand reason %d)", cmerr.ErrNoAnswer, e.status)
+}
+
+// iwarpRejectError has little to go on. siw gives ECONNRESET for a reject and for a closed
+// socket, and ECONNREFUSED for a Reply that it cannot use. NICs disagree on which of the
+// two means that nobody listens.
+func (t *transport) iwarpRejectError(e event) error {
+	errno := syscall.Errno(-e.status)
+	switch {
+	case string(e.data) == cmerr.FullData:
+		return errFull
+	case t.siw() && errno == syscall.ECONNREFUSED:
+		return fmt.Errorf("%w: the peer's MPA Reply asks for what siw cannot do", cm.ErrProtocol)
+	case t.siw(), len(e.data) > 0:
+		return &cm.RejectError{Data: e.data}
+	}
+	return fmt.Errorf("%w (%v)", cmerr.ErrNoAnswer, errno)
 }
 
 func (t *transport) noRoute(err error) error {
@@ -80,7 +110,8 @@ func (t *transport) noRoute(err error) error {
 	return fmt.Errorf("%w: %w", cm.ErrUnreachable, err)
 }
 
-// connectError is for siw, which makes its TCP connection inside the call.
+// connectError is for siw, which makes its TCP connection inside the call. If that fails,
+// even with a reset, the request has not been sent.
 func connectError(err error) error {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	switch errno {

@@ -315,8 +315,8 @@ func (id cmID) reject(data []byte) error {
 
 // rejectAsUnsupported gives InfiniBand's reasonUnsupported, the only one besides
 // reasonConsumer that a program may give.
-func (id cmID) rejectAsUnsupported() error {
-	result, errno := C.rdma_reject_ece(id.c, nil, 0)
+func (id cmID) rejectAsUnsupported(data []byte) error {
+	result, errno := C.rdma_reject_ece(id.c, pointerTo(data), C.uint8_t(len(data)))
 	return check("rdma_reject_ece", result, errno)
 }
 

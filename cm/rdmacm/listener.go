@@ -79,7 +79,7 @@ func (t *transport) request(e event) {
 		if iwarp {
 			_ = request.reject([]byte(cmerr.FullData))
 		} else {
-			_ = request.rejectAsUnsupported()
+			_ = request.rejectAsUnsupported([]byte(fullMark))
 		}
 		_ = request.close()
 	}})

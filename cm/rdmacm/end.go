@@ -98,7 +98,15 @@ func (id *id) finish() {
 	if disconnect && !t.iwarp && !id.bound {
 		id.awaiting = true
 	}
+	reported := id.established && !id.silent
 	id.mu.Unlock()
+
+	// A DREQ, or the close of a socket, looks the same after a failure and can overtake
+	// the report of it. So the device is asked before anything is done to the queue pair.
+	failed := reported && !t.iwarp && id.qp.exists() && id.qp.halted()
+	if failed || reported && t.iwarp && id.qp.exists() {
+		t.drainAsync()
+	}
 
 	// iWARP disconnects through the queue pair. Elsewhere a DREQ starts the peer's
 	// timewait, and so must follow the last transfer's packets.
@@ -122,6 +130,17 @@ func (id *id) finish() {
 		id.stopLookUp()
 	}
 	id.siw.stop()
+	// With its RTU lost or late, the peer has been told that this message arrived.
+	if !id.established && !t.iwarp && id.recvs.Len() > 0 && id.recvs.At(0).done {
+		id.established = true
+		id.sink.Event(id.event(cm.EventEstablished, nil))
+	}
+	if id.established {
+		id.deliver()
+	}
+	if failed {
+		id.fault = cmp.Or(id.fault, t.unexplained())
+	}
 	if !id.silent {
 		id.cause = cmp.Or(t.failed(), id.fault, id.cause)
 	}

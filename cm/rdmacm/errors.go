@@ -152,6 +152,15 @@ func (t *transport) workError(kind cm.OpKind, status workStatus) error {
 	return fmt.Errorf("%w: a %v failed: %v", cm.ErrProtocol, kind, status)
 }
 
+// unexplained returns why a queue pair has stopped with no failed transfer and no event. rxe
+// raises no events, and that is how it treats a request that it has refused access.
+func (t *transport) unexplained() error {
+	if t.rxe() {
+		return errPeerAccess
+	}
+	return errQueuePair
+}
+
 // asLimit is for a Post that has changed nothing. Any other error would say that the
 // connection has ended.
 func asLimit(err error) error {
@@ -164,7 +173,8 @@ func asLimit(err error) error {
 // memoryError explains the failure to make something that needs locked memory.
 func memoryError(what string, err error) error {
 	if errors.Is(err, syscall.EFAULT) {
-		return fmt.Errorf("%w: the kernel cannot pin %s (%w): if it is a shared read-only mapping, copy it or map it privately", cm.ErrLimit, what, err)
+		return fmt.Errorf("%w: %w: the kernel cannot pin %s (%w): if it is a shared read-only mapping, copy it or map it privately",
+			cm.ErrLimit, cm.ErrBadMemory, what, err)
 	}
 	if !errors.Is(err, syscall.ENOMEM) && !errors.Is(err, syscall.EPERM) {
 		return fmt.Errorf("%s: %w", what, err)

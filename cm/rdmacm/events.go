@@ -109,6 +109,8 @@ func (id *id) queryRoute() {
 
 // nextAsync handles one event of the device.
 func (t *transport) nextAsync() error {
+	t.async.Lock()
+	defer t.async.Unlock()
 	kind, s, err := t.context.nextAsync()
 	switch {
 	case err != nil:
@@ -124,6 +126,14 @@ func (t *transport) nextAsync() error {
 	return nil
 }
 
+// drainAsync returns when every event that the device had raised has been handled.
+func (t *transport) drainAsync() {
+	var err error
+	for err == nil {
+		err = t.nextAsync()
+	}
+}
+
 func (id *id) handleAsync(kind asyncKind) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
@@ -133,7 +143,7 @@ func (id *id) handleAsync(kind asyncKind) {
 			id.kernel.notifyEstablished()
 		}
 	case kind == asyncBadAccess:
-		id.halt(fmt.Errorf("%w: the peer used a wrong key, range or right", cm.ErrAccess))
+		id.halt(errPeerAccess)
 	case id.transport.siw():
 		// It also reports the others when the peer merely closes during a transfer.
 	default:

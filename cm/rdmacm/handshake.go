@@ -10,6 +10,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/cmerr"
+	"github.com/wv/wv/internal/guard"
 	"github.com/wv/wv/internal/hostport"
 )
 
@@ -147,6 +148,10 @@ func (id *id) offer(send func(cmID, uint32, readDepths, []byte) error, data []by
 	if id.transport.iwarp {
 		states = []qpState{qpInit} // the kernel makes the other moves
 	}
+	data, err := guard.Clone(data) // a fault in C would end the process
+	if err != nil {
+		return err
+	}
 	reads := id.reads // before an answer can change them
 	number, err := id.makeQP()
 	if err == nil {
@@ -189,5 +194,11 @@ func (id *id) Establish() error {
 
 func (id *id) Reject(data []byte) error {
 	defer id.Disconnect()
-	return id.call(requested, requested, func() error { return answerError(id.kernel.reject(data)) })
+	return id.call(requested, requested, func() error {
+		data, err := guard.Clone(data)
+		if err != nil {
+			return err
+		}
+		return answerError(id.kernel.reject(data))
+	})
 }

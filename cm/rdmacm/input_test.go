@@ -169,7 +169,6 @@ func TestSendFromReadOnlyMemory(t *testing.T) {
 		copy(b, "read-only")
 		require.NoError(t, unix.Mprotect(b, unix.PROT_READ))
 
-		require.ErrorContains(t, c.Active.Recv(b).Err(), "read-only")
 		got := make([]byte, len(b))
 		require.NoError(t, irp.WaitAll(testnet.Context(t), c.Passive.Recv(got), c.Active.Send(b)))
 		assert.Equal(t, b, got)

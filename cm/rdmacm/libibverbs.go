@@ -27,6 +27,12 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_cq *cq, uintptr_t 
 	return ibv_create_qp(pd, &a);
 }
 
+static int qp_has_failed(struct ibv_qp *qp) {
+	struct ibv_qp_attr a;
+	struct ibv_qp_init_attr unused;
+	return !ibv_query_qp(qp, &a, IBV_QP_STATE, &unused) && a.qp_state == IBV_QPS_ERR;
+}
+
 static int post_recv(struct ibv_qp *qp, uint64_t tag, struct ibv_sge sge, int sges) {
 	struct ibv_recv_wr *bad, wr = {.wr_id = tag, .sg_list = &sge, .num_sge = sges};
 	return ibv_post_recv(qp, &wr, &bad);
@@ -135,7 +141,13 @@ type attributes struct {
 	readsIn, readsOut int
 }
 
+const (
+	siwVendor = 0x626d74
+	rxeVendor = 0xffffff
+)
+
 func (a attributes) siw() bool { return a.vendor == siwVendor }
+func (a attributes) rxe() bool { return a.vendor == rxeVendor }
 
 func (c verbsContext) query() (attributes, error) {
 	var d C.struct_ibv_device_attr
@@ -329,6 +341,9 @@ type qpChange struct {
 func (qp verbsQP) modify(c *qpChange) error {
 	return returned("ibv_modify_qp", C.ibv_modify_qp(qp.c, &c.attr, c.mask))
 }
+
+// halted reports whether the queue pair is in the error state. siw does not say.
+func (qp verbsQP) halted() bool { return C.qp_has_failed(qp.c) != 0 }
 
 // halt moves the queue pair to the error state.
 func (qp verbsQP) halt() error {

@@ -270,18 +270,27 @@ func (id cmID) resolveRoute() error {
 	return check("rdma_resolve_route", result, errno)
 }
 
+// A message that finds no receive is repeated for about a second, so that receives which
+// wait their turn can reach the device. A count of 7 would mean for ever.
+const (
+	rnrRetries = 6
+	rnrTimer   = 28 // the code for 164 ms
+)
+
 // changeTo returns what takes the id's queue pair to a state.
 func (id cmID) changeTo(state qpState, reads readDepths) (c qpChange, err error) {
 	c.attr.qp_state = uint32(state)
 	result, errno := C.rdma_init_qp_attr(id.c, &c.attr, &c.mask)
 	c.attr.max_dest_rd_atomic, c.attr.max_rd_atomic = C.uint8_t(reads.in), C.uint8_t(reads.out)
+	c.attr.min_rnr_timer = rnrTimer
 	return c, check("rdma_init_qp_attr", result, errno)
 }
 
-// param allows the most retries for a lost packet, and none for a missing receive.
+// param allows the most retries for a lost packet. Its RNR count governs the peer's Sends.
 func param(qp uint32, reads readDepths, data []byte) C.struct_rdma_conn_param {
 	return C.struct_rdma_conn_param{
-		qp_num: C.uint32_t(qp), private_data_len: C.uint8_t(len(data)), retry_count: 7, flow_control: 1,
+		qp_num: C.uint32_t(qp), private_data_len: C.uint8_t(len(data)), flow_control: 1,
+		retry_count: 7, rnr_retry_count: rnrRetries,
 		responder_resources: C.uint8_t(reads.in), initiator_depth: C.uint8_t(reads.out),
 	}
 }

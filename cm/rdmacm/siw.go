@@ -15,8 +15,6 @@ import (
 )
 
 const (
-	siwVendor = 0x626d74
-
 	// siw's library takes a queue that starts at page 144 of its context for a failed
 	// one. A first completion queue of this size covers that page.
 	siwFirstQueueSize = 1 << 15

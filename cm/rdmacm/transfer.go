@@ -31,12 +31,14 @@ func (t tag) serial() serial { return serial(t >> (numberBits + 1)) }
 
 type transfer struct {
 	work
-	op     *cm.Op        // nil for one of the transport's own
-	bounce bounceBuffer  // stands in for op.Buf, if it exists
-	sink   *registration // made for this Read alone
-	done   bool          // the device has succeeded
-	n      int
+	staging
+	op   *cm.Op // nil for one of the transport's own
+	done bool   // the device has succeeded
+	n    int
+	err  error // why it has failed in spite of that
 }
+
+func (x *transfer) fills() bool { return x.kind == cm.OpRecv || x.kind == cm.OpRead }
 
 // workQueue holds transfers in posting order until they are complete.
 type workQueue struct {
@@ -53,8 +55,12 @@ func (id *id) Post(op *cm.Op) error {
 	if err := id.transport.stage(&t); err != nil {
 		return cmp.Or(id.over(), id.transport.failed(), asLimit(err))
 	}
+	fault := t.copyIn()
 	id.mu.Lock()
 	defer id.mu.Unlock()
+	if fault != nil {
+		id.end(fault) // or later transfers would take effect without this one
+	}
 	q := &id.sends
 	if op.Kind == cm.OpRecv {
 		q = &id.recvs
@@ -83,54 +89,10 @@ func (id *id) admit(op *cm.Op, q *workQueue) error {
 	return nil
 }
 
-// stage finds registered memory for a transfer.
-func (t *transport) stage(x *transfer) (err error) {
-	b := x.op.Buf
-	memory, registered := x.op.Memory.(*registration)
-	switch {
-	case len(b) == 0:
-		// siw in Linux 6.1 answers an empty Read with the length of its last transfer, if
-		// it is busy. An empty Write has the same effect: none.
-		if x.kind == cm.OpRead && t.iwarp {
-			x.kind = cm.OpWrite
-		}
-	case x.kind == cm.OpRead && t.iwarp:
-		// iWARP answers a Read by writing, and shows the peer the key for that. So the
-		// key must open these bytes alone, and only for now.
-		if x.sink, err = t.domain.register(b, cm.RemoteWrite); err == nil {
-			x.buf, x.key = b, x.sink.key
-		}
-	case registered:
-		if memory.readOnly && x.fills() {
-			return fmt.Errorf("%w: the buffer is read-only memory", cm.ErrLimit)
-		}
-		x.buf, x.key = b, memory.key
-	case len(b) > maxBounce:
-		return fmt.Errorf("%w: a transfer of more than %d bytes needs registered memory", cm.ErrLimit, maxBounce)
-	default:
-		x.bounce, err = t.bounce.get(len(b))
-		x.buf, x.key = x.bounce.bytes, x.bounce.key
-		if !x.fills() {
-			copy(x.buf, b)
-		}
-	}
-	return err
-}
-
-func (x *transfer) fills() bool { return x.kind == cm.OpRecv || x.kind == cm.OpRead }
-
-func (x *transfer) unstage() {
-	x.bounce.put()
-	if x.sink != nil {
-		_ = x.sink.end() // fails only if the device has gone
-	}
-}
-
 // advance completes what is due, and gives the device what it can take. It needs id.mu.
 func (id *id) advance() {
 	if id.phase == connected {
-		id.recvs.deliver()
-		id.sends.deliver()
+		id.deliver()
 	}
 	if id.initialised {
 		id.feed(&id.recvs, id.transport.limits.QueueDepth, recvBit)
@@ -141,7 +103,7 @@ func (id *id) advance() {
 	// iWARP flushes for any end, and an event follows that says more. A handshake
 	// always ends with an event.
 	if id.halted && id.phase == connected && (id.fault != nil || !id.transport.iwarp) {
-		id.end(cmp.Or(id.fault, errQueuePair))
+		id.end(cmp.Or(id.fault, id.transport.unexplained()))
 	}
 }
 
@@ -194,21 +156,26 @@ func (id *id) completed(c *completion) {
 	id.advance()
 }
 
-// deliver completes the oldest transfers, while they have succeeded.
-func (q *workQueue) deliver() {
-	for q.Len() > 0 && q.At(0).done {
-		q.complete(nil)
+// deliver completes the oldest transfers, while they have succeeded. It needs id.mu.
+func (id *id) deliver() {
+	for _, q := range [...]*workQueue{&id.recvs, &id.sends} {
+		for q.Len() > 0 && q.At(0).done {
+			x := q.At(0)
+			x.err = x.copyOut()
+			if x.err != nil {
+				x.done, id.halted, id.fault = false, true, cmp.Or(id.fault, x.err)
+				break
+			}
+			q.complete(nil)
+		}
 	}
 }
 
-// flush completes every transfer, once the device has let go of them. It needs id.mu.
+// flush fails the transfers that are left, once the device has let go of them. It needs id.mu.
 func (id *id) flush() {
-	for _, q := range []*workQueue{&id.sends, &id.recvs} {
-		if id.established {
-			q.deliver()
-		}
+	for _, q := range [...]*workQueue{&id.sends, &id.recvs} {
 		for q.Len() > 0 {
-			q.complete(id.endError())
+			q.complete(cmp.Or(q.At(0).err, id.endError()))
 		}
 		q.Queue = fifo.Queue[transfer]{}
 	}
@@ -224,8 +191,6 @@ func (q *workQueue) complete(err error) {
 	q.ops--
 	if err != nil {
 		x.n = 0
-	} else if x.bounce.bytes != nil && x.fills() {
-		copy(x.op.Buf, x.buf[:x.n])
 	}
 	x.unstage()
 	x.op.Done.Complete(x.n, err)

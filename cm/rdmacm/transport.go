@@ -47,7 +47,7 @@ type serial uint64
 // Lock order:
 //
 //	id.device
-//	  completionQueue.mu
+//	  transport.async, completionQueue.mu
 //	    id.mu
 //	      transport.mu, bouncePool.mu, pinned.mu, the lanes
 //	listener.mu
@@ -63,6 +63,7 @@ type transport struct {
 	domain   domain
 	bounce   bouncePool
 	queues   completionQueues
+	async    sync.Mutex // held from reading an event of the device until it has been handled
 
 	undo     []func() error // in order of making
 	readers  []*reader
@@ -168,6 +169,7 @@ func (t *transport) setLimits(depth int) error {
 		QueueDepth:      cmp.Or(depth, min(defaultDepth, most)),
 		MaxMessage:      t.maxMessage,
 		MaxUnregistered: maxBounce,
+		HidesCrashes:    true, // the kernel disconnects for a dead process as for a live one
 	}
 	if t.iwarp {
 		t.limits.ConnectData, t.limits.AcceptData, t.limits.PadsData = iwarpData, iwarpData, false

@@ -16,9 +16,11 @@ import (
 //  3. release gives up the kernel's objects.
 //
 // The last is put off while a call is under way or an event is awaited, and taken by
-// whoever ends that. So Disconnect and Destroy wait for neither.
+// whoever ends that. So Disconnect and Destroy wait for neither. On iWARP they first wait
+// briefly for the peer: see delivery.go.
 
 func (id *id) Disconnect() {
+	id.confirming.Do(id.confirm)
 	id.mu.Lock()
 	id.silent = true
 	id.phase = max(id.phase, ending)
@@ -32,6 +34,7 @@ func (id *id) Destroy() { id.Disconnect() }
 func (id *id) end(cause error) {
 	if id.phase < ending {
 		id.phase, id.cause = ending, cause
+		id.delivery.stopWaiting()
 		id.settleLater()
 	}
 }
@@ -93,12 +96,12 @@ func (id *id) finish() {
 	}
 	// An iWARP queue pair cannot be destroyed before its handshake is over.
 	inHandshake := t.iwarp && !id.established && (id.calling || id.awaiting)
-	inUse, disconnect := id.recvs.posted+id.sends.posted > 0, id.established && !id.peerGone
+	inUse, disconnect := id.recvs.posted+id.sends.posted+id.own.posted > 0, id.established && !id.peerGone
 	// InfiniBand repeats a lost DREQ only while the id lives, which keeps its port.
 	if disconnect && !t.iwarp && !id.bound {
 		id.awaiting = true
 	}
-	reported := id.established && !id.silent
+	reported, closed := id.established && !id.silent, id.peerGone || id.halted
 	id.mu.Unlock()
 
 	// A DREQ, or the close of a socket, looks the same after a failure and can overtake
@@ -123,7 +126,13 @@ func (id *id) finish() {
 	if !inHandshake {
 		id.destroyQP()
 	}
+	id.conclude(failed, closed)
+}
 
+// conclude tells the sink. failed says that the queue pair had stopped by itself, and
+// closed that the connection was gone before this side disconnected.
+func (id *id) conclude(failed, closed bool) {
+	t := id.transport
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	if id.stopLookUp != nil {
@@ -141,10 +150,12 @@ func (id *id) finish() {
 	if failed {
 		id.fault = cmp.Or(id.fault, t.unexplained())
 	}
+	id.mailbox.lookForKey() // a key that has lain unnoticed says what the peer owed
 	if !id.silent {
-		id.cause = cmp.Or(t.failed(), id.fault, id.cause)
+		id.cause = cmp.Or(t.failed(), id.fault, id.cause, id.closeError())
 	}
 	id.flush()
+	id.reportDelivery(closed)
 	if !id.silent {
 		id.sink.Event(cm.Event{Kind: cm.EventEnded, Err: id.cause})
 	}

@@ -35,6 +35,7 @@ const (
 
 var (
 	errFull       = fmt.Errorf("%w: the listener is full, or on another device", cm.ErrRefused)
+	errQueueFull  = fmt.Errorf("%w: the queue is full", cm.ErrLimit)
 	errPeerAccess = fmt.Errorf("%w: the peer used a wrong key, range or right", cm.ErrAccess)
 	errQueuePair  = fmt.Errorf("%w: the device stopped the connection after a request that it could not serve", cm.ErrProtocol)
 )
@@ -100,7 +101,7 @@ func (t *transport) iwarpRejectError(e event) error {
 	case t.siw(), len(e.data) > 0:
 		return &cm.RejectError{Data: e.data}
 	}
-	return fmt.Errorf("%w (%v)", cmerr.ErrNoAnswer, errno)
+	return fmt.Errorf("%w (%w)", cmerr.ErrNoAnswer, errno)
 }
 
 func (t *transport) noRoute(err error) error {

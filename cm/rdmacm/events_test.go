@@ -113,6 +113,20 @@ func TestDREQOvertakesTheHandshakesLastStep(t *testing.T) {
 	}
 }
 
+// The device has acknowledged the message, so its sender has been told that it arrived.
+func TestMessageThatCameBeforeTheRTUIsReceived(t *testing.T) {
+	var log eventLog
+	var received results
+	id := &id{transport: &transport{presence: new(presence), lanes: testLanes(t)}, phase: accepting, sink: &log}
+	id.recvs.Push(transfer{op: &cm.Op{Kind: cm.OpRecv, Done: &received}, done: true})
+	id.recvs.Push(transfer{op: &cm.Op{Kind: cm.OpRecv, Done: &received}})
+
+	id.Disconnect()
+	assert.Equal(t, results{nil, cm.ErrDisconnected}, received)
+	require.Len(t, log, 1)
+	assert.Equal(t, cm.EventEstablished, log[0].Kind)
+}
+
 func TestPostThatChangesNothingIsALimit(t *testing.T) {
 	id := &id{transport: new(transport), phase: connecting}
 	require.ErrorIs(t, id.Post(&cm.Op{Kind: cm.OpSend}), cm.ErrLimit)

@@ -163,6 +163,9 @@ func (id *id) offer(send func(cmID, uint32, readDepths, []byte) error, data []by
 	id.mu.Lock()
 	err = id.endError()
 	id.awaiting = err == nil && id.transport.iwarp
+	if id.phase == accepting {
+		data = id.mailbox.withKey(data)
+	}
 	id.mu.Unlock()
 	if err != nil {
 		return err

@@ -42,6 +42,8 @@ type id struct {
 	device sync.Mutex
 	queue  *completionQueue // of qp
 
+	confirming sync.Once // overlapping Disconnects share one wait
+
 	mu     sync.Mutex // held while calling the sink
 	sink   cm.Sink
 	phase  phase
@@ -52,6 +54,7 @@ type id struct {
 	routing       bool // the query for a route is being started
 	awaiting      bool // the kernel owes an event, and closing its id before that would block or lose a message
 	bound         bool // by Bind
+	marked        bool // the request asks for a mailbox
 	established   bool // the sink has been told so
 	peerGone      bool // the kernel has reported the end, so no DREQ is due
 	local, remote netip.AddrPort
@@ -59,6 +62,9 @@ type id struct {
 	stopLookUp    context.CancelFunc
 
 	recvs, sends workQueue
+	own          workQueue // the transport's, on iWARP; they share the device's send queue
+	mailbox      mailbox   // its memory comes and goes with qp
+	delivery     delivery
 	siw          siwState
 
 	initialised bool  // qp takes receives
@@ -70,6 +76,9 @@ type id struct {
 
 func (t *transport) NewID(sink cm.Sink) (cm.ID, error) {
 	id := &id{transport: t, sink: sink, reads: t.readDepths()}
+	if t.iwarp && t.readsIn >= markedReads.in && t.readsOut >= markedReads.out {
+		id.reads, id.marked = markedReads, true
+	}
 	if err := t.add(id); err != nil {
 		return nil, err
 	}
@@ -93,6 +102,7 @@ func (id *id) event(kind cm.EventKind, data []byte) cm.Event {
 func (id *id) establish(data []byte) {
 	passive := id.phase == accepting
 	id.phase, id.established = connected, true
+	data = id.exchangeKeys(passive, data)
 	id.sink.Event(id.event(cm.EventEstablished, data))
 	if id.transport.siw() {
 		id.siw.start(passive)

@@ -92,6 +92,7 @@ func (l *listener) offer(e event) bool {
 	t := l.transport
 	id := &id{transport: t, phase: requested, kernel: e.request, local: e.local, remote: e.remote}
 	id.reads = readDepths{in: t.readDepths().in, out: min(t.readDepths().out, e.reads.out)}
+	id.marked = t.iwarp && e.reads.marked()
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	if l.sink == nil || t.add(id) != nil {

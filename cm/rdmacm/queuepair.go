@@ -20,10 +20,14 @@ func (id *id) makeQP() (number uint32, err error) {
 		t.queues.leave(queue)
 		return 0, memoryError(fmt.Sprintf("a queue pair of depth %d", t.limits.QueueDepth), err)
 	}
+	var box mailbox
+	if id.marked {
+		box, err = t.domain.newMailbox()
+	}
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	id.qp, id.queue = qp, queue
-	return qp.number(), nil
+	id.qp, id.queue, id.mailbox = qp, queue, box
+	return qp.number(), err
 }
 
 // move takes the queue pair through states. It lets Disconnect in between the steps.
@@ -64,9 +68,10 @@ func (id *id) destroyQP() {
 	}
 	id.mu.Lock()
 	id.qp = verbsQP{}
-	used := id.recvs.used || id.sends.used
+	used := id.recvs.used || id.sends.used || id.own.used
 	id.mu.Unlock()
 	_ = qp.close()
+	id.mailbox.close()
 	if used {
 		id.queue.drain() // so that its completions take no room from the next queue pair
 	}

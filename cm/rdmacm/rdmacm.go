@@ -22,9 +22,9 @@ type Driver struct {
 	// Device is a name from [Devices], such as "mlx5_0". It may be left empty if
 	// exactly one device is usable.
 	Device string
-	// QueueDepth is how many receives a connection may have outstanding, and also
-	// how many other transfers. The device sets memory aside for each. The default
-	// is 500, or the device's limit if that is lower.
+	// QueueDepth is how many receives the device holds for a connection, and it sets
+	// memory aside for each. More wait their turn, which on iWARP a burst of messages
+	// can outrun. The default is 500, or the device's limit if that is lower.
 	QueueDepth int
 }
 

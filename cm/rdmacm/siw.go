@@ -29,7 +29,7 @@ const (
 	siwLastNudge  = time.Second
 )
 
-// siwState is guarded by id.mu. On other devices it stays zero, and changes nothing.
+// siwState is guarded by id.mu. Other devices use only its timer.
 type siwState struct {
 	holdUntil time.Time     // nothing is sent before this
 	nudge     time.Duration // the next interval, or 0 for no more
@@ -57,6 +57,14 @@ func (s *siwState) stop() {
 // maySend reports whether the send queue may be posted now. It needs id.mu.
 func (id *id) maySend() bool {
 	s := &id.siw
+	id.mailbox.lookForKey()
+	if id.mailbox.awaitsKey() {
+		id.wake(keyPoll, func() {})
+		return false
+	}
+	if id.mailbox.paired() { // on the passive side, the key is the first data
+		s.holdUntil = time.Time{}
+	}
 	if !s.holdUntil.IsZero() {
 		if wait := time.Until(s.holdUntil); wait > 0 {
 			id.wake(wait, func() {})
@@ -66,8 +74,9 @@ func (id *id) maySend() bool {
 	}
 	if s.nudge > 0 && s.nudge < siwLastNudge {
 		id.wake(s.nudge, func() {
-			if s.nudge *= 2; s.nudge > 0 {
-				id.sends.Push(transfer{work: work{kind: cm.OpWrite}})
+			s.nudge *= 2
+			if s.nudge > 0 {
+				id.own.Push(transfer{work: work{kind: cm.OpWrite}})
 			}
 		})
 	}
@@ -82,7 +91,8 @@ func (id *id) wake(after time.Duration, f func()) {
 	id.siw.timer = time.AfterFunc(after, func() {
 		id.mu.Lock()
 		defer id.mu.Unlock()
-		if id.siw.timer = nil; id.phase == connected {
+		id.siw.timer = nil
+		if id.phase == connected {
 			f()
 			id.advance()
 		}

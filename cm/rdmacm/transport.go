@@ -172,9 +172,9 @@ func (t *transport) setLimits(depth int) error {
 		HidesCrashes:    true, // the kernel disconnects for a dead process as for a live one
 	}
 	if t.iwarp {
-		t.limits.ConnectData, t.limits.AcceptData, t.limits.PadsData = iwarpData, iwarpData, false
+		t.limits.ConnectData, t.limits.AcceptData, t.limits.PadsData = iwarpData, iwarpData-keySize, false
 		t.limits.HidesFaults, t.limits.CloseAwaitsHandshakes = true, true
-		t.limits.MayLoseLastSends = true
+		t.limits.CompletesEarly, t.limits.MayLoseLastSends = true, true
 	}
 	return nil
 }

@@ -1,0 +1,109 @@
+//go:build rdma && guest
+
+package rdmacm_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/irp"
+)
+
+func TestBadBufferEndsTheConnection(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		for name, size := range map[string]int{"bounced": 64, "registered": 64 << 10} {
+			for _, kind := range []cm.OpKind{cm.OpRecv, cm.OpRead} {
+				t.Run(kind.String()+" "+name, func(t *testing.T) {
+					bad := testnet.ReadOnly(t, size)
+					c := lossyPair(t, n)
+					var req, next *irp.Request
+					if kind == cm.OpRecv {
+						req, next = c.Active.Recv(bad), c.Active.Recv(make([]byte, 8))
+						c.Passive.Send(make([]byte, size))
+						c.Passive.Send([]byte("next"))
+					} else {
+						region, err := c.Server.Alloc(size, cm.RemoteRead)
+						require.NoError(t, err)
+						req, next = c.Active.Read(bad, region.Remote()), c.Active.Read(make([]byte, 8), region.Remote())
+					}
+					require.ErrorIs(t, req.Wait(testnet.Context(t)), cm.ErrBadMemory)
+					require.Error(t, next.Wait(testnet.Context(t)))
+					require.ErrorIs(t, endOf(t, c.Active), cm.ErrBadMemory)
+				})
+			}
+		}
+		t.Run("send", func(t *testing.T) {
+			bad := testnet.Truncated(t, 64)
+			c := lossyPair(t, n)
+			recv := c.Passive.Recv(make([]byte, 64))
+			send := c.Active.Send(bad)
+			c.Active.Send([]byte("next"))
+			require.ErrorIs(t, send.Wait(testnet.Context(t)), cm.ErrBadMemory)
+			require.Error(t, recv.Wait(testnet.Context(t)))
+		})
+	})
+}
+
+func TestMemoryThatCannotBePinned(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		truncated, readOnly := testnet.Truncated(t, 8192), testnet.ReadOnly(t, 8192)
+		p := n.Provider(t, defaults)
+		for _, b := range [][]byte{truncated, readOnly} {
+			_, err := p.Register(b, cm.RemoteWrite)
+			require.ErrorIs(t, err, cm.ErrBadMemory)
+			require.ErrorIs(t, err, cm.ErrLimit)
+		}
+	})
+}
+
+// holder takes every request.
+type holder chan cm.ID
+
+func (h holder) Request(id cm.ID, _ cm.Event) cm.Sink {
+	h <- id
+	return make(eventChan, 2)
+}
+
+func (holder) Fail(error) {}
+
+// It calls the transport itself, since an endpoint hands it a copy.
+func TestBadPrivateData(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		bad := testnet.Truncated(t, 8)
+		tr, err := n.Driver.Open()
+		require.NoError(t, err)
+		defer func() { require.NoError(t, tr.Close()) }()
+		requests := make(holder, 1)
+		l, err := tr.Listen(n.AnyPort(), requests)
+		require.NoError(t, err)
+		defer l.Destroy()
+		connect := func(data []byte) (cm.ID, error) {
+			events := make(eventChan, 2)
+			id, err := tr.NewID(events)
+			require.NoError(t, err)
+			_, err = id.Resolve(l.Addr().String())
+			require.NoError(t, err)
+			require.Equal(t, cm.EventResolved, (<-events).Kind)
+			return id, id.Connect(cm.Params{PrivateData: data})
+		}
+
+		active, err := connect(bad)
+		active.Destroy()
+		require.ErrorIs(t, err, cm.ErrBadMemory)
+		for _, answer := range []func(cm.ID) error{
+			func(id cm.ID) error { return id.Accept(cm.Params{PrivateData: bad}) },
+			func(id cm.ID) error { return id.Reject(bad) },
+		} {
+			active, err := connect(nil)
+			require.NoError(t, err)
+			passive := <-requests
+			err = answer(passive)
+			passive.Destroy()
+			active.Destroy()
+			require.ErrorIs(t, err, cm.ErrBadMemory)
+		}
+	})
+}

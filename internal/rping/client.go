@@ -30,7 +30,7 @@ func Ping(ctx context.Context, p *endpoint.Provider, addr string, rounds, size i
 	}
 	defer ep.Free()
 	c.link = newLink(ep)
-	if err := ep.Connect(addr, cm.Params{}).Wait(ctx); err != nil {
+	if err := ep.Connect(addr, cm.Params{AllowDiscard: true}).Wait(ctx); err != nil {
 		return 0, err
 	}
 	for ; done < rounds; done++ {

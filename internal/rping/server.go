@@ -19,7 +19,7 @@ func Serve(ctx context.Context, ep *endpoint.Endpoint, maxSize int) (served int,
 		return 0, err
 	}
 	s := server{link: newLink(ep), got: make([]byte, maxSize), want: make([]byte, maxSize)}
-	if err := ep.Accept(cm.Params{}).Wait(ctx); err != nil {
+	if err := ep.Accept(cm.Params{AllowDiscard: true}).Wait(ctx); err != nil {
 		return 0, err
 	}
 	for ; ; served++ {

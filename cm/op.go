@@ -34,7 +34,7 @@ const (
 	// OpRead fills Buf from Remote.
 	OpRead
 	// OpFlush has no buffer, and succeeds once the peer has every earlier Send and Write.
-	// Only a transport with [Limits.CompletesEarly] is given it.
+	// Later transfers may complete before it. Only a transport with [Limits.CompletesEarly] is given it.
 	OpFlush
 )
 

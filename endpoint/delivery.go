@@ -13,7 +13,8 @@ import (
 
 // Flush returns a request that succeeds when the peer has every earlier Send and Write: a
 // Write is in place, and a message is received or waits there for its receive. Cancelling
-// the request changes nothing else.
+// the request changes nothing else. The peer's answer comes behind its messages, so keep
+// receiving meanwhile.
 //
 // It also works once the connection has ended, until Free. It then waits for the delivery
 // that goes on in the background, and succeeds if no Send or Write has failed or been lost.
@@ -47,6 +48,7 @@ type delivery struct {
 	allowDiscard bool  // from cm.Params
 	failed       bool  // one of them has failed
 	unsettled    bool  // one has succeeded early, and the transport owes EventSettled
+	peerLeft     bool  // the peer has ended the connection in order
 	untold       bool  // the caller has yet to be told of the loss
 	loss         error // from EventSettled
 }

@@ -283,3 +283,43 @@ func TestSimCloseReportsWhatACrashHasLost(t *testing.T) {
 	}
 	assert.Positive(t, losses)
 }
+
+func TestNetDisconnectHeedsAPeerThatDroppedFirst(t *testing.T) {
+	eachThatHolds(t, func(t *testing.T, n *testnet.Net) {
+		client, l := n.Provider(t, defaults), n.Listen(t, n.Provider(t, defaults))
+		for range 50 {
+			active, passive := testnet.Connect(t, client, l)
+			succeed(t, active.Send([]byte("dropped")), active.Flush())
+			succeed(t, active.Send([]byte("dropped too")))
+			time.Sleep(time.Millisecond)
+			passive.Free()
+			active.Disconnect()
+			require.ErrorIs(t, result(t, active.Flush()), cm.ErrUndelivered)
+		}
+	})
+}
+
+func TestNetDisconnectAfterThePeersDropsHeldMessages(t *testing.T) {
+	eachThatHolds(t, func(t *testing.T, n *testnet.Net) {
+		server := n.Provider(t, defaults)
+		active, passive := testnet.Connect(t, n.Provider(t, defaults), n.Listen(t, server))
+		succeed(t, active.Send([]byte("held")), active.Disconnect())
+		eventually(t, "the end", func() bool { return passive.State() == endpoint.Disconnected })
+		succeed(t, passive.Disconnect())
+		require.ErrorIs(t, result(t, passive.NotifyDisconnect()), cm.ErrUnreceived)
+		require.NoError(t, server.Shutdown(testnet.Context(t)))
+		assert.EqualValues(t, 1, server.Stats().Unreceived)
+	})
+}
+
+func TestNetSendsPassAFlushWhoseAnswerIsStuck(t *testing.T) {
+	eachThatHolds(t, func(t *testing.T, n *testnet.Net) {
+		active, passive := testnet.Connect(t, n.Provider(t, defaults), n.Listen(t, n.Provider(t, defaults)))
+		backlog := passive.Send(make([]byte, 300<<10))
+		first, second := passive.Recv(make([]byte, 8)), passive.Recv(make([]byte, 8))
+		succeed(t, active.Send([]byte("first")), first)
+		flush := active.Flush()
+		succeed(t, active.Send([]byte("second")), second)
+		succeed(t, active.Recv(make([]byte, 300<<10)), backlog, flush)
+	})
+}

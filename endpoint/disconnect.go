@@ -17,6 +17,10 @@ func (ep *Endpoint) Disconnect() *irp.Request {
 		return ep.completed(nil)
 	case ep.state != Disconnecting && ep.state != Disconnected:
 		return ep.completed(ep.opError(opDisconnect, ep.refusal()))
+	case ep.held.messages > 0:
+		ep.disconnect()
+		ep.dropHeld()
+		ep.advance(&ep.recvs)
 	}
 	return ep.await(opDisconnect)
 }
@@ -98,6 +102,7 @@ func (ep *Endpoint) ended(err error, messages int) {
 	if ep.state == Requested || ep.state == Connected && err != nil {
 		ep.provider.totals.add(func(t *Totals) { t.Failures.count(err) })
 	}
+	ep.delivery.peerLeft = ep.state == Connected && err == nil
 	ep.move(onEnded)
 	ep.hold(int32(messages))
 	ep.finishHandshake(ep.handshake.failure(err))

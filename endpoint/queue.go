@@ -73,6 +73,7 @@ func (ep *Endpoint) enqueue(t *transfer) {
 func (ep *Endpoint) refuse(t *transfer, err error) {
 	if t.op.Kind != cm.OpRecv && t.flush == nil {
 		ep.refused = t
+		t.op.Buf = nil
 	}
 	t.finish(0, err)
 }
@@ -93,6 +94,10 @@ func (ep *Endpoint) checkForHole() {
 // breakOff fails a transfer that is partly done, or has others behind it. It releases ep.mu
 // meanwhile.
 func (ep *Endpoint) breakOff(t *transfer, err error) {
+	if t.flush != nil { // which leaves no hole
+		t.finish(0, err)
+		return
+	}
 	t.finish(0, disconnected(err))
 	if !errors.Is(err, cm.ErrDisconnected) {
 		ep.abort(err)

@@ -52,7 +52,8 @@ func (ep *Endpoint) due(op string) bool {
 	case op == opFlush:
 		return !ep.delivery.unsettled && ep.sends.len() == 0
 	case op == opNotify:
-		return ep.held.messages == 0 || ep.held.overdue
+		undecided := ep.delivery.peerLeft && ep.delivery.unsettled
+		return !undecided && (ep.held.messages == 0 || ep.held.overdue)
 	case op == opShutdown:
 		return ep.held.messages == 0
 	}

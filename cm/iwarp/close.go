@@ -93,7 +93,9 @@ func (c *conn) shut() {
 		for _, segment := range c.qp.LastSegments() {
 			e.tail = append(e.tail, mpa.FPDU(segment, c.crc)...)
 		}
-		e.owes = c.qp.Failed() || c.qp.Peer == swqp.Marking && c.qp.Received() || e.byPeer
+		// If the peer's first mark met a closed socket, the reset could overtake the end mark.
+		markDue := c.qp.Peer == swqp.Unknown && (c.frame.Reply || c.out != nil)
+		e.owes = c.qp.Failed() || c.qp.Peer == swqp.Marking && c.qp.Received() || e.byPeer || markDue
 	}
 	if c.qp.PeerDone() || e.byPeer && len(e.tail) == 0 {
 		e.tail, e.owes = nil, false

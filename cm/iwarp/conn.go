@@ -46,7 +46,7 @@ type stream interface {
 // rouse it through the read deadline. Whoever has something to send writes it, and
 // leaves what would block to a writer goroutine, which the reader joins.
 //
-// Lock order: conn.mu, then listener.mu the domain's lock or that of the lingering set.
+// Lock order: conn.mu, then listener.mu, the domain's lock or that of the lingering set.
 type conn struct {
 	t        *transport
 	in       inbox           // the reader's, except for Poll

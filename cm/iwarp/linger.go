@@ -13,8 +13,6 @@ import (
 // No event tells of TCP's acknowledgements, so a lingering connection reviews them, ever
 // less often while nothing changes. Most need no review: the peer's answer ends them.
 const (
-	// answerTime is also how long a peer that has not yet said anything has to show that
-	// it is wv, before TCP's acknowledgement is taken for its confirmation.
 	answerTime = 500 * time.Millisecond
 	// After the peer's FIN, no answer can come.
 	firstReviewAfterEOF = time.Millisecond
@@ -112,20 +110,20 @@ func (c *conn) wake() {
 
 // review acts on what TCP has acknowledged, and returns how many bytes it has not.
 //
-// For a stock peer, that is all there is to know. A wv peer confirms with its marks, unless
-// it has crashed: then its FIN shows that it had read all that it acknowledged, since its
-// kernel would otherwise have sent a reset.
+// For a stock peer, that is all there is to know. A wv peer confirms only with its marks,
+// since it reads and discards once it has ended. A silent peer shows that it is a stock one
+// by its FIN: wv's socket is abortive until its first mark.
 func (c *conn) review() (left int) {
 	e := &c.ending
 	left, closed := unacknowledged(c.tcp, e.eof)
-	believed := e.eof || c.qp.Peer == swqp.Stock || c.qp.Peer == swqp.Unknown && !e.dead
-	if believed && left <= e.surplus {
+	finished := e.eof && len(e.tail) == 0 && !c.writeTookReset()
+	if stock := c.qp.Peer == swqp.Stock || c.qp.Peer == swqp.Unknown && finished; stock && left <= e.surplus {
 		c.qp.Confirm()
 	}
 	if len(e.tail) == 0 && left <= 1 { // the FIN does not matter
 		e.owes = false
 	}
-	if closed && e.eof {
+	if closed && e.eof && !e.dead {
 		e.dead = true
 		c.qp.Abandon(cmerr.ErrDiscarded)
 	}

@@ -24,8 +24,15 @@ func lossyProvider(t *testing.T, config endpoint.Config) *endpoint.Provider {
 	return (&testnet.Net{Driver: iwarp.Driver{}, MayLose: true}).Provider(t, config)
 }
 
-// strand frees a connection that has sent more than its stock client's socket holds.
+// strand frees a connection from overfill.
 func strand(t *testing.T, l *endpoint.Listener) *peer {
+	ep, client := overfill(t, l)
+	ep.Free()
+	return client
+}
+
+// overfill returns a connection that has sent more than its stock client's socket holds.
+func overfill(t *testing.T, l *endpoint.Listener) (*endpoint.Endpoint, *peer) {
 	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
 		return raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 2048) })
 	}}
@@ -38,8 +45,7 @@ func strand(t *testing.T, l *endpoint.Listener) *peer {
 	client.readFrame(true)
 	client.write(fpdu(ddp.Header{Op: ddp.OpWrite, Last: true}, nil))
 	require.NoError(t, ep.Send(make([]byte, stranded)).Wait(ctx))
-	ep.Free()
-	return client
+	return ep, client
 }
 
 const stranded = 16 << 10
@@ -169,4 +175,91 @@ func TestFaultInsideAWriteToTheSocket(t *testing.T) {
 	require.ErrorIs(t, c.Active.Send(bad).Wait(ctx), cm.ErrBadMemory)
 	require.Error(t, in.Wait(ctx))
 	require.ErrorIs(t, c.Passive.NotifyDisconnect().Wait(ctx), cm.ErrBadMemory)
+}
+
+// introduction is the first FPDU of a wv peer that has received nothing.
+var introduction = fpdu(ddp.Header{Op: ddp.OpWrite, Last: true, Key: 0x77767300}, nil)
+
+// A wv peer that has ended reads and discards, so its TCP's acknowledgements prove nothing.
+func TestOnlyMarksConfirmForAWvPeer(t *testing.T) {
+	ctx := testnet.Context(t)
+	ep, client, _ := accepted(t, listen(t, provider(t, iwarp.Driver{})), usualRequest)
+	client.write(introduction)
+	require.NoError(t, ep.Send([]byte("discarded")).Wait(ctx))
+	client.readSegment()
+	require.NoError(t, client.CloseWrite())
+	assert.ErrorIs(t, ep.NotifyDisconnect().Wait(ctx), cm.ErrUndelivered)
+}
+
+func TestSilentPeerConfirmsOnlyByItsFIN(t *testing.T) {
+	ctx := testnet.Context(t)
+	for _, answers := range []bool{true, false} {
+		p := lossyProvider(t, endpoint.Config{})
+		ep, server := connected(t, p)
+		require.NoError(t, ep.Send([]byte("acknowledged")).Wait(ctx))
+		ep.Free()
+		server.readToEnd()
+		if answers {
+			require.NoError(t, server.Close())
+			assert.NoError(t, p.Shutdown(ctx))
+			continue
+		}
+		ended, cancel := context.WithCancel(ctx)
+		cancel()
+		assert.ErrorIs(t, p.Shutdown(ended), cm.ErrUndelivered)
+	}
+}
+
+func TestAllowDiscardExcusesNoCrash(t *testing.T) {
+	ctx, p := testnet.Context(t), lossyProvider(t, endpoint.Config{})
+	l := listen(t, p)
+	client := dial(t, l)
+	client.write(usualRequest.Marshal())
+	ep, err := l.GetRequest(ctx)
+	require.NoError(t, err)
+	require.NoError(t, ep.Accept(cm.Params{AllowDiscard: true}).Wait(ctx))
+	client.readFrame(true)
+	client.write(introduction)
+	client.readAnySegment()
+	for msn := range uint32(1030) { // which hides the FIN behind a reader that pushes back
+		client.write(message(msn+1, "x"))
+	}
+	require.NoError(t, client.Close())
+	if err := ep.Send([]byte("lost")).Wait(ctx); err != nil {
+		t.Skip("the crash was noticed first")
+	}
+	ep.Free()
+	assert.ErrorIs(t, p.Shutdown(ctx), cm.ErrUndelivered)
+}
+
+func TestStockPeersFINIsNoOrderlyEndUntilItHasEverything(t *testing.T) {
+	ctx := testnet.Context(t)
+	ep, client := overfill(t, listen(t, provider(t, iwarp.Driver{})))
+	require.NoError(t, client.CloseWrite())
+	require.Eventually(t, func() bool { return ep.State() == endpoint.Disconnected }, testnet.Patience, time.Millisecond)
+	end := ep.NotifyDisconnect()
+	require.NoError(t, client.Close())
+	assert.ErrorIs(t, end.Wait(ctx), cm.ErrUndelivered)
+}
+
+func TestFlushThatAPeerCannotServeLeavesTheConnection(t *testing.T) {
+	ctx, request := testnet.Context(t), usualRequest
+	request.IRD = 0
+	ep, client, _ := accepted(t, listen(t, lossyProvider(t, endpoint.Config{})), request)
+	send, flush := ep.Send([]byte("held for the first FPDU")), ep.Flush()
+	client.write(message(1, "first"))
+	require.NoError(t, send.Wait(ctx))
+	require.ErrorIs(t, flush.Wait(ctx), cm.ErrLimit)
+	assert.Equal(t, endpoint.Connected, ep.State())
+}
+
+// Had the end mark been lost, a reset in answer to the client's first mark would overtake it.
+func TestServerThatFreesAtOnceWaitsForTheFirstMark(t *testing.T) {
+	ep, client, _ := accepted(t, listen(t, provider(t, iwarp.Driver{})), usualRequest)
+	ep.Free()
+	client.readToEnd()
+	for range 20 {
+		client.write(introduction)
+		time.Sleep(time.Millisecond)
+	}
 }

@@ -53,11 +53,24 @@ func (c *conn) plainRead() error {
 	return c.in.read(tcp, handshake)
 }
 
-// onReadError handles the end of the stream, also after that of the connection.
-func (c *conn) onReadError(err error) {
-	// A write may have taken the socket's error, and left the reader only an EOF.
+// writeTookReset reports whether a write has taken the socket's error, which leaves the
+// reader only an EOF. A reset that follows a FIN is a broken pipe.
+func (c *conn) writeTookReset() bool {
 	errno, taken := errors.AsType[syscall.Errno](c.torn)
-	if errors.Is(err, io.EOF) && taken && errno != errBrokenPipe {
+	return taken && errno != errBrokenPipe
+}
+
+// onReadError handles the end of the stream, also after that of the connection. It may
+// release c.mu meanwhile.
+func (c *conn) onReadError(err error) {
+	// After a reset, a write that is under way soon returns.
+	for errors.Is(err, io.EOF) && c.writing {
+		if _, closed := unacknowledged(c.tcp, true); !closed {
+			break
+		}
+		c.written.Wait()
+	}
+	if errors.Is(err, io.EOF) && c.writeTookReset() {
 		err = c.torn
 	}
 	e := &c.ending

@@ -14,6 +14,7 @@ import (
 // All here but wake needs c.mu.
 
 func (c *conn) startLingering() {
+	c.drain() // the peer may have said already that it dropped what it consumed
 	c.confirmConsumed()
 	if c.qp.Unsettled() {
 		c.lingering = &linger.Entry{Wake: c.wake}

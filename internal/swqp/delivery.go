@@ -34,10 +34,10 @@ type delivery struct {
 	abandoned error // why no more will be confirmed
 }
 
-// confirmAll leaves the peer's last word standing.
-func (d *delivery) confirmAll() {
+// confirm leaves the peer's last word standing.
+func (d *delivery) confirm(has tally) {
 	if d.abandoned == nil {
-		d.confirmed = d.succeeded
+		d.confirmed = tally{max(d.confirmed.sends, has.sends), max(d.confirmed.writes, has.writes)}
 	}
 }
 
@@ -59,7 +59,7 @@ func (q *QP) Progress() uint64 {
 // Confirm records the link's own evidence that the peer has all that has succeeded.
 func (q *QP) Confirm() {
 	if q.traffic != nil {
-		q.delivery.confirmAll()
+		q.delivery.confirm(q.delivery.succeeded)
 		q.settle()
 	}
 }

@@ -71,7 +71,8 @@ type traffic struct {
 	sendOffset     int  // how much of transfer number issued has left
 	lent           bool // the link has not yet called Sent for what Next gave it
 	reads          fifo.Queue[*cm.Op]
-	readOffset     int // how much of the oldest read has arrived
+	passed         fifo.Queue[tally] // the first reads are flushes that have left sends; this had succeeded by then
+	readOffset     int               // how much of the oldest read has arrived
 	responses      fifo.Queue[ddp.ReadRequest]
 	respond        bool // it is a response's turn, or one is partly sent
 	midResponse    bool // one is partly sent
@@ -189,6 +190,10 @@ func (q *QP) flush() {
 	}
 	if q.lent {
 		return
+	}
+	for q.passed.Len() > 0 {
+		q.passed.Pop()
+		q.reads.Pop().Done.Complete(0, q.Err())
 	}
 	q.issued, q.handed, q.reads = 0, 0, fifo.Queue[*cm.Op]{}
 	for q.sends.Len() > 0 {

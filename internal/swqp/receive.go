@@ -188,7 +188,11 @@ func (q *QP) deliverReadResponse(h ddp.Header, payload []byte) ddp.Fault {
 	q.readOffset += len(payload)
 	if h.Last {
 		q.readOffset = 0
-		q.reads.Pop()
+		op := q.reads.Pop()
+		if q.passed.Len() > 0 {
+			q.delivery.confirm(q.passed.Pop())
+			op.Done.Complete(0, nil)
+		}
 		q.retire()
 	}
 	return ddp.OK

@@ -140,14 +140,24 @@ func (q *QP) Sent(ok bool) {
 }
 
 // retire completes transfers in posting order, up to a Read that awaits its response.
+// They pass a flush that does.
 func (q *QP) retire() {
-	for q.handed > 0 && (q.reads.Len() == 0 || *q.reads.At(0) != *q.sends.At(0)) {
-		op := q.sends.Pop()
+	for q.handed > 0 {
+		op, next := *q.sends.At(0), q.passed.Len()
+		awaited := next < q.reads.Len() && *q.reads.At(next) == op
+		if awaited && op.Kind == cm.OpRead {
+			return
+		}
+		q.sends.Pop()
 		q.handed--
 		q.issued--
-		if fetches(op) {
-			q.delivery.confirmAll()
-		} else {
+		switch {
+		case awaited:
+			q.passed.Push(q.delivery.succeeded)
+			continue
+		case fetches(op):
+			q.delivery.confirm(q.delivery.succeeded)
+		default:
 			q.delivery.succeeded.count(op)
 			q.delivery.due = q.CompletesEarly
 		}

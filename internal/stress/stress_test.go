@@ -54,7 +54,7 @@ func TestPromisesHold(t *testing.T) {
 			assert.Positive(t, counts.Connections.Load())
 			assert.Positive(t, counts.Transfers.Load())
 			assert.Positive(t, counts.Disruptions.Load())
-			assert.Equal(t, transport.Name == "sim", counts.Faults.Load() > 0)
+			assert.Equal(t, strings.HasSuffix(transport.Name, "sim"), counts.Faults.Load() > 0)
 		})
 	}
 }

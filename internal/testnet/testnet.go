@@ -23,6 +23,7 @@ type Transport struct {
 // Transports is the table. A file with a build constraint appends its rows in init.
 var Transports = []Transport{
 	{"sim", loopback, func(t testing.TB) cm.Driver { return Fabric(t, sim.Config{}) }},
+	{"seeded-sim", loopback, func(t testing.TB) cm.Driver { return Fabric(t, sim.Config{Seed: 1}) }},
 	{"iwarp", loopback, func(testing.TB) cm.Driver { return iwarp.Driver{} }},
 }
 

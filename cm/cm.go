@@ -81,7 +81,7 @@ type ID interface {
 	// Reject declines a request. The peer gets a *RejectError.
 	Reject(data []byte) error
 
-	// Post starts a transfer, which completes once unless Post returns an error:
+	// Post starts a transfer or a chain. Each completes once unless Post returns an error:
 	// ErrLimit, which changes nothing, or else why the connection has ended. The caller
 	// does not count: after ErrLimit it tries again when an earlier transfer has completed.
 	// Receives may be posted at any time, the others after EventEstablished.
@@ -94,18 +94,23 @@ type ID interface {
 	// arrived, it first sends EventEnded with their number in Held. It may be called in
 	// any state, and again.
 	Disconnect()
-	// Destroy disconnects and releases the id. After it returns, the transport
+	// Destroy disconnects and releases the id, which need not guard against a later call.
+	// After it returns, the transport
 	// touches no transfer's buffer, and calls the sink only with EventSettled. Completed
 	// Sends and a Reject still reach a peer that keeps receiving.
 	Destroy()
 }
 
-// Poller is an optional method of an ID. A goroutine that waits for a receive calls it a
-// few times before it sleeps, which can spare a wake-up. The transport must make progress
-// without it. It may overlap other calls as Post does.
+// Poller is an optional method set of an ID, with which a goroutine that waits for a
+// transfer makes the progress itself. Its calls may overlap others as Post does.
 type Poller interface {
-	// Poll takes in what has arrived, without waiting.
-	Poll()
+	// Poll takes in what has arrived and sends what is due, without waiting, and reports
+	// whether there was any. From then on the transport may count on further calls, and need
+	// not wake a goroutine of its own for what arrives.
+	Poll() (progress bool)
+	// Rest ends that: the transport makes progress by itself again. It comes within
+	// a few milliseconds of the last Poll, unless the id is destroyed, and may come at any time.
+	Rest()
 }
 
 // Listener is a transport's listening address.
@@ -143,8 +148,14 @@ type Limits struct {
 	// longer Read or Write.
 	MaxMessage int
 	// MaxUnregistered is the most bytes in a transfer that has no [Op.Memory]. If
-	// it equals MaxMessage, the transport never needs that field.
+	// it equals MaxMessage, the transport never needs that field. In a longer gathered Send,
+	// every buffer has one.
 	MaxUnregistered int
+	// MaxChain is the most transfers in one Post, and MaxBuffers the most buffers in one Send.
+	// Zero means one. An endpoint posts a longer batch in parts, and copies more buffers into one.
+	MaxChain, MaxBuffers int
+	// RecvPools is true if the transport is a [Pooler].
+	RecvPools bool
 	// EarlyMessages is true if a Send that finds no receive posted waits for one.
 	// If false, it ends the connection.
 	EarlyMessages bool

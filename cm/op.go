@@ -1,16 +1,37 @@
 package cm
 
-// Op is one transfer. From Post until it completes, it and its buffer belong to
-// the transport.
+// Op is one transfer. From Post until it completes, it and its buffers belong to
+// the transport. It may then be posted again.
 type Op struct {
 	Kind OpKind
 	Buf  []byte
 	// Memory is a registration that covers Buf, or nil. See [Limits.MaxUnregistered].
 	Memory Registration
+	// More is the rest of a gathered Send. See [Limits.MaxBuffers].
+	More []Buffer
 	// Remote is the peer's memory, for OpWrite and OpRead.
 	Remote Remote
-	// Done is told the result.
+	// Next is the next transfer of a chain that is posted as a whole. See [Limits.MaxChain].
+	// A receive is never part of one.
+	Next *Op
+	// Done is told the result. It may be nil if Next is not: then the chain's next result
+	// stands for this one too, since nothing succeeds behind a failure.
 	Done Completer
+}
+
+// Buffer is a further part of a message, with the fields of [Op].
+type Buffer struct {
+	Buf    []byte
+	Memory Registration
+}
+
+// Len returns the length of all the buffers together.
+func (op *Op) Len() int {
+	n := len(op.Buf)
+	for i := range op.More {
+		n += len(op.More[i].Buf)
+	}
+	return n
 }
 
 // Completer receives a transfer's result, under the rules of [Sink], except that

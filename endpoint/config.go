@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"math"
 	"time"
+
+	"github.com/wv/wv/internal/hook"
 )
 
 // Config tunes a provider. A field left at zero takes its default.
@@ -37,6 +39,8 @@ type Config struct {
 	// endpoint's state changes at debug level, if that level is enabled when the caller receives the endpoint. Its handler runs on a goroutine
 	// that Close waits for, so it must not close the provider. The default is none.
 	Logger *slog.Logger
+	// Hooks is for this module's own tools and test helpers. Leave it at zero.
+	Hooks hook.Set
 }
 
 // complete checks c and fills in the defaults.

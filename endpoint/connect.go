@@ -76,7 +76,7 @@ func (ep *Endpoint) checkConnect(addr string, params *cm.Params) error {
 		return ep.refusal()
 	}
 	if ep.binding {
-		return fmt.Errorf("%w: a Bind is under way", ErrState)
+		return fmt.Errorf("%w: a Bind or RecvFrom is under way", ErrState)
 	}
 	_, port, err := hostport.Split(addr)
 	if err != nil {
@@ -127,6 +127,9 @@ func (ep *Endpoint) Reject(data []byte) error {
 func (ep *Endpoint) answer(in input, data *[]byte, limit int) error {
 	if ep.state != Requested {
 		return ep.refusal()
+	}
+	if ep.binding {
+		return fmt.Errorf("%w: a RecvFrom is under way", ErrState)
 	}
 	if err := copyPrivateData(data, limit); err != nil {
 		return err

@@ -20,27 +20,47 @@ import (
 // that goes on in the background, and succeeds if no Send or Write has failed or been lost.
 // A loss matches [cm.ErrUndelivered].
 func (ep *Endpoint) Flush() *irp.Request {
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	ep.checkForHole()
-	switch {
-	case ep.state != Connected && ep.state != Disconnecting && ep.state != Disconnected:
-		return ep.completed(ep.opError(opFlush, ep.refusal()))
-	case ep.state != Connected:
-		return ep.await(opFlush)
-	case !ep.delivery.unsettled && ep.sends.len() == 0 && !ep.delivery.failed && ep.delivery.loss == nil:
-		return ep.completed(nil)
+	q := &ep.sends
+	q.mu.Lock()
+	q.checkForHole()
+	q.mu.Unlock()
+	w, req := ep.watchFlush()
+	if w == nil {
+		return req
 	}
 	// Where a Write succeeds only once the peer has it, an empty one is a flush.
-	kind := cm.OpWrite
+	op := cm.Op{Kind: cm.OpWrite}
 	if ep.provider.limits.CompletesEarly {
-		kind = cm.OpFlush
+		op.Kind = cm.OpFlush
 	}
-	t := ep.newTransfer(kind, nil, cm.Remote{})
-	w, req := ep.watch(opFlush)
-	t.flush = w
-	ep.enqueue(t)
+	t := q.newTransfer()
+	t.flush, t.pieces = w, appendPieces(t.pieces, &op, 0)
+	t.begin(nil)
 	return req
+}
+
+// watchFlush returns a Flush's request, and also its watcher if the peer must be asked.
+func (ep *Endpoint) watchFlush() (*watcher, *irp.Request) {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	switch d := &ep.delivery; {
+	case ep.state == Disconnecting || ep.state == Disconnected:
+		return nil, ep.await(opFlush)
+	case ep.state != Connected:
+		return nil, ep.completed(ep.opError(opFlush, ep.refusal()))
+	case ep.sends.requests.Load() == 0 && !d.unsettled && !d.failed && d.loss == nil:
+		return nil, ep.completed(nil)
+	}
+	return ep.watch(opFlush)
+}
+
+// flushed takes the peer's answer. If there was none, the connection's end decides.
+func (ep *Endpoint) flushed(w *watcher, err error) {
+	if !errors.Is(err, cm.ErrDisconnected) {
+		ep.mu.Lock()
+		defer ep.mu.Unlock()
+		w.finish(err)
+	}
 }
 
 // delivery is the fate of an endpoint's Sends and Writes. It is guarded by ep.mu.
@@ -53,12 +73,12 @@ type delivery struct {
 	loss         error // from EventSettled
 }
 
-// count notes a Send's or Write's result.
-func (ep *Endpoint) count(err error) {
-	d := &ep.delivery
-	d.failed = d.failed || err != nil
-	if err == nil && !d.unsettled && ep.provider.limits.CompletesEarly {
-		d.unsettled = true
+// pushed follows the first Send or Write that succeeds. It takes ep.mu.
+func (ep *Endpoint) pushed() {
+	if ep.provider.limits.CompletesEarly {
+		ep.mu.Lock()
+		defer ep.mu.Unlock()
+		ep.delivery.unsettled = true
 		ep.provider.deliveries.begin()
 	}
 }

@@ -20,7 +20,7 @@ func (ep *Endpoint) Disconnect() *irp.Request {
 	case ep.held.messages > 0:
 		ep.disconnect()
 		ep.dropHeld()
-		ep.advance(&ep.recvs)
+		ep.notifyWatchers()
 	}
 	return ep.await(opDisconnect)
 }
@@ -57,25 +57,6 @@ func (ep *Endpoint) hangUp(in input, cause, result error) bool {
 	return true
 }
 
-// abort ends the connection because of a transfer. It needs ep.mu, and releases it meanwhile.
-func (ep *Endpoint) abort(cause error) { ep.hangUp(onAbort, disconnected(cause), disconnected(cause)) }
-
-// abortLater is abort for a completion, which may not call the transport. Free waits for
-// the goroutine as for a caller.
-func (ep *Endpoint) abortLater(cause error) {
-	if !ep.move(onAbort) {
-		return
-	}
-	ep.cause = disconnected(cause)
-	ep.callers++
-	go func() {
-		ep.id.Disconnect()
-		ep.leave()
-		defer ep.mu.Unlock()
-		ep.ended(nil, 0)
-	}()
-}
-
 // disconnect calls the device on this goroutine, so that it needs no idle worker.
 // It needs ep.mu, and releases it meanwhile.
 func (ep *Endpoint) disconnect() {
@@ -106,5 +87,5 @@ func (ep *Endpoint) ended(err error, messages int) {
 	ep.move(onEnded)
 	ep.hold(int32(messages))
 	ep.finishHandshake(ep.handshake.failure(err))
-	ep.advance(&ep.sends, &ep.recvs)
+	ep.notifyWatchers()
 }

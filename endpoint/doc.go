@@ -17,9 +17,10 @@ package endpoint
 // is ever held during a call to the transport.
 //
 //	the transport's locks
-//	└── Listener.mu
+//	└── Listener.mu, queue.mu
 //	    └── Endpoint.mu
 //	        ├── Provider.mu, totals.mu, deliveries.mu, hook.Ledger
-//	        ├── irp.Sequence
+//	        ├── RecvPool.mu, irp.Sequence
+//	        │   └── poll.Queue
 //	        └── handshakes.mu
 //	            └── workqueue.Queue

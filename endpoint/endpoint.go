@@ -4,10 +4,13 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/gate"
 	"github.com/wv/wv/internal/hostport"
 	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/internal/poll"
 	"github.com/wv/wv/irp"
 	"github.com/wv/wv/workqueue"
 )
@@ -16,26 +19,31 @@ import (
 // Its requests' callbacks run one at a time, in the order of completion.
 type Endpoint struct {
 	provider *Provider
-	// id is used only by the endpoint's work, and between enter and leave. Free
-	// waits for both before it destroys the id.
+	// id is used only by the endpoint's work, and inside the gate. Free waits for both
+	// before it destroys the id.
 	id        cm.ID
+	gate      gate.Gate
 	work      workqueue.Owner
 	step      workqueue.Work // the handshake's next device call
 	callbacks irp.Sequence
 	member    list.Node[Endpoint] // guarded by provider.mu
 	turn      turn                // guarded by provider.handshakes.mu
 
+	// The data plane.
+	sends, recvs queue
+	mirror       atomic.Uint32 // of state
+	attachment   atomic.Pointer[attachment]
+	poller       cm.Poller // id, or nil
+	source       poll.Source
+
 	mu            sync.Mutex
-	changed       *sync.Cond // callers fell to 0, or gone was set; nil until someone waits
+	freed         *sync.Cond // gone was set; nil until someone waits
 	state         State      // changed by move alone; see transitions
 	stepped       State      // the last state whose device call has begun
-	binding       bool       // a Bind is under way
+	binding       bool       // a Bind or RecvFrom is under way
 	logged        bool
-	stepping      bool  // the work is in a device call
-	freeing, gone bool  // Free has begun, and finished
-	callers       int32 // calls between enter and leave
-	sends, recvs  queue
-	refused       *transfer // the last of sends that was refused, until the next is posted
+	stepping      bool // the work is in a device call
+	freeing, gone bool // Free has begun, and finished
 	held          held
 	delivery      delivery
 	handshake     handshake
@@ -48,6 +56,8 @@ type Endpoint struct {
 
 func (p *Provider) newEndpoint(state State) *Endpoint {
 	ep := &Endpoint{provider: p, state: state}
+	ep.mirror.Store(uint32(state))
+	ep.sends.ep, ep.recvs.ep = ep, ep
 	ep.work.Queue = p.queue
 	ep.step.Func = ep.runStep
 	return ep
@@ -62,19 +72,17 @@ func (p *Provider) NewEndpoint() (*Endpoint, error) {
 func (p *Provider) newOutgoing() (*Endpoint, error) {
 	ep := p.newEndpoint(Idle)
 	ep.logged = p.log.enabled()
-	ep.callers = 1 // so that Close, once it can see ep, waits for its id
+	ep.gate.Enter() // so that Close, once it can see ep, waits for its id
 	err := p.add(ep)
 	if err != nil {
 		return nil, err
 	}
 	id, err := p.transport.NewID((*sink)(ep))
-	ep.mu.Lock()
 	if err == nil {
-		ep.id = id
+		ep.setID(id)
 		p.ids.Add(1)
 	}
-	ep.left()
-	ep.mu.Unlock()
+	ep.gate.Leave()
 	if err != nil {
 		ep.Free()
 		return nil, err
@@ -84,36 +92,16 @@ func (p *Provider) newOutgoing() (*Endpoint, error) {
 }
 
 // enter releases ep.mu for a call to the id on the caller's goroutine. The
-// endpoint must not be Freed.
+// endpoint must not be Freed, and so its gate is open.
 func (ep *Endpoint) enter() {
-	ep.callers++
+	ep.gate.Enter()
 	ep.mu.Unlock()
 }
 
-// leave ends such a call, and takes ep.mu again.
+// leave ends such a call, and takes ep.mu again. Free goes on only once that is released.
 func (ep *Endpoint) leave() {
 	ep.mu.Lock()
-	ep.left()
-}
-
-func (ep *Endpoint) left() {
-	if ep.callers--; ep.callers == 0 && ep.state == Freed {
-		ep.announce()
-	}
-}
-
-// sleep returns after announce. It needs ep.mu, and releases it meanwhile.
-func (ep *Endpoint) sleep() {
-	if ep.changed == nil {
-		ep.changed = sync.NewCond(&ep.mu)
-	}
-	ep.changed.Wait()
-}
-
-func (ep *Endpoint) announce() {
-	if ep.changed != nil {
-		ep.changed.Broadcast()
-	}
+	ep.gate.Leave()
 }
 
 // Bind picks the local address of an idle endpoint. Port 0 picks a free port. It

@@ -3,6 +3,7 @@ package endpoint
 import (
 	"context"
 	"net"
+	"sync"
 )
 
 // Free ends the connection and releases the endpoint. When it returns, every
@@ -23,7 +24,8 @@ func (ep *Endpoint) free() {
 	if !ep.shut() {
 		return // another call has done the rest
 	}
-	if !ep.provider.noFlush {
+	ep.gate.Close()
+	if !ep.provider.config.Hooks.NoFlush {
 		ep.flush()
 	}
 	if ep.id != nil {
@@ -37,12 +39,7 @@ func (ep *Endpoint) free() {
 func (ep *Endpoint) flush() {
 	ep.work.Close()                         // refuse new work, cancel queued work
 	_ = ep.work.Flush(context.Background()) // wait for running work
-
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	for ep.callers > 0 {
-		ep.sleep()
-	}
+	ep.gate.Wait()                          // and for calls that are inside the transport
 }
 
 // shut closes the endpoint to callers and events. If an earlier Free has done that,
@@ -59,24 +56,28 @@ func (ep *Endpoint) shut() bool {
 		return true
 	}
 	for !ep.gone {
-		ep.sleep()
+		if ep.freed == nil {
+			ep.freed = sync.NewCond(&ep.mu)
+		}
+		ep.freed.Wait()
 	}
 	return false
 }
 
 // inCall reports whether the id is in use. It needs ep.mu.
-func (ep *Endpoint) inCall() bool { return ep.stepping || ep.callers > 0 }
+func (ep *Endpoint) inCall() bool { return ep.stepping || ep.gate.Busy() }
 
 // finish completes the requests that waited for the wire.
 func (ep *Endpoint) finish() {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	ep.finishHandshake(net.ErrClosed)
-	ep.advance(&ep.sends, &ep.recvs)
 	ep.dropHeld()
 	ep.leaveLossToClose()
 	ep.gone = true
 	ep.notifyWatchers()
 	ep.provider.remove(ep)
-	ep.announce()
+	if ep.freed != nil {
+		ep.freed.Broadcast()
+	}
 }

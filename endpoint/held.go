@@ -17,7 +17,7 @@ const (
 )
 
 // held is the early messages that the transport still has after the connection's end. It
-// is guarded by ep.mu, and so is all in this file.
+// is guarded by ep.mu.
 type held struct {
 	messages int32
 	overdue  bool // NotifyDisconnect waits no longer for their receives
@@ -52,8 +52,21 @@ func (ep *Endpoint) hold(messages int32) {
 	}
 }
 
-// receivedHeld notes a receive's result. One that fails takes all the messages with it.
+// holds reports whether a message can still be received. It takes ep.mu.
+func (ep *Endpoint) holds() bool {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	return ep.held.messages > 0
+}
+
+// receivedHeld notes a receive's result. One that fails takes all the messages with it. It
+// takes ep.mu.
 func (ep *Endpoint) receivedHeld(err error) {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if ep.held.messages == 0 {
+		return
+	}
 	if err == nil {
 		ep.hold(ep.held.messages - 1)
 		return

@@ -140,7 +140,7 @@ type listenSink Listener
 func (l *listenSink) Request(id cm.ID, e cm.Event) cm.Sink {
 	p := l.provider
 	ep := p.newEndpoint(Requested)
-	ep.id = id
+	ep.setID(id)
 	ep.learn(e)
 
 	l.mu.Lock()

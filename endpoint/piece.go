@@ -1,104 +1,125 @@
 package endpoint
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/guard"
 )
 
-// A Read or Write that is too long for the transport goes in pieces. The transfer itself
-// is the last, and the others have no request. Pieces complete in order and a failure ends
-// the connection, so the last one's result is that of the whole.
-
-// maxCopiedPiece bounds the memory that stands in for a Read's or Write's buffer.
-const maxCopiedPiece = 1 << 20
-
-func (t *transfer) divisible() bool { return t.op.Kind == cm.OpWrite || t.op.Kind == cm.OpRead }
-
-func (t *transfer) nextPiece() *transfer {
-	if len(t.op.Buf) <= t.pieceSize {
-		return t
-	}
-	piece := &transfer{ep: t.ep, op: t.op, inner: true}
-	piece.op.Buf, piece.op.Done = t.op.Buf[:t.pieceSize], piece
-	return piece
+// piece is one Op of a transfer. A batch has several, and so has a Read or Write that is too
+// long for the transport. They go out in chains, of which only the last piece is told its
+// result. A failure ends the connection, so the very last one's is that of the whole.
+type piece struct {
+	op       cm.Op
+	transfer *transfer
+	index    int
+	staging  *staging // nil until a transport needs one; kept when a batch is used again
 }
 
-// pass takes the n bytes of a piece off the front of the transfer.
-func (t *transfer) pass(n int) {
-	t.op.Buf, t.op.Remote = t.op.Buf[n:], t.op.Remote.Slice(uint64(n), t.op.Remote.Len)
-	t.moved += n
+func divisible(op *cm.Op) bool { return op.Kind == cm.OpWrite || op.Kind == cm.OpRead }
+
+// appendPieces adds op, in pieces of at most size bytes if it can be divided.
+func appendPieces(pieces []piece, op *cm.Op, size int) []piece {
+	for rest, remote := op.Buf, op.Remote; ; {
+		n := len(rest)
+		if divisible(op) {
+			n = min(n, size)
+		}
+		if len(pieces) < cap(pieces) {
+			pieces = pieces[:len(pieces)+1]
+		} else {
+			pieces = append(pieces, piece{})
+		}
+		p := &pieces[len(pieces)-1].op
+		p.Kind, p.Buf, p.More, p.Remote = op.Kind, rest[:n], op.More, remote
+		if n == len(rest) {
+			return pieces
+		}
+		rest, remote = rest[n:], remote.Slice(uint64(n), remote.Len)
+	}
 }
 
-// post hands a piece to the transport. Its error matches cm.ErrDisconnected if the
-// connection has ended, and otherwise nothing has changed.
-func (t *transfer) post() error {
-	if err := t.stage(); err != nil {
-		return err
+// postChain posts as many of the next pieces as the transport takes at once, and reports
+// whether those were all. The transfer may then be complete already. The error matches
+// cm.ErrDisconnected if the connection has ended, and otherwise nothing has changed.
+func (t *transfer) postChain() (all bool, err error) {
+	p := t.queue.ep.provider
+	from := t.issued
+	chain := t.pieces[from:min(len(t.pieces), from+t.chainLimit)]
+	for i := 0; i < len(chain) && (p.stages || len(chain[i].op.More) >= p.maxBuffers); i++ {
+		if err := chain[i].stage(p); err != nil {
+			if i == 0 {
+				return false, err
+			}
+			chain = chain[:i]
+		}
 	}
-	err := t.ep.id.Post(&t.op)
-	if err == nil {
-		return nil
+	last := len(chain) - 1
+	for i := range last {
+		chain[i].op.Next, chain[i].op.Done = &chain[i+1].op, nil
 	}
-	_ = t.unstage(0) // copies nothing
-	if errors.Is(err, cm.ErrLimit) {
-		return err
+	tail := &chain[last]
+	tail.op.Next, tail.op.Done, tail.transfer, tail.index = nil, tail, t, from+last
+
+	begun := t.begun
+	t.issued, t.begun = from+len(chain), true
+	all = t.issued == len(t.pieces)
+	if err = t.queue.ep.id.Post(&chain[0].op); err == nil {
+		return all, nil
 	}
-	return disconnected(err)
+	t.issued, t.begun = from, begun
+	_ = unstage(chain, 0) // which copies nothing
+	if !errors.Is(err, cm.ErrLimit) {
+		err = disconnected(err)
+	}
+	return false, err
 }
 
-// stage finds or makes the registration that the transport needs, if any.
-func (t *transfer) stage() (err error) {
-	p := t.ep.provider
+// shrink makes the next chain need less room and registered memory, and reports whether it
+// could. No earlier chain is under way.
+func (t *transfer) shrink() bool {
+	rest := t.pieces[t.issued:]
+	if chain := min(t.chainLimit, len(rest)); chain > 1 {
+		t.chainLimit = chain / 2
+		return true
+	}
+	size := len(rest[0].op.Buf)
+	if !divisible(&rest[0].op) || size <= max(t.queue.ep.provider.limits.MaxUnregistered, 1) {
+		return false
+	}
+	var pieces []piece
+	for i := range rest {
+		pieces = appendPieces(pieces, &rest[i].op, size/2)
+	}
+	t.pieces, t.issued, t.retired = pieces, 0, 0
+	return true
+}
+
+// Complete implements [cm.Completer].
+func (p *piece) Complete(n int, err error) {
+	t := p.transfer
+	chain := t.pieces[t.retired : p.index+1]
+	t.retired = p.index + 1
+	filled := -1
 	switch {
-	case p.limits.MaxUnregistered == p.limits.MaxMessage || len(t.op.Buf) == 0:
-	case len(t.op.Buf) <= p.limits.MaxUnregistered:
-		t.memory = p.memory.Find(t.op.Buf)
+	case err != nil:
+		filled = 0
+	case p.op.Kind == cm.OpRecv:
+		filled = n
 	default:
-		t.memory, err = p.memory.Acquire(t.op.Buf)
-		if err != nil && (!t.divisible() || len(t.op.Buf) <= maxCopiedPiece) {
-			err = t.stageCopy()
-		}
+		n = t.size
 	}
-	if t.memory != nil {
-		t.op.Memory = t.memory.Registration
-	}
-	return err
+	fault := unstage(chain, filled)
+	t.queue.completed(t, t.retired == len(t.pieces), n, err, fault)
 }
 
-// stageCopy is for a buffer that the device cannot register, such as some mapped files.
-func (t *transfer) stageCopy() (err error) {
-	pool := t.ep.provider.memory
-	if err := pool.Check(int64(len(t.op.Buf))); err != nil {
-		return err
-	}
-	standIn := make([]byte, len(t.op.Buf))
-	if !t.fills() {
-		if _, err := guard.Copy(standIn, t.op.Buf); err != nil {
-			return err
+// unstage follows a chain that has filled that many bytes of each buffer, or with -1 all.
+func unstage(chain []piece, filled int) (fault error) {
+	for i := range chain {
+		if chain[i].staging != nil {
+			fault = cmp.Or(fault, chain[i].unstage(filled))
 		}
 	}
-	t.memory, err = pool.Acquire(standIn)
-	if err == nil {
-		t.original, t.op.Buf = t.op.Buf, standIn
-	}
-	return err
-}
-
-func (t *transfer) fills() bool { return t.op.Kind == cm.OpRecv || t.op.Kind == cm.OpRead }
-
-// unstage undoes stage, after the transport has moved n bytes.
-func (t *transfer) unstage(n int) (err error) {
-	if t.memory != nil {
-		_ = t.memory.Release() // a failure here does not change what was moved
-		t.memory, t.op.Memory = nil, nil
-	}
-	if t.original != nil {
-		if t.fills() {
-			_, err = guard.Copy(t.original, t.op.Buf[:n])
-		}
-		t.original, t.op.Buf = nil, t.original
-	}
-	return err
+	return fault
 }

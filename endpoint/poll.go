@@ -1,53 +1,42 @@
 package endpoint
 
 import (
-	"sync/atomic"
-
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/irp"
+	"github.com/wv/wv/internal/poll"
 )
 
-const (
-	maxPolls   = 128 // some tens of microseconds
-	maxBackoff = 8
-)
+// poller is the Endpoint as its waiters see it.
+type poller Endpoint
 
-// polling decides whether a waiter polls before it sleeps. Being woken by another
-// goroutine costs as much as a round trip on loopback, but polling for a message that
-// is far off only burns time. So each miss doubles the number of waits that don't poll.
-// Updates may race, which only blurs that.
-type polling struct {
-	backoff, skip atomic.Int32
+// setID is called before anyone else can use the endpoint.
+func (ep *Endpoint) setID(id cm.ID) {
+	ep.id = id
+	ep.poller, _ = id.(cm.Poller)
+	ep.source.Poller = (*poller)(ep)
 }
 
-func (p *polling) due() bool { return p.skip.Load() <= 0 || p.skip.Add(-1) < 0 }
-
-func (p *polling) record(hit bool) {
-	switch backoff := p.backoff.Load(); {
-	case !hit:
-		p.skip.Store(1 << backoff)
-		p.backoff.Store(min(backoff+1, maxBackoff))
-	case backoff > 0:
-		p.backoff.Store(backoff - 1)
+// pollSource returns nil if the transport cannot be polled.
+func (ep *Endpoint) pollSource() *poll.Source {
+	if ep.poller == nil {
+		return nil
 	}
+	return &ep.source
 }
 
-// Poll implements [irp.Poller].
-func (t *transfer) Poll(req *irp.Request) {
-	ep := t.ep
-	poller, ok := ep.id.(cm.Poller)
-	if !ok || t.op.Kind != cm.OpRecv || !ep.provider.polling.due() {
-		return
+// Source lets package irp poll for the transfer.
+func (t *transfer) Source() *poll.Source { return t.queue.ep.pollSource() }
+
+func (p *poller) Poll() (progress bool) {
+	if open := p.gate.Enter(); open {
+		defer p.gate.Leave()
+		progress = p.poller.Poll()
 	}
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	if ep.state != Connected {
-		return
+	return progress
+}
+
+func (p *poller) Rest() {
+	if open := p.gate.Enter(); open {
+		defer p.gate.Leave()
+		p.poller.Rest()
 	}
-	ep.enter()
-	for polls := 0; polls < maxPolls && req.Err() == irp.ErrPending; polls++ { //nolint:errorlint // never wrapped
-		poller.Poll()
-	}
-	ep.leave()
-	ep.provider.polling.record(t.done)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -22,23 +23,23 @@ import (
 // Provider owns one transport and all that is made on it. It is one trust domain:
 // memory registered for remote access is open to each of its peers that has the key.
 type Provider struct {
-	config    Config
-	transport cm.Transport
-	limits    cm.Limits
-	noFlush   bool
-	ledger    *hook.Ledger // nil unless a test looks for leaks
-	queue     *workqueue.Queue
-	memory    *regpool.Pool
-	log       *stateLog
+	config     Config
+	transport  cm.Transport
+	limits     cm.Limits
+	stages     bool // the transport needs registered memory
+	maxBuffers int
+	ledger     *hook.Ledger // nil unless a test looks for leaks
+	queue      *workqueue.Queue
+	memory     *regpool.Pool
+	log        *stateLog
 
 	_          cpu.CacheLinePad // keeps the above, which only gets read, apart from what changes
 	handshakes handshakes
 	closer     closer
 	totals     totals
 	deliveries deliveries
-	polling    polling
 
-	ids, requests atomic.Int64
+	ids, requests atomic.Int64 // requests leaves out transfers
 
 	mu        sync.Mutex
 	stage     stage
@@ -46,6 +47,7 @@ type Provider struct {
 	quiet     sync.Cond // callers fell to 0
 	endpoints list.List[Endpoint]
 	listeners list.List[Listener]
+	pools     list.List[RecvPool]
 }
 
 // stage only moves forward.
@@ -59,7 +61,7 @@ const (
 
 // Open opens the driver's transport and starts the workers.
 func Open(driver cm.Driver, config Config) (*Provider, error) {
-	if hook.IsNil(driver) {
+	if v := reflect.ValueOf(driver); driver == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errors.New("open provider: the driver is nil")
 	}
 	if err := config.complete(); err != nil {
@@ -71,6 +73,7 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 	}
 	p := &Provider{
 		config:    config,
+		ledger:    config.Hooks.Ledger,
 		transport: t,
 		limits:    t.Limits(),
 		queue:     workqueue.New(config.Workers),
@@ -82,17 +85,15 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 	if l, ok := t.(cm.Lingerer); ok {
 		l.LimitLingering(config.MaxEndpoints)
 	}
-	_, p.noFlush = driver.(hook.NoFlush)
-	if tracked, ok := driver.(hook.Tracked); ok {
-		p.ledger = tracked.Ledger
-	}
+	_, p.limits.RecvPools = t.(cm.Pooler)
+	p.stages, p.maxBuffers = p.limits.MaxUnregistered < p.limits.MaxMessage, max(p.limits.MaxBuffers, 1)
 	return p, nil
 }
 
 // Limits describes the provider's transport.
 func (p *Provider) Limits() cm.Limits { return p.limits }
 
-// Close ends the listeners, endpoints, registrations, workers and transport, in that
+// Close ends the listeners, endpoints, receive pools, registrations, workers and transport, in that
 // order. Pending requests fail with [net.ErrClosed]. It does not wait for callbacks.
 // It waits for a peer only to deliver what has completed: for up to 30 seconds, or 5 without
 // progress.
@@ -107,7 +108,7 @@ func (p *Provider) Close() error {
 		p.closeListeners(closing)
 		p.freeAll(p.allEndpoints())
 		p.handshakes.timer.Stop()
-		err := p.memory.Close()
+		err := errors.Join(p.closePools(), p.memory.Close())
 		p.queue.Close()
 		err = errors.Join(err, p.transport.Close(), p.deliveries.err())
 		p.log.close()
@@ -176,6 +177,16 @@ func (p *Provider) closeListeners(s stage) {
 	for _, l := range listeners {
 		l.close()
 	}
+}
+
+func (p *Provider) closePools() (err error) {
+	p.mu.Lock()
+	pools := p.pools.Values()
+	p.mu.Unlock()
+	for _, pool := range pools {
+		err = errors.Join(err, pool.close())
+	}
+	return err
 }
 
 // freeAll shuts the endpoints first, so that none reacts to another's end. Then it

@@ -1,187 +1,289 @@
 package endpoint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/fifo"
 )
 
 // MaxPending is the most receives that an endpoint may have pending, and also the most
-// other transfers. One more ends the connection with [cm.ErrLimit].
+// other transfers and batches. One more ends the connection with [cm.ErrLimit].
 const MaxPending = 1 << 20
 
-// queue is an endpoint's receives, or its other transfers. Each goes to the transport at
-// once if it can. If not, it and all later ones wait until earlier ones have completed.
-// So a transfer never takes effect without those before it. It is guarded by ep.mu, and so
-// is all in this file.
+// queue is an endpoint's receives, or its other transfers: the data plane. A transfer that
+// succeeds on a live connection takes no lock of the control plane, apart from the first.
+//
+// Each goes to the transport at once if it can. If not, it and all later ones wait until
+// earlier ones have completed. So a transfer never takes effect without those before it.
+// Something is always posted or being fed while any wait, so the end of the connection
+// reaches them through the completions.
 type queue struct {
+	ep       *Endpoint
+	requests atomic.Int32 // pending
+
+	mu       sync.Mutex // held by every method but enqueue and feed, which take it
 	waiting  fifo.Queue[*transfer]
-	posted   int32 // with the transport, or on their way there
-	resumeAt int32 // the waiting ones have another try when posted has fallen to this
-	feeding  bool  // a goroutine is giving them that
-	fault    error // a buffer was bad when the transport had finished with its copy, which fails the rest too
+	posted   int32     // chains that are with the transport, or on their way there
+	resumeAt int32     // the waiting ones have another try when posted has fallen to this
+	feeding  bool      // a goroutine is giving them that
+	pushed   bool      // a Send or Write has succeeded
+	refused  *transfer // the last that was refused, until the next is posted
+	fault    error     // a buffer was bad when its copy had been filled, which fails the rest too
 }
 
-func (q *queue) len() int { return int(q.posted) + q.waiting.Len() }
+func (q *queue) sends() bool { return q == &q.ep.sends }
 
-func (ep *Endpoint) queueOf(kind cm.OpKind) *queue {
-	if kind == cm.OpRecv {
-		return &ep.recvs
+// open reports whether the state lets transfers go to the transport.
+func (q *queue) open() bool {
+	switch state := q.ep.current(); {
+	case q.sends() || state == Connected:
+		return state == Connected
+	case state == Disconnected:
+		return q.ep.holds()
+	default:
+		return state != Disconnecting && state != Freed
 	}
-	return &ep.sends
 }
 
-// takes reports whether the state lets q's transfers go to the transport.
-func (ep *Endpoint) takes(q *queue) bool {
-	switch {
-	case q == &ep.sends:
-		return ep.state == Connected
-	case ep.state == Disconnected:
-		return ep.held.messages > 0
+// enqueue starts a transfer, unless its arguments are at fault.
+func (q *queue) enqueue(t *transfer, fault error) {
+	if t.flush == nil {
+		q.requests.Add(1)
+		q.ep.provider.ledger.Add("request", &t.packet)
 	}
-	return ep.state != Disconnecting && ep.state != Freed
-}
-
-// enqueue starts a transfer. It releases ep.mu meanwhile.
-func (ep *Endpoint) enqueue(t *transfer) {
-	q := ep.queueOf(t.op.Kind)
-	if q == &ep.sends {
-		ep.checkForHole()
+	entered := q.ep.gate.Enter() // if not, the state is Freed
+	if entered {
+		defer q.ep.gate.Leave()
 	}
-	if ep.takes(q) && q.len() >= MaxPending {
-		ep.abort(fmt.Errorf("%w: %d transfers are pending, which is endpoint.MaxPending", cm.ErrLimit, q.len()))
-	}
-	err := ep.checkTransfer(q, t)
-	wait := err == nil && q.waiting.Len() > 0
-	if err == nil && !wait {
-		wait, err = ep.issue(q, t)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.checkForHole()
+	if pending := int(q.posted) + q.waiting.Len(); pending >= MaxPending {
+		q.ep.abort(fmt.Errorf("%w: %d transfers are pending, which is endpoint.MaxPending", cm.ErrLimit, pending))
 	}
 	switch {
+	case !q.open():
+		q.refuse(t, q.ep.whyNot())
+	case fault != nil:
+		q.refuse(t, fault)
+	case q.waiting.Len() > 0:
+		q.waiting.Push(t)
+	default:
+		q.start(t)
+	}
+}
+
+func (q *queue) start(t *transfer) {
+	switch wait, err := q.issue(t); {
 	case wait:
 		q.waiting.Push(t)
-	case err != nil && t.moved == 0:
-		ep.refuse(t, err)
+	case err != nil && !t.begun:
+		q.refuse(t, err)
 	case err != nil:
-		ep.breakOff(t, err)
+		q.breakOff(t, err)
 	}
-	ep.advance(q)
+	q.resume()
 }
 
 // refuse fails a transfer that has changed nothing.
-func (ep *Endpoint) refuse(t *transfer, err error) {
-	if t.op.Kind != cm.OpRecv && t.flush == nil {
-		ep.refused = t
-		t.op.Buf = nil
+func (q *queue) refuse(t *transfer, err error) {
+	if q.sends() && t.flush == nil {
+		q.refused = t
 	}
-	t.finish(0, err)
+	q.finish(t, 0, err)
 }
 
 // checkForHole ends the connection if the caller carries on, unawares, behind a transfer
-// that was refused. It releases ep.mu meanwhile.
-func (ep *Endpoint) checkForHole() {
-	t := ep.refused
-	if t == nil || ep.state != Connected {
+// that was refused.
+func (q *queue) checkForHole() {
+	t := q.refused
+	if t == nil || !q.open() {
 		return
 	}
-	ep.refused = nil
+	q.refused = nil
 	if err := t.packet.Unseen(); err != nil {
-		ep.abort(fmt.Errorf("a transfer followed one that had failed unnoticed: %w", err))
+		q.ep.abort(fmt.Errorf("a transfer followed one that had failed unnoticed: %w", err))
 	}
 }
 
-// breakOff fails a transfer that is partly done, or has others behind it. It releases ep.mu
-// meanwhile.
-func (ep *Endpoint) breakOff(t *transfer, err error) {
+// breakOff fails a transfer that is partly done, or may have others behind it.
+func (q *queue) breakOff(t *transfer, err error) {
 	if t.flush != nil { // which leaves no hole
-		t.finish(0, err)
+		q.finish(t, 0, err)
 		return
 	}
-	t.finish(0, disconnected(err))
 	if !errors.Is(err, cm.ErrDisconnected) {
-		ep.abort(err)
+		q.ep.abort(err)
 	}
+	q.finish(t, 0, disconnected(err))
 }
 
-// issue gives the transport what is left of t, piece by piece. After a failure it reports
+// issue gives the transport what is left of t, chain by chain. After a failure it reports
 // whether t should wait: a completion may make room, and earlier transfers complete first.
-// It releases ep.mu meanwhile.
-func (ep *Endpoint) issue(q *queue, t *transfer) (wait bool, err error) {
-	for ep.takes(q) {
-		piece, ahead := t.nextPiece(), q.posted
-		size := len(piece.op.Buf)
+// The caller is inside the gate. It releases q.mu meanwhile.
+func (q *queue) issue(t *transfer) (wait bool, err error) {
+	for q.open() {
+		ahead := q.posted
 		q.posted++
-		ep.enter()
-		err := piece.post()
-		ep.leave()
-		if err == nil && piece == t {
+		q.mu.Unlock()
+		all, err := t.postChain()
+		q.mu.Lock()
+		if all {
 			return false, nil
 		}
 		if err == nil {
-			t.pass(size)
 			continue
 		}
 		q.posted--
 		if ahead = max(ahead, q.posted); ahead > 0 {
 			// A NIC needs each receive in time, while the others can go in batches.
 			q.resumeAt = ahead - 1
-			if q == &ep.sends {
+			if q.sends() {
 				q.resumeAt = ahead / 2
 			}
 			return true, nil
 		}
-		if !t.divisible() || size <= max(ep.provider.limits.MaxUnregistered, 1) || errors.Is(err, cm.ErrDisconnected) {
+		if errors.Is(err, cm.ErrDisconnected) {
 			return false, err
 		}
-		t.pieceSize = size / 2 // which needs less registered memory
+		if smaller := t.shrink(); !smaller {
+			return false, err
+		}
 	}
 	return true, nil
 }
 
-// advance follows every change to the queues or the state. Waiting transfers may go or
-// fail, and then a watcher may be due.
-func (ep *Endpoint) advance(queues ...*queue) {
-	for _, q := range queues {
-		ep.resume(q)
+// resume lets the waiting transfers go, or fails them, if their time has come.
+func (q *queue) resume() {
+	if q.waiting.Len() == 0 || q.feeding || q.posted > q.resumeAt {
+		return
 	}
-	ep.notifyWatchers()
-}
-
-func (ep *Endpoint) resume(q *queue) {
-	switch {
-	case q.waiting.Len() == 0 || q.feeding:
-	case ep.takes(q):
-		if q.posted <= q.resumeAt {
-			// A completion may not call the transport. Free waits for this as for a caller.
-			q.feeding = true
-			ep.callers++
-			go ep.feed(q)
-		}
-	case q.posted == 0:
-		for q.waiting.Len() > 0 {
-			q.waiting.Pop().finish(0, ep.refusal())
-		}
+	if q.open() {
+		// A completion may not call the transport. Free waits for this as for a caller.
+		q.feeding = q.ep.gate.Enter()
+	}
+	if q.feeding {
+		go q.feed()
+		return
+	}
+	for q.posted == 0 && q.waiting.Len() > 0 {
+		q.finish(q.waiting.Pop(), 0, q.ep.whyNot())
 	}
 }
 
-// feed takes ep.mu itself. A transfer stays in the queue while it is issued, so that no
-// later one passes it.
-func (ep *Endpoint) feed(q *queue) {
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
+// feed leaves a transfer in the queue while it is issued, so that no later one passes it.
+func (q *queue) feed() {
+	defer q.ep.gate.Leave()
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	for q.waiting.Len() > 0 {
 		t := *q.waiting.At(0)
-		wait, err := ep.issue(q, t)
+		wait, err := q.issue(t)
 		if wait {
 			break
 		}
 		q.waiting.Pop()
 		if err != nil {
-			ep.breakOff(t, err)
+			q.breakOff(t, err)
 		}
 	}
 	q.feeding = false
-	ep.advance(q)
-	ep.left()
+	q.resume()
+}
+
+// completed takes the result of a chain, which is t's last if last is set. fault is from
+// copying out what the transport has filled.
+func (q *queue) completed(t *transfer, last bool, n int, err, fault error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.posted--
+	if fault != nil {
+		q.fault = cmp.Or(q.fault, fault)
+		q.ep.abort(fault)
+	}
+	if q.fault != nil || err != nil {
+		err = disconnected(cmp.Or(q.fault, err))
+	}
+	if !q.sends() && q.ep.current().over() {
+		q.ep.receivedHeld(err)
+	}
+	if last {
+		q.finish(t, n, err)
+	}
+	q.resume()
+}
+
+// finish completes a transfer's request. A batch may be in use again as soon as it has.
+func (q *queue) finish(t *transfer, n int, err error) {
+	ep := q.ep
+	if err != nil {
+		n, err = 0, ep.failed(t, err)
+	} else if t.pushes && !q.pushed {
+		q.pushed = true
+		ep.pushed()
+	}
+	if t.flush != nil {
+		ep.flushed(t.flush, err)
+		return
+	}
+	ep.provider.ledger.Remove(&t.packet)
+	q.requests.Add(-1)
+	t.packet.Complete(n, err)
+	if ep.current() == Disconnected {
+		ep.mu.Lock()
+		defer ep.mu.Unlock()
+		ep.notifyWatchers()
+	}
+}
+
+// The methods below are the queues' ways into the control plane. They take ep.mu.
+
+// whyNot says why a queue is not open.
+func (ep *Endpoint) whyNot() error {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	return ep.refusal()
+}
+
+// failed returns the result of a transfer that has failed with err.
+func (ep *Endpoint) failed(t *transfer, err error) error {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	ep.delivery.failed = ep.delivery.failed || t.pushes
+	switch {
+	case t.cancelled != nil:
+		err = t.cancelled
+	case ep.state == Freed:
+		err = net.ErrClosed
+	case ep.cause != nil && err == cm.ErrDisconnected: //nolint:errorlint // the bare error, which gives no reason
+		err = ep.cause
+	}
+	if t.flush != nil {
+		return err
+	}
+	return ep.opError(t.name(), err)
+}
+
+// abort ends the connection because of a transfer. Its caller may be a completion, which may
+// not call the transport. Free waits for the goroutine as for a caller.
+func (ep *Endpoint) abort(cause error) {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if moved := ep.move(onAbort); !moved {
+		return
+	}
+	ep.cause = disconnected(cause)
+	ep.gate.Enter()
+	go func() {
+		ep.id.Disconnect()
+		ep.leave()
+		defer ep.mu.Unlock()
+		ep.ended(nil, 0)
+	}()
 }

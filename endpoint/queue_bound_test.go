@@ -27,6 +27,7 @@ func TestSimPastMaxPendingTheConnectionEnds(t *testing.T) {
 		}
 		require.ErrorIs(t, last.Err(), irp.ErrPending)
 		over := c.Active.Write(nil, cm.Remote{})
+		synctest.Wait()
 		stall.Clear()
 		for _, req := range []*irp.Request{over, last, c.Active.Send(nil), c.Active.NotifyDisconnect()} {
 			require.ErrorIs(t, req.Err(), cm.ErrLimit)

@@ -93,19 +93,18 @@ func TestSimFreeNeedsNoIdleWorker(t *testing.T) {
 
 func TestSimTrapsFreeWithoutTheFlush(t *testing.T) {
 	for name, c := range map[string]struct {
-		wrap func(cm.Driver) cm.Driver
-		sync bool
-		uses int
+		noFlush, sync bool
+		uses          int
 	}{
-		"no flush": {wrap: func(d cm.Driver) cm.Driver { return hook.NoFlush{Driver: d} }, uses: 1},
-		"flush":    {wrap: func(d cm.Driver) cm.Driver { return d }},
-		"sync":     {wrap: func(d cm.Driver) cm.Driver { return hook.NoFlush{Driver: d} }, sync: true},
+		"no flush": {noFlush: true, uses: 1},
+		"flush":    {},
+		"sync":     {noFlush: true, sync: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				fabric := sim.NewFabric(sim.Config{DeviceDelay: time.Millisecond})
-				n := &testnet.Net{Driver: c.wrap(fabric), Sync: c.sync}
-				p := n.Provider(t, defaults)
+				n := &testnet.Net{Driver: struct{ cm.Driver }{fabric}, Sync: c.sync}
+				p := n.Provider(t, endpoint.Config{Hooks: hook.Set{NoFlush: c.noFlush}})
 				ep, _ := call(t, p, n.Listen(t, p))
 				synctest.Wait()
 				ep.Free()

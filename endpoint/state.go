@@ -73,11 +73,17 @@ func (ep *Endpoint) move(in input) bool {
 		return false
 	}
 	ep.state = to
+	ep.mirror.Store(uint32(to))
 	if ep.logged {
 		ep.logChange(from)
 	}
 	return true
 }
+
+// current returns the state to the data plane, which does not hold ep.mu.
+func (ep *Endpoint) current() State { return State(ep.mirror.Load()) }
+
+func (s State) over() bool { return s == Disconnected || s == Freed }
 
 func (s State) public() State {
 	if s == resolving || s == establishing {

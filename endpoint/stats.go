@@ -21,9 +21,9 @@ type Stats struct {
 
 // Alive is what exists now. It is the zero value when nothing has leaked.
 type Alive struct {
-	// Endpoints, Listeners and Regions are those not yet freed or closed. Endpoints
-	// include the requests that wait in a backlog.
-	Endpoints, Listeners, Regions int
+	// Endpoints, Listeners, Regions and RecvPools are those not yet freed or closed. Endpoints
+	// include the requests that wait in a backlog, and each pool is a region too.
+	Endpoints, Listeners, Regions, RecvPools int
 	// IDs is the number of the endpoints' CM ids not yet destroyed.
 	IDs int
 	// Requests is the number of requests not yet complete.
@@ -71,7 +71,7 @@ type Histogram struct {
 	Sum time.Duration
 }
 
-// Stats returns the current figures. It works after Close too.
+// Stats returns the current figures. It works after Close too, and reads a counter of each endpoint.
 func (p *Provider) Stats() (s Stats) {
 	s.IDs, s.Requests, s.QueueDepth = int(p.ids.Load()), int(p.requests.Load()), p.queue.Len()
 	s.Regions, s.RegisteredBytes = p.memory.Usage()
@@ -79,8 +79,12 @@ func (p *Provider) Stats() (s Stats) {
 	s.Totals = p.totals.Totals
 	p.totals.mu.Unlock()
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	s.Endpoints, s.Listeners = p.endpoints.Len(), p.listeners.Len()
+	s.Endpoints, s.Listeners, s.RecvPools = p.endpoints.Len(), p.listeners.Len(), p.pools.Len()
+	endpoints := p.endpoints.Values()
+	p.mu.Unlock()
+	for _, ep := range endpoints {
+		s.Requests += int(ep.sends.requests.Load() + ep.recvs.requests.Load())
+	}
 	return s
 }
 

@@ -1,13 +1,9 @@
 package endpoint
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"net"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/regpool"
 	"github.com/wv/wv/irp"
 )
 
@@ -24,7 +20,9 @@ import (
 // A transfer that cannot start at all, such as one longer than its remote range, fails at
 // once and changes nothing. But if the next Send, Write, Read or Flush comes before the
 // caller has seen that error, it ends the connection.
-func (ep *Endpoint) Send(b []byte) *irp.Request { return ep.post(cm.OpSend, b, cm.Remote{}) }
+func (ep *Endpoint) Send(b []byte) *irp.Request {
+	return ep.sends.post(&cm.Op{Kind: cm.OpSend, Buf: b})
+}
 
 // Recv receives the next message into b. The request's N is its length. A longer
 // message ends the connection with [cm.ErrTooLong].
@@ -32,125 +30,104 @@ func (ep *Endpoint) Send(b []byte) *irp.Request { return ep.post(cm.OpSend, b, c
 // Recv may be called before Connect or Accept. Portable code does so, and keeps a
 // receive posted for each message that the peer may send: see [cm.Limits.EarlyMessages].
 func (ep *Endpoint) Recv(b []byte) *irp.Request {
-	return ep.post(cm.OpRecv, b[:min(len(b), ep.provider.limits.MaxMessage)], cm.Remote{})
+	return ep.recvs.post(&cm.Op{Kind: cm.OpRecv, Buf: b[:min(len(b), ep.provider.limits.MaxMessage)]})
 }
 
 // Write copies b to the start of the peer's memory. The peer is not told, but the
 // bytes are in place when it receives a later Send. If it denies access, the
 // connection ends with [cm.ErrAccess], on some transports after Write has succeeded.
-func (ep *Endpoint) Write(b []byte, to cm.Remote) *irp.Request { return ep.post(cm.OpWrite, b, to) }
+func (ep *Endpoint) Write(b []byte, to cm.Remote) *irp.Request {
+	return ep.sends.post(&cm.Op{Kind: cm.OpWrite, Buf: b, Remote: to})
+}
 
 // Read fills b from the start of the peer's memory. If the peer denies access, the
 // connection ends with [cm.ErrAccess]. A later Write or Send may take effect before the
 // bytes are fetched, so wait for the Read before you change them or let the peer do so.
-func (ep *Endpoint) Read(b []byte, from cm.Remote) *irp.Request { return ep.post(cm.OpRead, b, from) }
+func (ep *Endpoint) Read(b []byte, from cm.Remote) *irp.Request {
+	return ep.sends.post(&cm.Op{Kind: cm.OpRead, Buf: b, Remote: from})
+}
 
-// transfer is the one allocation of a Send, Recv, Write or Read. It has no request if it
-// is an inner piece, or stands for a Flush.
+// transfer is a Send, Recv, Write, Read or batch. One that stands for a Flush has no request.
 type transfer struct {
 	packet irp.Packet
-	op     cm.Op
-	ep     *Endpoint
+	queue  *queue
 	flush  *watcher
-	inner  bool
+	batch  bool
+	pushes bool // it has a Send or Write
+	size   int
 
-	// See piece.go.
-	pieceSize, moved int
-	memory           *regpool.Ref
-	original         []byte // the caller's buffer, while op has a copy
+	// See piece.go. The poster has the first three, and the completions the last.
+	begun              bool
+	issued, chainLimit int
+	retired            int
+	pieces             []piece
 
-	done      bool  // guarded by ep.mu
-	cancelled error // guarded by ep.mu
+	cancelled error // guarded by queue.mu
 }
 
-func (ep *Endpoint) newTransfer(kind cm.OpKind, b []byte, remote cm.Remote) *transfer {
-	t := &transfer{ep: ep, pieceSize: ep.provider.limits.MaxMessage}
-	t.op = cm.Op{Kind: kind, Buf: b, Remote: remote, Done: t}
-	return t
+// newTransfer makes the one allocation of a transfer that is no batch.
+func (q *queue) newTransfer() *transfer {
+	single := new(struct {
+		transfer
+		piece [1]piece
+	})
+	single.queue, single.pieces = q, single.piece[:0]
+	return &single.transfer
 }
 
-func (ep *Endpoint) post(kind cm.OpKind, b []byte, remote cm.Remote) *irp.Request {
-	t := ep.newTransfer(kind, b, remote)
-	req := ep.start(&t.packet, t)
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	ep.enqueue(t)
+func (q *queue) post(op *cm.Op) *irp.Request {
+	t := q.newTransfer()
+	req := t.packet.Start(&q.ep.callbacks, t)
+	t.begin(t.add(op))
 	return req
 }
 
-func (ep *Endpoint) checkTransfer(q *queue, t *transfer) error {
-	switch size := len(t.op.Buf); {
-	case !ep.takes(q):
-		return ep.refusal()
-	case t.op.Kind == cm.OpSend && size > t.pieceSize:
-		return fmt.Errorf("%w: %d bytes, and a message on this transport has at most %d", cm.ErrLimit, size, t.pieceSize)
-	case t.divisible() && uint64(size) > t.op.Remote.Len:
-		return fmt.Errorf("%w: %d bytes, and the remote range has %d", cm.ErrAccess, size, t.op.Remote.Len)
+// add returns why op cannot start, if its arguments show that.
+func (t *transfer) add(op *cm.Op) error {
+	ep := t.queue.ep
+	size, most := op.Len(), ep.provider.limits.MaxMessage
+	t.size += size
+	t.pushes = t.pushes || op.Kind == cm.OpSend || op.Kind == cm.OpWrite
+	t.pieces = appendPieces(t.pieces, op, most)
+	switch {
+	case op.Kind == cm.OpSend && size > most:
+		return fmt.Errorf("%w: %d bytes, and a message on this transport has at most %d", cm.ErrLimit, size, most)
+	case divisible(op) && uint64(size) > op.Remote.Len:
+		return fmt.Errorf("%w: %d bytes, and the remote range has %d", cm.ErrAccess, size, op.Remote.Len)
+	case op.Kind == cm.OpRecv && ep.attachment.Load() != nil:
+		return fmt.Errorf("%w: the endpoint receives from a pool", ErrState)
 	}
 	return nil
 }
 
-// Complete implements [cm.Completer].
-func (t *transfer) Complete(n int, err error) {
-	fault := t.unstage(n)
-	ep := t.ep
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	q := ep.queueOf(t.op.Kind)
-	q.posted--
-	if fault != nil {
-		q.fault = cmp.Or(q.fault, fault)
-		ep.abortLater(fault)
-	}
-	if err = cmp.Or(q.fault, err); err != nil {
-		err = disconnected(err)
-	}
-	t.finish(n, err)
-	if q == &ep.recvs && ep.held.messages > 0 {
-		ep.receivedHeld(err)
-	}
-	ep.advance(q)
+func (t *transfer) begin(fault error) {
+	t.chainLimit = max(t.queue.ep.provider.limits.MaxChain, 1)
+	t.queue.enqueue(t, fault)
 }
 
-// finish needs ep.mu.
-func (t *transfer) finish(n int, err error) {
-	ep := t.ep
-	n += t.moved
-	switch {
-	case err == nil:
-	case t.cancelled != nil:
-		err = t.cancelled
-	case ep.state == Freed:
-		err = net.ErrClosed
-	case ep.cause != nil && err == cm.ErrDisconnected: //nolint:errorlint // the bare error, which gives no reason
-		err = ep.cause
+func (t *transfer) name() string {
+	if t.batch {
+		return "batch"
 	}
-	if err != nil {
-		n = 0
-	}
-	t.done = true
-	if t.flush == nil && (t.op.Kind == cm.OpSend || t.op.Kind == cm.OpWrite) {
-		ep.count(err)
-	}
-	switch {
-	case t.inner:
-	case t.flush == nil:
-		ep.complete(&t.packet, t.op.Kind.String(), n, err)
-	case !errors.Is(err, cm.ErrDisconnected): // or else the connection's end decides
-		t.flush.finish(err)
-	}
+	return t.pieces[0].op.Kind.String()
 }
 
 // Cancel implements [irp.Canceler]. A NIC cannot recall one transfer, so on every
 // transport it ends the connection, which flushes them all.
 func (t *transfer) Cancel(cause error) {
-	ep := t.ep
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	if t.done || t.cancelled != nil {
+	q := t.queue
+	q.mu.Lock()
+	first := t.packet.Pending() && t.cancelled == nil
+	if first {
+		t.cancelled = cause
+	}
+	q.mu.Unlock()
+	if !first {
 		return
 	}
-	t.cancelled = cause
+	ep := q.ep
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
 	ended := ep.hangUp(onAbort, errCancelled, errCancelled)
 	if !ended && ep.state == Disconnected && ep.held.messages == 0 {
 		ep.disconnect() // the transport reported the end without flushing

@@ -50,7 +50,7 @@ func (ep *Endpoint) due(op string) bool {
 	case ep.state != Disconnected:
 		return ep.gone
 	case op == opFlush:
-		return !ep.delivery.unsettled && ep.sends.len() == 0
+		return !ep.delivery.unsettled && ep.sends.requests.Load() == 0
 	case op == opNotify:
 		undecided := ep.delivery.peerLeft && ep.delivery.unsettled
 		return !undecided && (ep.held.messages == 0 || ep.held.overdue)
@@ -70,6 +70,11 @@ func (ep *Endpoint) result(op string) error {
 	case op != opNotify:
 		return nil
 	}
+	return ep.outcome()
+}
+
+// outcome is how the connection has ended. The caller passes it on to the user.
+func (ep *Endpoint) outcome() error {
 	err := ep.cause
 	if ep.held.messages > 0 {
 		err = both(err, unreceived(ep.held.messages))
@@ -85,6 +90,9 @@ func (ep *Endpoint) result(op string) error {
 func (ep *Endpoint) notifyWatchers() {
 	if ep.state != Disconnected && !ep.gone {
 		return
+	}
+	if a := ep.attachment.Load(); a != nil {
+		a.notify()
 	}
 	for range ep.watchers.Len() {
 		w := ep.watchers.Front()

@@ -1,5 +1,7 @@
 package irp
 
+import "github.com/wv/wv/internal/poll"
+
 // Canceler is told when a caller gives up on a request.
 type Canceler interface {
 	// Cancel must see to it that the request completes soon, normally with cause.
@@ -7,15 +9,8 @@ type Canceler interface {
 	Cancel(cause error)
 }
 
-// Poller is an optional method of a Canceler.
-type Poller interface {
-	// Poll is called by Wait before it sleeps. It may work towards the request's
-	// completion for some microseconds.
-	Poll(*Request)
-}
-
 // Packet is the performer's side of a request, meant to be embedded in the
-// operation's own state. It is used once and must not be copied.
+// operation's own state. It must not be copied.
 type Packet struct {
 	req Request
 }
@@ -30,6 +25,22 @@ func (p *Packet) Start(seq *Sequence, c Canceler) *Request {
 	return &p.req
 }
 
+// Restart makes a complete request pending again, with the same sequence and Canceler and
+// no observers. Nobody may still be looking at its old result.
+func (p *Packet) Restart() *Request {
+	r := &p.req
+	r.seq.mu.Lock() // Complete may still be telling its observers
+	defer r.seq.mu.Unlock()
+	if r.rare != nil {
+		*r.rare = observers{}
+	}
+	if r.err != nil {
+		r.seen.Store(false)
+	}
+	r.complete.Store(false)
+	return r
+}
+
 // Complete gives the started request its result, unless it has one, and reports
 // whether it did. It neither blocks nor runs a callback, so it may be called with
 // locks held.
@@ -42,23 +53,46 @@ func (p *Packet) Complete(n int, err error) bool {
 	}
 	r.n, r.err = n, err
 	r.complete.Store(true)
-	if r.done != nil {
-		close(r.done)
+	if r.asleep {
+		r.asleep = false
+		r.source().Sleep(-1)
 	}
 	if r.waiter != nil {
 		r.waiter <- struct{}{}
+		r.waiter = nil
+		poll.Woke()
 	}
 	if r.callback != nil {
 		r.seq.schedule(r.callback, r)
+		r.callback = nil
 	}
-	for _, f := range r.more {
-		r.seq.schedule(f, r)
+	if r.rare != nil {
+		r.rare.tell(r)
 	}
-	r.waiter, r.callback, r.more = nil, nil, nil
 	return true
 }
 
-// Unseen returns the error with which the request has failed, unless Err, Wait or a
+func (o *observers) tell(r *Request) {
+	if o.done != nil {
+		close(o.done)
+		poll.Woke()
+	}
+	for _, f := range o.callbacks {
+		r.seq.schedule(f, r)
+	}
+	o.callbacks = nil
+	if o.port != nil {
+		if source := r.source(); source != nil {
+			source.Feed(-1)
+		}
+		o.port.push(r, o.tag)
+	}
+}
+
+// Pending reports whether the started request has yet to complete.
+func (p *Packet) Pending() bool { return !p.req.complete.Load() }
+
+// Unseen returns the error with which the request has failed, unless Err, Wait, a port or a
 // callback has given that to a caller.
 func (p *Packet) Unseen() error {
 	if !p.req.complete.Load() || p.req.seen.Load() {

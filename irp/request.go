@@ -10,6 +10,8 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+
+	"github.com/wv/wv/internal/poll"
 )
 
 // ErrPending is what [Request.Err] returns until the request is complete.
@@ -27,10 +29,49 @@ type Request struct {
 	err      error
 
 	// Guarded by seq.mu.
-	done     chan struct{} // made on demand; closed on completion
 	waiter   chan struct{} // lent by seq to the first Wait; gets one token
 	callback func(error)
-	more     []func(error) // callbacks after the first
+	rare     *observers
+	asleep   bool // it is counted among its source's sleepers
+}
+
+// observers are those that most requests don't have.
+type observers struct {
+	done      chan struct{} // closed on completion
+	callbacks []func(error) // after the first
+	port      *Port
+	tag       uint64
+}
+
+func (r *Request) observers() *observers {
+	if r.rare == nil {
+		r.rare = new(observers)
+	}
+	return r.rare
+}
+
+// source returns the connection on which a waiter can make the request's progress, or nil.
+func (r *Request) source() *poll.Source {
+	if polled, ok := r.canceler.(interface{ Source() *poll.Source }); ok {
+		return polled.Source()
+	}
+	return nil
+}
+
+// observe calls add with seq.mu held, for an observer that does not poll.
+func (r *Request) observe(add func()) {
+	source := r.source()
+	r.seq.mu.Lock()
+	add()
+	first := source != nil && !r.asleep && !r.complete.Load()
+	if first {
+		r.asleep = true
+		source.Sleep(1)
+	}
+	r.seq.mu.Unlock()
+	if first {
+		source.Rest()
+	}
 }
 
 // Err returns the result, or [ErrPending].
@@ -57,16 +98,20 @@ func (r *Request) N() int {
 }
 
 // Done returns a channel that is closed when the request is complete.
-func (r *Request) Done() <-chan struct{} {
-	r.seq.mu.Lock()
-	defer r.seq.mu.Unlock()
-	if r.done == nil {
-		r.done = make(chan struct{})
+func (r *Request) Done() (done <-chan struct{}) {
+	r.observe(func() { done = r.doneChannel() })
+	return done
+}
+
+func (r *Request) doneChannel() chan struct{} {
+	o := r.observers()
+	if o.done == nil {
+		o.done = make(chan struct{})
 		if r.complete.Load() {
-			close(r.done)
+			close(o.done)
 		}
 	}
-	return r.done
+	return o.done
 }
 
 // Cancel asks for the request to complete with [context.Canceled]. It may still
@@ -84,46 +129,74 @@ func (r *Request) cancel(cause error) {
 // first, it cancels the request with ctx.Err(); should completion win that race,
 // the result is the real one.
 func (r *Request) Wait(ctx context.Context) error {
-	if p, ok := r.canceler.(Poller); ok && !r.complete.Load() {
-		p.Poll(r)
-	}
-	if r.complete.Load() {
-		return r.result()
-	}
-	var signal <-chan struct{}
-	if waiter := r.seq.lend(r); waiter != nil {
-		defer r.seq.takeBack(waiter)
-		signal = waiter
-	} else {
-		signal = r.Done()
-	}
-	if ended := ctx.Done(); ended != nil {
-		select {
-		case <-signal:
-			return r.result()
-		case <-ended:
+	if !r.complete.Load() {
+		if complete := r.await(ctx.Done()); !complete {
 			r.cancel(ctx.Err())
+			r.await(nil)
 		}
 	}
-	<-signal
 	return r.result()
+}
+
+// Await is like Wait, but cancels nothing. If ctx ends first it returns ctx.Err(), and the
+// request is still pending: its buffer is in use, and it can be waited for again.
+func (r *Request) Await(ctx context.Context) error {
+	if !r.complete.Load() {
+		if complete := r.await(ctx.Done()); !complete {
+			return ctx.Err()
+		}
+	}
+	return r.result()
+}
+
+// await reports whether the request has completed before cancel was closed.
+func (r *Request) await(cancel <-chan struct{}) bool {
+	if source := r.source(); source != nil {
+		if hit := source.Spin(r.complete.Load, cancel); hit {
+			return true
+		}
+	}
+	var signal, lent chan struct{}
+	r.observe(func() {
+		lent = r.seq.lend(r)
+		signal = lent
+		if lent == nil && !r.complete.Load() {
+			signal = r.doneChannel()
+		}
+	})
+	if signal == nil {
+		return true
+	}
+	if lent != nil {
+		defer r.seq.takeBack(r, lent)
+	}
+	if cancel == nil {
+		<-signal
+		return true
+	}
+	select {
+	case <-signal:
+		return true
+	case <-cancel:
+		return r.complete.Load()
+	}
 }
 
 // OnComplete has f called once with the result, on a goroutine of the request's
 // [Sequence] and never on the caller's, even if the request is complete already.
 // A request may have several callbacks.
 func (r *Request) OnComplete(f func(err error)) {
-	r.seq.mu.Lock()
-	defer r.seq.mu.Unlock()
-	switch {
-	case f == nil:
-	case r.complete.Load():
-		r.seq.schedule(f, r)
-	case r.callback == nil:
-		r.callback = f
-	default:
-		r.more = append(r.more, f)
-	}
+	r.observe(func() {
+		switch {
+		case f == nil:
+		case r.complete.Load():
+			r.seq.schedule(f, r)
+		case r.callback == nil:
+			r.callback = f
+		default:
+			r.observers().callbacks = append(r.observers().callbacks, f)
+		}
+	})
 }
 
 // WaitAll returns when all the requests are complete, with the error of the

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/wv/wv/internal/fifo"
+	"github.com/wv/wv/internal/poll"
 )
 
 // Sequence orders the callbacks of related requests: they run one at a time, in
@@ -23,13 +24,15 @@ type Sequence struct {
 
 type call struct {
 	f   func(error)
+	err error
 	req *Request
 }
 
 func (s *Sequence) schedule(f func(error), req *Request) {
-	s.due.Push(call{f, req})
+	s.due.Push(call{f, req.err, req})
 	if !s.running {
 		s.running = true
+		poll.Woke()
 		go s.run()
 	}
 }
@@ -42,7 +45,10 @@ func (s *Sequence) run() {
 		}
 	}()
 	for c, ok := s.next(); ok; c, ok = s.next() {
-		c.f(c.req.result())
+		if c.err != nil {
+			c.req.seen.Store(true)
+		}
+		c.f(c.err)
 	}
 	finished = true
 }
@@ -57,10 +63,8 @@ func (s *Sequence) next() (c call, ok bool) {
 }
 
 // lend returns a channel that gets a token when r completes, or nil if r is
-// complete or has such a channel already.
+// complete or has such a channel already. It needs s.mu.
 func (s *Sequence) lend(r *Request) chan struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if r.complete.Load() || r.waiter != nil {
 		return nil
 	}
@@ -71,9 +75,15 @@ func (s *Sequence) lend(r *Request) chan struct{} {
 	return r.waiter
 }
 
-// takeBack keeps a lent channel whose token has been received.
-func (s *Sequence) takeBack(waiter chan struct{}) {
+// takeBack keeps a lent channel, whether or not its token has come.
+func (s *Sequence) takeBack(r *Request, waiter chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if r.waiter == waiter {
+		r.waiter = nil
+	}
+	if len(waiter) > 0 {
+		<-waiter
+	}
 	s.spare[0], s.spare[1] = waiter, s.spare[0]
 }

@@ -47,7 +47,7 @@ type Fabric struct {
 	// mu guards all the fabric's devices, listeners and ids. Events are sent with
 	// it held, which makes them serial.
 	_       cpu.CacheLinePad
-	mu      spinMutex
+	mu      sync.Mutex
 	ports   ports
 	stats   Stats
 	random  *rand.Rand // nil without a seed
@@ -124,17 +124,4 @@ func (f *Fabric) delay() {
 	f.mu.Lock()
 	f.stats.Delays++
 	f.stats.Delayed += took
-}
-
-// spinMutex tries for about a microsecond before it sleeps. A plain Mutex sleeps at once
-// while other goroutines are runnable, and every worker then ends up queued on it.
-type spinMutex struct{ sync.Mutex }
-
-func (m *spinMutex) Lock() {
-	for range 2000 {
-		if m.TryLock() {
-			return
-		}
-	}
-	m.Mutex.Lock()
 }

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -35,20 +36,16 @@ const (
 // not. They are told from other tests' by a runtime/pprof label.
 func Open(t testing.TB, driver cm.Driver, config endpoint.Config) *endpoint.Provider {
 	t.Helper()
-	if hook.IsNil(driver) {
-		t.Fatal("endpointtest: the driver is nil")
-	}
 	watchGoroutines(t)
 	ledger := new(hook.Ledger)
-	p, err := endpoint.Open(hook.Tracked{Driver: driver, Ledger: ledger}, config)
+	config.Hooks.Ledger = ledger
+	p, err := endpoint.Open(driver, config)
 	if err != nil {
 		t.Fatalf("endpointtest: %v", err)
 	}
 	t.Cleanup(func() {
 		t.Helper()
-		if faults, ok := driver.(interface{ Clear() }); ok {
-			faults.Clear() // or a test that failed while it held a call would hang here
-		}
+		clearFaults(t, driver) // or a test that failed while it held a call would hang here
 		report(t, settle(ledger.Entries), describe)
 		if err := p.Close(); errors.Is(err, cm.ErrUndelivered) {
 			t.Logf("endpointtest: %v", err) // it is no leak, and a test may well provoke it
@@ -67,11 +64,28 @@ func Open(t testing.TB, driver cm.Driver, config endpoint.Config) *endpoint.Prov
 func Fabric(t testing.TB, config sim.Config) *sim.Fabric {
 	t.Helper()
 	fabric := sim.NewFabric(config)
+	fabrics.Store(fabric, t)
 	t.Cleanup(func() {
 		t.Helper()
+		fabrics.Delete(fabric)
 		report(t, fabric.Violations(), error.Error)
 	})
 	return fabric
+}
+
+var fabrics sync.Map // of testing.TB, by the *sim.Fabric that Fabric has made for it
+
+// clearFaults clears all the test's fabrics if the driver, which may wrap one, has no faults of its own.
+func clearFaults(t testing.TB, driver cm.Driver) {
+	if faults, ok := driver.(interface{ Clear() }); ok {
+		faults.Clear()
+		return
+	}
+	for fabric, owner := range fabrics.Range {
+		if owner == t {
+			fabric.(*sim.Fabric).Clear()
+		}
+	}
 }
 
 // settle returns what find still finds after the grace period.

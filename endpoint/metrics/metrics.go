@@ -4,6 +4,7 @@
 // counters, and the rest are gauges, apart from the histogram.
 //
 //	wv_endpoints, wv_listeners, wv_regions   not yet freed or closed
+//	wv_recv_pools                            receive pools not yet closed
 //	wv_cm_ids                                CM ids not yet destroyed
 //	wv_pending_requests                      requests not yet complete
 //	wv_registered_bytes                      registered memory
@@ -59,6 +60,7 @@ func collect(s endpoint.Stats, out chan<- prometheus.Metric) {
 		{"wv_endpoints", gauge, int64(s.Endpoints), "Endpoints not yet freed, including those in a backlog."},
 		{"wv_listeners", gauge, int64(s.Listeners), "Listeners not yet closed."},
 		{"wv_regions", gauge, int64(s.Regions), "Memory regions not yet closed."},
+		{"wv_recv_pools", gauge, int64(s.RecvPools), "Receive pools not yet closed."},
 		{"wv_cm_ids", gauge, int64(s.IDs), "Connection manager ids not yet destroyed."},
 		{"wv_pending_requests", gauge, int64(s.Requests), "Requests not yet complete."},
 		{"wv_registered_bytes", gauge, s.RegisteredBytes, "Registered memory."},

@@ -43,7 +43,7 @@ func TestEveryFieldHasItsSeries(t *testing.T) {
 		"wv_pending_requests": "Requests", "wv_registered_bytes": "RegisteredBytes", "wv_queue_depth": "QueueDepth",
 		"wv_connects_total": "Connects", "wv_accepts_total": "Accepts", "wv_rejects_total": "Rejects",
 		"wv_backlog_drops_total": "BacklogDrops", "wv_flush_waits_total": "FlushWaits",
-		"wv_undelivered_total": "Undelivered", "wv_unreceived_messages_total": "Unreceived",
+		"wv_recv_pools": "RecvPools", "wv_undelivered_total": "Undelivered", "wv_unreceived_messages_total": "Unreceived",
 		"refused": "Refused", "rejected": "Rejected", "timed_out": "TimedOut", "cancelled": "Cancelled", "unreachable": "Unreachable",
 		"access": "Access", "protocol": "Protocol", "device_removed": "DeviceRemoved", "other": "Other",
 	}

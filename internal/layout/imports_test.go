@@ -17,7 +17,7 @@ const module = "github.com/wv/wv/"
 // library. The first rule that matches it applies.
 var rules = []struct{ packages, allowed string }{
 	{`cm`, ``},
-	{`irp|workqueue`, `internal/(fifo|list)`},
+	{`irp|workqueue`, `internal/(fifo|list|poll)|golang\.org/x/sys/cpu`},
 	{`cm/cmtest`, `cm|` + testify},
 	{`cm/rdmacm`, `cm|workqueue|` + small},
 	{`cm/.*`, `cm|` + small},
@@ -71,7 +71,8 @@ func dependencies(t *testing.T, env []string) map[string][]string {
 	out, err := cmd.Output()
 	require.NoError(t, err, stderr.String())
 	deps := map[string][]string{}
-	for line := range strings.Lines(strings.ReplaceAll(string(out), module, "")) {
+	short := strings.NewReplacer(module, "", " internal/", " std/internal/")
+	for line := range strings.Lines(short.Replace(string(out))) {
 		names := strings.Fields(line)
 		deps[names[0]] = names[1:]
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/hook"
 	"github.com/wv/wv/irp"
 )
 
@@ -55,12 +54,8 @@ type CrashResult struct {
 // if a full run without the flush uses none, since then the trials prove nothing.
 func (c Crash) Run(ctx context.Context, trials int64, done *atomic.Int64) (CrashResult, error) {
 	fabric := sim.NewFabric(sim.Config{DeviceDelay: CrashDelay})
-	var driver cm.Driver = fabric
-	if c.NoFlush {
-		driver = hook.NoFlush{Driver: fabric}
-	}
 	r := &race{Crash: c, trials: trials, done: done}
-	leaked, err := r.run(ctx, driver, fabric)
+	leaked, err := r.run(ctx, fabric)
 	stats := fabric.Stats()
 	result := CrashResult{Trials: done.Load(), FreeWon: r.freeWon.Load(), UseAfterDestroy: stats.UseAfterDestroy, Leaked: leaked + stats.IDs}
 	return result, cmp.Or(err, c.verdict(result, trials, fabric.Violations()))
@@ -88,9 +83,9 @@ type race struct {
 }
 
 // run returns when no worker is left that could use an id.
-func (r *race) run(ctx context.Context, subject, peer cm.Driver) (leaked int, err error) {
+func (r *race) run(ctx context.Context, driver cm.Driver) (leaked int, err error) {
 	config := endpoint.Config{Workers: crashLanes, MaxHandshakes: crashLanes}
-	if r.peer, err = endpoint.Open(peer, config); err != nil {
+	if r.peer, err = endpoint.Open(driver, config); err != nil {
 		return 0, err
 	}
 	var answering sync.WaitGroup
@@ -103,8 +98,8 @@ func (r *race) run(ctx context.Context, subject, peer cm.Driver) (leaked int, er
 	r.peerAddr = ln.Addr().String()
 	answering.Go(func() { acceptAll(ln, &answering) })
 
-	config.Sync, config.Backlog = r.Sync, 1
-	if r.subject, err = endpoint.Open(subject, config); err != nil {
+	config.Sync, config.Backlog, config.Hooks.NoFlush = r.Sync, 1, r.NoFlush
+	if r.subject, err = endpoint.Open(driver, config); err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, r.subject.Close()) }()

@@ -45,6 +45,9 @@ func (p *Pool) Open(b []byte, access cm.Access) (*Region, error) {
 	return r, nil
 }
 
+// Local returns the registration for this side's own use, which is valid until Close.
+func (r *Region) Local() cm.Registration { return r.local.Registration }
+
 // Remote returns what peers need to reach the region, or the zero value if they
 // have no access.
 func (r *Region) Remote() cm.Remote {

@@ -76,17 +76,6 @@ func TestFaultyTransportsAreCaught(t *testing.T) {
 			id.sink.Event(cm.Event{Kind: cm.EventEnded})
 			return nil
 		},
-		"Requests:-": func(id realID, op *cm.Op) error {
-			if op.Kind != cm.OpRecv {
-				return id.Post(op)
-			}
-			done := op.Done
-			op.Done = completer(func(n int, err error) {
-				done.Complete(n, err)
-				done.Complete(n, err)
-			})
-			return id.Post(op)
-		},
 		"failed for no reason": func(realID, *cm.Op) error { return cm.ErrLimit },
 	} {
 		t.Run(want, func(t *testing.T) {

@@ -1,0 +1,101 @@
+package endpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/wv/wv/internal/list"
+)
+
+// attachment is an endpoint's use of a receive pool.
+type attachment struct {
+	ep     *Endpoint
+	pool   *RecvPool
+	member list.Node[attachment] // guarded by pool.mu
+	ended  bool                  // the pool has been told; guarded by ep.mu
+}
+
+// RecvFrom has the endpoint's messages go to a pool of the same provider. It comes before
+// Connect or Accept, and in place of any Recv.
+func (ep *Endpoint) RecvFrom(pool *RecvPool) error {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	return ep.opError("receive from pool", ep.attach(pool))
+}
+
+func (ep *Endpoint) attach(pool *RecvPool) error {
+	switch {
+	case pool == nil || pool.provider != ep.provider:
+		return errors.New("the pool is not one of this provider's")
+	case ep.state != Idle && ep.state != Requested:
+		return ep.refusal()
+	case ep.binding || ep.attachment.Load() != nil || ep.recvs.requests.Load() > 0:
+		return fmt.Errorf("%w: the endpoint has a pool or receives already, or a Bind is under way", ErrState)
+	}
+	if open := pool.gate.Enter(); !open {
+		return fmt.Errorf("the pool is closed: %w", net.ErrClosed)
+	}
+	defer pool.gate.Leave()
+	a := &attachment{ep: ep, pool: pool}
+	ep.attachment.Store(a)
+	ep.binding = true
+	ep.enter()
+	err := pool.inner.Attach(ep.id, a)
+	ep.leave()
+	ep.binding = false
+	if err != nil {
+		ep.attachment.Store(nil)
+		return err
+	}
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	pool.endpoints.PushBack(&a.member, a)
+	pool.arrivals.Expect(ep.pollSource())
+	ep.source.Feed(1)
+	return nil
+}
+
+// Received implements [cm.Receiver].
+func (a *attachment) Received(slot, n int) {
+	ep := a.ep
+	a.pool.arrivals.Push(arrival{a, int32(slot), int32(n)}, ep.pollSource())
+	if ep.current().over() {
+		ep.receivedHeld(nil)
+		ep.mu.Lock()
+		defer ep.mu.Unlock()
+		ep.notifyWatchers()
+	}
+}
+
+// notify tells the pool of the end, if that is due, or leaves it. It needs ep.mu.
+func (a *attachment) notify() {
+	switch ep := a.ep; {
+	case ep.gone:
+		a.pool.mu.Lock()
+		defer a.pool.mu.Unlock()
+		a.pool.endpoints.Remove(&a.member)
+	case !a.ended && ep.held.messages == 0 && ep.due(opNotify):
+		a.ended = true
+		a.pool.arrivals.Push(arrival{from: a, slot: -1}, nil)
+	}
+}
+
+// end returns the Err of the message that tells of the end.
+func (a *attachment) end() error {
+	a.ep.mu.Lock()
+	defer a.ep.mu.Unlock()
+	return a.ep.opError(opNotify, a.ep.outcome())
+}
+
+// losePool returns when the connection has ended.
+func (ep *Endpoint) losePool() {
+	ep.mu.Lock()
+	ep.hangUp(onAbort, errPoolClosed, errPoolClosed)
+	ep.dropHeld()
+	ep.notifyWatchers()
+	ended := ep.await(opDisconnect)
+	ep.mu.Unlock()
+	_ = ended.Wait(context.Background()) // for a Disconnect or Free that is under way
+}

@@ -1,0 +1,167 @@
+package endpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/gate"
+	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/internal/poll"
+	"github.com/wv/wv/internal/regpool"
+)
+
+// RecvPool is receives that many endpoints share, so that an idle one holds no buffer. Its
+// methods are safe for concurrent use.
+//
+// Where messages can wait ([cm.Limits.EarlyMessages]), one that finds the pool empty does, and
+// no endpoint gets a buffer while it holds as many as are free. So one client has at most half
+// of the pool, and cannot starve the others. Elsewhere, keep a buffer free for every message
+// that the peers may send.
+type RecvPool struct {
+	provider *Provider
+	inner    cm.RecvPool
+	region   *regpool.Region
+	buffers  []byte
+	size     int
+	member   list.Node[RecvPool] // guarded by provider.mu
+
+	gate     gate.Gate // of inner
+	arrivals *poll.Queue[arrival]
+	releases []atomic.Uint32 // how often each slot has been released
+	closer   closer
+
+	mu        sync.Mutex
+	endpoints list.List[attachment]
+}
+
+// arrival is a message, or with a negative slot an endpoint's end.
+type arrival struct {
+	from    *attachment
+	slot, n int32
+}
+
+// Message is what [RecvPool.Next] returns.
+type Message struct {
+	// Endpoint is where it came from, which may have been freed since.
+	Endpoint *Endpoint
+	// Bytes is valid until Release.
+	Bytes []byte
+	// Ended is true if this is no message, but the end of the endpoint's connection. That
+	// follows all its messages, and Err is then what NotifyDisconnect would give. An endpoint
+	// that is freed first has none.
+	Ended bool
+	Err   error
+
+	pool           *RecvPool
+	slot, releases uint32
+}
+
+// NewRecvPool returns a pool of count buffers, for messages of up to size bytes. The memory is
+// registered. The error matches [errors.ErrUnsupported] unless [cm.Limits.RecvPools] is set.
+func (p *Provider) NewRecvPool(count, size int) (*RecvPool, error) {
+	pool, err := p.newRecvPool(count, size)
+	return pool, p.opError("new receive pool", nil, err)
+}
+
+func (p *Provider) newRecvPool(count, size int) (*RecvPool, error) {
+	pooler, ok := p.transport.(cm.Pooler)
+	switch {
+	case !ok:
+		return nil, errors.ErrUnsupported
+	case count < 1 || size < 1:
+		return nil, fmt.Errorf("the pool is %d buffers of %d bytes, want at least 1 of each", count, size)
+	case count > MaxPending || size > p.limits.MaxMessage || size > math.MaxInt/count:
+		return nil, fmt.Errorf("%w: the pool is %d buffers of %d bytes, and the most is %d of %d", cm.ErrLimit, count, size, MaxPending, p.limits.MaxMessage)
+	}
+	if entered := p.enter(closing); !entered {
+		return nil, net.ErrClosed
+	}
+	defer p.leave()
+	if err := p.memory.Check(int64(count * size)); err != nil {
+		return nil, err
+	}
+	buffers, err := allocate(count * size)
+	if err != nil {
+		return nil, err
+	}
+	pool := &RecvPool{provider: p, buffers: buffers, size: size, arrivals: poll.NewQueue[arrival](), releases: make([]atomic.Uint32, count)}
+	if pool.region, err = p.memory.Open(buffers, cm.Local); err != nil {
+		return nil, err
+	}
+	if pool.inner, err = pooler.NewRecvPool(buffers, size, pool.region.Local()); err != nil {
+		return nil, errors.Join(err, pool.region.Close())
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pools.PushBack(&pool.member, pool)
+	p.ledger.Add("receive pool", pool)
+	return pool, nil
+}
+
+// Next returns the next message or end, of any endpoint. Each endpoint's come in order. It
+// fails only if there is none and ctx has ended or the pool is closed, and cancels nothing.
+func (pool *RecvPool) Next(ctx context.Context) (Message, error) {
+	var next [1]arrival
+	if _, err := pool.arrivals.Wait(ctx, next[:]); err != nil {
+		return Message{}, pool.provider.opError("next message", nil, err)
+	}
+	a := next[0]
+	if a.slot < 0 {
+		return Message{Endpoint: a.from.ep, Ended: true, Err: a.from.end()}, nil
+	}
+	bytes := pool.buffers[int(a.slot)*pool.size:][:a.n:pool.size]
+	return Message{Endpoint: a.from.ep, Bytes: bytes, pool: pool, slot: uint32(a.slot), releases: pool.releases[a.slot].Load()}, nil
+}
+
+// Release gives the message's buffer back to the pool. A second call, also on a copy, fails
+// with [ErrState] and changes nothing. For an end it does nothing.
+func (m Message) Release() error {
+	pool := m.pool
+	if pool == nil {
+		return nil
+	}
+	if first := pool.releases[m.slot].CompareAndSwap(m.releases, m.releases+1); !first {
+		return pool.provider.opError("release", nil, fmt.Errorf("%w: the message has been released already", ErrState))
+	}
+	if open := pool.gate.Enter(); open {
+		defer pool.gate.Leave()
+		pool.inner.Post(int(m.slot))
+	}
+	return nil
+}
+
+var errPoolClosed = fmt.Errorf("%w: its receive pool was closed", cm.ErrDisconnected)
+
+// Close ends the connections of the endpoints that use the pool, which still need Free. Next
+// returns what has arrived, and then fails with [net.ErrClosed]. Those messages stay valid.
+// Close may be called again, and after the provider's.
+func (pool *RecvPool) Close() error {
+	defer pool.provider.ledger.Remove(pool)
+	return pool.provider.opError("close receive pool", nil, pool.close())
+}
+
+func (pool *RecvPool) close() error {
+	return pool.closer.do(func() error {
+		pool.gate.Close()
+		pool.gate.Wait()
+		pool.mu.Lock()
+		attached := pool.endpoints.Values()
+		pool.mu.Unlock()
+		for _, a := range attached {
+			a.ep.losePool()
+		}
+		err := errors.Join(pool.inner.Close(), pool.region.Close())
+		pool.arrivals.Close()
+		p := pool.provider
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.pools.Remove(&pool.member)
+		return err
+	})
+}

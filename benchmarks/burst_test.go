@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/wv/wv/internal/load"
-	"github.com/wv/wv/internal/stress"
+	"github.com/wv/wv/internal/tools/load"
+	"github.com/wv/wv/internal/tools/stress"
 )
 
 // BenchmarkBurst measures simultaneous Connects beside a tenth as many: 100,000 on sim

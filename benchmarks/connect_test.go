@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/load"
+	"github.com/wv/wv/internal/tools/load"
 )
 
 // BenchmarkConnect measures the cycles of "wvsim bench", async beside sync.

@@ -20,7 +20,7 @@ import (
 
 	"github.com/wv/wv/cm/shm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/load"
+	"github.com/wv/wv/internal/tools/load"
 )
 
 // asShmServer, set in the environment, makes the test binary act as "wvsim serve".

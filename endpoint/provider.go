@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/endpoint/internal/regpool"
 	"github.com/wv/wv/internal/hook"
 	"github.com/wv/wv/internal/list"
-	"github.com/wv/wv/internal/regpool"
 	"github.com/wv/wv/irp"
 	"github.com/wv/wv/workqueue"
 )

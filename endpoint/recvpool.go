@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/endpoint/internal/regpool"
 	"github.com/wv/wv/internal/gate"
 	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/internal/poll"
-	"github.com/wv/wv/internal/regpool"
 )
 
 // RecvPool is receives that many endpoints share, so that an idle one holds no buffer. Its

@@ -6,7 +6,7 @@ import (
 	"net"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/regpool"
+	"github.com/wv/wv/endpoint/internal/regpool"
 )
 
 // Region is registered memory. A transfer from or to any slice of it needs no

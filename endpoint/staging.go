@@ -4,8 +4,8 @@ import (
 	"errors"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/endpoint/internal/regpool"
 	"github.com/wv/wv/internal/guard"
-	"github.com/wv/wv/internal/regpool"
 )
 
 // maxCopiedPiece bounds the memory that stands in for a Read's or Write's buffer.

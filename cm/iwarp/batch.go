@@ -6,9 +6,9 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/guard"
-	"github.com/wv/wv/internal/mpa"
-	"github.com/wv/wv/internal/swqp"
 )
 
 // batch is whole FPDUs for one write.
@@ -31,12 +31,12 @@ var batches = sync.Pool{New: func() any { return new(batch) }}
 
 // fill frames the queue pair's next segments so that no FPDU straddles two TCP
 // segments (RFC 5044 section 5.1). Linux 6.1's siw misreads some that do.
-func (b *batch) fill(qp *swqp.QP, mss int, withCRC bool) {
+func (b *batch) fill(qp *soft.QP, mss int, withCRC bool) {
 	b.parts, b.size, b.ends = b.all[:0], 0, b.ends[:0]
 	buf, from := b.buf[:0], 0 // buf[from:] is not yet in parts
 	for b.size == 0 || b.size%mss != 0 || b.size+mss <= mpa.MaxSend {
 		room := (mss-b.size%mss)&^3 - framing
-		if room < swqp.MinRoom {
+		if room < soft.MinRoom {
 			break
 		}
 		start := len(buf)

@@ -6,9 +6,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/wv/wv/internal/linger"
-	"github.com/wv/wv/internal/mpa"
-	"github.com/wv/wv/internal/swqp"
+	"github.com/wv/wv/cm/internal/linger"
+	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 )
 
 // A connection ends in three steps, after its queue pair has closed:
@@ -94,8 +94,8 @@ func (c *conn) shut() {
 			e.tail = append(e.tail, mpa.FPDU(segment, c.crc)...)
 		}
 		// If the peer's first mark met a closed socket, the reset could overtake the end mark.
-		markDue := c.qp.Peer == swqp.Unknown && (c.frame.Reply || c.out != nil)
-		e.owes = c.qp.Failed() || c.qp.Peer == swqp.Marking && c.qp.Received() || e.byPeer || markDue
+		markDue := c.qp.Peer == soft.Unknown && (c.frame.Reply || c.out != nil)
+		e.owes = c.qp.Failed() || c.qp.Peer == soft.Marking && c.qp.Received() || e.byPeer || markDue
 	}
 	if c.qp.PeerDone() || e.byPeer && len(e.tail) == 0 {
 		e.tail, e.owes = nil, false

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/list"
-	"github.com/wv/wv/internal/mpa"
-	"github.com/wv/wv/internal/swqp"
 )
 
 // phase is a connection's place in the MPA exchange.
@@ -54,7 +54,7 @@ type conn struct {
 	greeting list.Node[conn] // guarded by listener.mu
 
 	mu       sync.Mutex
-	qp       swqp.QP
+	qp       soft.QP
 	phase    phase
 	crc      bool
 	since    time.Time // when the phase began
@@ -86,7 +86,7 @@ type conn struct {
 
 func (t *transport) newConn(sink cm.Sink) *conn {
 	c := &conn{t: t}
-	c.qp.Config = swqp.Config{Sink: sink, Domain: &t.Domain, Early: true, CompletesEarly: true}
+	c.qp.Config = soft.Config{Sink: sink, Domain: &t.Domain, Early: true, CompletesEarly: true}
 	c.written.L = &c.mu
 	return c
 }

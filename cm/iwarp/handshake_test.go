@@ -15,10 +15,10 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/cmtest"
 	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/ddp"
-	"github.com/wv/wv/internal/mpa"
 	"github.com/wv/wv/internal/testnet"
 )
 

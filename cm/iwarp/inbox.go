@@ -4,7 +4,7 @@ import (
 	"io"
 	"sync"
 
-	"github.com/wv/wv/internal/mpa"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 )
 
 const largeSize = 256 << 10

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/ddp"
-	"github.com/wv/wv/internal/mpa"
-	"github.com/wv/wv/internal/swqp"
 )
 
 // maxReadDepth is the most Reads that a peer may negotiate to have outstanding.
@@ -53,8 +53,8 @@ func (c *conn) Connect(p cm.Params) error {
 		Revision: uint8(c.t.Revision),
 		Enhanced: c.t.Revision == 2,
 		CRC:      !c.t.NoCRC,
-		IRD:      swqp.ReadDepth,
-		ORD:      swqp.ReadDepth,
+		IRD:      soft.ReadDepth,
+		ORD:      soft.ReadDepth,
 		Data:     p.PrivateData,
 	}
 	c.releasePort()
@@ -165,11 +165,11 @@ func readDepths(peer *mpa.Frame) (inbound, outbound int) {
 	if !peer.Enhanced {
 		return maxReadDepth, 1
 	}
-	inbound = swqp.ReadDepth // kept a power of two, to which siw rounds its own depth up
+	inbound = soft.ReadDepth // kept a power of two, to which siw rounds its own depth up
 	for inbound < min(int(peer.ORD), maxReadDepth) {
 		inbound *= 2
 	}
-	return inbound, min(swqp.ReadDepth, int(peer.IRD))
+	return inbound, min(soft.ReadDepth, int(peer.IRD))
 }
 
 func (c *conn) establish(inbound, outbound int, data []byte) {

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/linger"
-	"github.com/wv/wv/internal/mpa"
-	"github.com/wv/wv/internal/swqp"
+	"github.com/wv/wv/cm/internal/linger"
+	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 )
 
 // Driver opens the transport. The zero value is ready for use.
@@ -57,7 +57,7 @@ func (d Driver) Open() (cm.Transport, error) {
 
 type transport struct {
 	Driver
-	swqp.Domain
+	soft.Domain
 	conns sync.WaitGroup // one goroutine for each socket, which may outlive its id
 	linger.Set
 }
@@ -68,9 +68,9 @@ func (t *transport) Limits() cm.Limits {
 		ConnectData:     mpa.MaxData,
 		AcceptData:      mpa.MaxData,
 		RejectData:      mpa.MaxData,
-		QueueDepth:      swqp.QueueDepth,
-		MaxMessage:      swqp.MaxMessage,
-		MaxUnregistered: swqp.MaxMessage,
+		QueueDepth:      soft.QueueDepth,
+		MaxMessage:      soft.MaxMessage,
+		MaxUnregistered: soft.MaxMessage,
 		EarlyMessages:   true,
 		CompletesEarly:  true,
 	}

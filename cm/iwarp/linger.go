@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/internal/cmerr"
-	"github.com/wv/wv/internal/swqp"
 )
 
 // No event tells of TCP's acknowledgements, so a lingering connection reviews them, ever
@@ -117,7 +117,7 @@ func (c *conn) review() (left int) {
 	e := &c.ending
 	left, closed := unacknowledged(c.tcp, e.eof)
 	finished := e.eof && len(e.tail) == 0 && !c.writeTookReset()
-	if stock := c.qp.Peer == swqp.Stock || c.qp.Peer == swqp.Unknown && finished; stock && left <= e.surplus {
+	if stock := c.qp.Peer == soft.Stock || c.qp.Peer == soft.Unknown && finished; stock && left <= e.surplus {
 		c.qp.Confirm()
 	}
 	if len(e.tail) == 0 && left <= 1 { // the FIN does not matter

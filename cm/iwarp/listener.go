@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/list"
-	"github.com/wv/wv/internal/mpa"
 )
 
 // maxGreeting bounds the clients whose Request is awaited. The oldest makes way for

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/ddp"
-	"github.com/wv/wv/internal/mpa"
-	"github.com/wv/wv/internal/swqp"
 )
 
 // serve is the reader. It returns when the socket is closed or another goroutine has
@@ -101,7 +101,7 @@ func (c *conn) readError(err error) error {
 		return explain(err)
 	case c.qp.PeerEnded():
 		return nil
-	case c.qp.Peer == swqp.Marking:
+	case c.qp.Peer == soft.Marking:
 		return errCrashed
 	case len(c.in.data) > 0:
 		return fmt.Errorf("the stream ended within a frame: %w", io.ErrUnexpectedEOF)

@@ -2,9 +2,9 @@ package iwarp
 
 import (
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/ddp"
-	"github.com/wv/wv/internal/mpa"
 )
 
 // onRequest offers the connection to the listener's sink.

@@ -27,8 +27,8 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/rping"
 	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/internal/tools/rping"
 	"github.com/wv/wv/irp"
 )
 

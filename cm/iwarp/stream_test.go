@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/ddp"
-	"github.com/wv/wv/internal/mpa"
 )
 
 // journal records all that a connection reports.

@@ -6,10 +6,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/guard"
-	"github.com/wv/wv/internal/mpa"
-	"github.com/wv/wv/internal/swqp"
 )
 
 // outbox is the sending state. It belongs to whoever has set conn.writing.
@@ -53,8 +53,8 @@ func (c *conn) transmit() {
 // introduces reports whether it is time for the first FPDU to be a mark.
 func (c *conn) introduces() bool {
 	switch {
-	case c.qp.Peer != swqp.Unknown:
-		return c.qp.Peer == swqp.Marking
+	case c.qp.Peer != soft.Unknown:
+		return c.qp.Peer == soft.Marking
 	case c.frame.Reply:
 		return c.qp.Pending() && !c.holding
 	}

@@ -18,8 +18,8 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/load"
 	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/internal/tools/load"
 )
 
 const cycles = 1000

@@ -13,8 +13,8 @@ import (
 
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/rping"
 	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/internal/tools/rping"
 )
 
 const rounds = 20

@@ -15,9 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/shm/internal/segment"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/ddp"
-	"github.com/wv/wv/internal/segment"
 )
 
 func socketOf(addr string) string {

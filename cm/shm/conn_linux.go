@@ -4,13 +4,13 @@ import (
 	"sync"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/linger"
+	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/shm/internal/mapper"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/fifo"
 	"github.com/wv/wv/internal/guard"
-	"github.com/wv/wv/internal/linger"
 	"github.com/wv/wv/internal/list"
-	"github.com/wv/wv/internal/mapper"
-	"github.com/wv/wv/internal/swqp"
 )
 
 // phase is a connection's place in the handshake.
@@ -37,7 +37,7 @@ type conn struct {
 	waiter list.Node[conn] // guarded by link.mu
 
 	mu            sync.Mutex
-	qp            swqp.QP
+	qp            soft.QP
 	phase         phase
 	hungUp        bool
 	local, remote address
@@ -61,7 +61,7 @@ type conn struct {
 
 func (t *transport) newConn(sink cm.Sink) *conn {
 	c := &conn{t: t}
-	c.qp.Config = swqp.Config{Sink: sink, Domain: &t.Domain, Early: true, CompletesEarly: true, Peer: swqp.Marking, Copy: copyOut}
+	c.qp.Config = soft.Config{Sink: sink, Domain: &t.Domain, Early: true, CompletesEarly: true, Peer: soft.Marking, Copy: copyOut}
 	return c
 }
 

@@ -7,8 +7,8 @@ import (
 	"net"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/internal/cmerr"
-	"github.com/wv/wv/internal/swqp"
 )
 
 // What comes before the private data. A request has the server's IP address, then the
@@ -184,7 +184,7 @@ func (c *conn) onRequest(payload []byte) {
 
 func (c *conn) establish(data []byte) {
 	c.phase, c.request = established, nil
-	c.qp.Start(swqp.ReadDepth, swqp.ReadDepth)
+	c.qp.Start(soft.ReadDepth, soft.ReadDepth)
 	c.qp.Sink.Event(c.event(cm.EventEstablished, data))
 }
 

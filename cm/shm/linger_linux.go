@@ -3,8 +3,8 @@ package shm
 import (
 	"cmp"
 
+	"github.com/wv/wv/cm/internal/linger"
 	"github.com/wv/wv/internal/cmerr"
-	"github.com/wv/wv/internal/linger"
 )
 
 // A connection that hangs up before the peer has consumed its transfers lingers until the

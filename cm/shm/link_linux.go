@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/shm/internal/mapper"
 	"github.com/wv/wv/internal/guard"
 	"github.com/wv/wv/internal/list"
-	"github.com/wv/wv/internal/mapper"
 )
 
 // link is one side of what a client shares with one listener: a segment for the

@@ -9,11 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/shm/internal/mapper"
+	"github.com/wv/wv/cm/shm/internal/segment"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/guard"
 	"github.com/wv/wv/internal/hostport"
-	"github.com/wv/wv/internal/mapper"
-	"github.com/wv/wv/internal/segment"
 )
 
 // segmentName is how /proc/PID/maps shows a segment.

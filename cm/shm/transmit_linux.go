@@ -1,9 +1,9 @@
 package shm
 
 import (
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/guard"
-	"github.com/wv/wv/internal/swqp"
 )
 
 const (
@@ -63,9 +63,9 @@ func (c *conn) sendSegment() bool {
 	switch room := c.out.room() - wordSize; { // after the check
 	case header+payload <= min(room/2, maxInline):
 		return c.sendInline(maxInline)
-	case room >= pooledSize-wordSize && c.findPoolRoom(cacheLine+max(payload, swqp.MinRoom)):
+	case room >= pooledSize-wordSize && c.findPoolRoom(cacheLine+max(payload, soft.MinRoom)):
 		return c.sendPooled(header)
-	case room >= swqp.MinRoom && c.loans.Len() == 0:
+	case room >= soft.MinRoom && c.loans.Len() == 0:
 		return c.sendInline(min(room, maxInline))
 	}
 	return false

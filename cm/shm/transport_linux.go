@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/linger"
+	"github.com/wv/wv/cm/internal/linger"
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/internal/list"
-	"github.com/wv/wv/internal/swqp"
 )
 
 const network = "shm"
@@ -26,7 +26,7 @@ const network = "shm"
 //	  pool.mu, the domain's lock, or that of the lingering set
 type transport struct {
 	Driver
-	swqp.Domain
+	soft.Domain
 	linger.Set
 	running  sync.WaitGroup // one goroutine for each link
 	labels   atomic.Uint32  // counts the ports given to unbound clients
@@ -48,9 +48,9 @@ func (t *transport) Limits() cm.Limits {
 		ConnectData:     maxPrivateData,
 		AcceptData:      maxPrivateData,
 		RejectData:      maxPrivateData,
-		QueueDepth:      swqp.QueueDepth,
-		MaxMessage:      swqp.MaxMessage,
-		MaxUnregistered: swqp.MaxMessage,
+		QueueDepth:      soft.QueueDepth,
+		MaxMessage:      soft.MaxMessage,
+		MaxUnregistered: soft.MaxMessage,
 		EarlyMessages:   true,
 		CompletesEarly:  true,
 	}

@@ -6,10 +6,10 @@ import (
 	"net"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/hostport"
 	"github.com/wv/wv/internal/list"
-	"github.com/wv/wv/internal/swqp"
 )
 
 // phase is an id's place in InfiniBand's three-way handshake.
@@ -44,7 +44,7 @@ type id struct {
 	lag           *lag // nil unless something is in flight
 	binding       *binding
 	local, remote hostport.Addr
-	qp            swqp.QP
+	qp            soft.QP
 }
 
 // trap records a call that finds the id destroyed.
@@ -145,7 +145,7 @@ func (c *id) Establish() error {
 	return c.step(Establish, replied, false, func() error {
 		for _, end := range []*id{c.peer, c} {
 			end.phase = established
-			end.qp.Start(swqp.ReadDepth, swqp.ReadDepth)
+			end.qp.Start(soft.ReadDepth, soft.ReadDepth)
 			end.Event(end.event(cm.EventEstablished, nil))
 		}
 		return nil

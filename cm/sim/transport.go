@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/internal/list"
-	"github.com/wv/wv/internal/swqp"
 )
 
 const network = "sim"
@@ -23,7 +23,7 @@ var limits = cm.Limits{
 	AcceptData:      196,
 	RejectData:      148,
 	PadsData:        true,
-	QueueDepth:      swqp.QueueDepth,
+	QueueDepth:      soft.QueueDepth,
 	MaxMessage:      maxMessage,
 	MaxUnregistered: maxMessage,
 }
@@ -31,7 +31,7 @@ var limits = cm.Limits{
 // transport is one opening of a device.
 type transport struct {
 	device *Device
-	domain swqp.Domain
+	domain soft.Domain
 
 	ids, listeners int // guarded by fabric.mu
 
@@ -80,7 +80,7 @@ func (t *transport) NewID(sink cm.Sink) (cm.ID, error) {
 
 func (t *transport) newID(sink cm.Sink) *id {
 	c := &id{transport: t, device: t.device, sink: sink}
-	c.qp.Config = swqp.Config{Sink: c, Domain: &t.domain, CompletesEarly: t.device.fabric.seeded(), Peer: swqp.Marking}
+	c.qp.Config = soft.Config{Sink: c, Domain: &t.domain, CompletesEarly: t.device.fabric.seeded(), Peer: soft.Marking}
 	return c
 }
 

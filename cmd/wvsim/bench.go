@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/load"
+	"github.com/wv/wv/internal/tools/load"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/wv/wv/internal/load"
+	"github.com/wv/wv/internal/tools/load"
 )
 
 func newCrash() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/rdmacm"
-	"github.com/wv/wv/internal/load"
+	"github.com/wv/wv/internal/tools/load"
 )
 
 func newDevices() *cobra.Command {

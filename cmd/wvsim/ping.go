@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/load"
-	"github.com/wv/wv/internal/rping"
+	"github.com/wv/wv/internal/tools/load"
+	"github.com/wv/wv/internal/tools/rping"
 )
 
 const (

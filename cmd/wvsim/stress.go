@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/load"
-	"github.com/wv/wv/internal/stress"
+	"github.com/wv/wv/internal/tools/load"
+	"github.com/wv/wv/internal/tools/stress"
 )
 
 func newStress() *cobra.Command {

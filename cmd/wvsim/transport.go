@@ -10,7 +10,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/rdmacm"
-	"github.com/wv/wv/internal/load"
+	"github.com/wv/wv/internal/tools/load"
 )
 
 // deviceTransport is the one that needs a device and its address. See transportFlag.driver.

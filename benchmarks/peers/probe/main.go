@@ -24,7 +24,7 @@ import (
 
 	"github.com/wv/wv/cm/shm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/load"
+	"github.com/wv/wv/internal/tools/load"
 )
 
 const anyPort = "127.0.0.1:0"

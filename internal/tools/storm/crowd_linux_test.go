@@ -2,7 +2,9 @@ package storm
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"net"
 	"os"
@@ -18,10 +20,8 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/ddp"
-	"github.com/wv/wv/internal/load"
-	"github.com/wv/wv/internal/mpa"
 	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/internal/tools/load"
 	"github.com/wv/wv/irp"
 )
 
@@ -97,7 +97,7 @@ func (s server) cpu() time.Duration {
 
 func TestListenerServesBesideBadClients(t *testing.T) {
 	bad := size(200, 5000)
-	request := (&mpa.Frame{Revision: 1, Data: make([]byte, 100)}).Marshal()
+	request := mpaRequest(100)
 	for name, bytesEach := range map[string]int{"silent": 0, "dribbling": 1} {
 		t.Run(name, func(t *testing.T) {
 			s := startServer(t, bad+100)
@@ -160,12 +160,7 @@ func TestListenerRecoversFromRunningOutOfDescriptors(t *testing.T) {
 // Each client stays, and takes no echo, so its connection lingers once the server frees it.
 func TestLingeringConnectionsCannotUseUpTheDescriptors(t *testing.T) {
 	s := startServer(t, fewDescriptors)
-	request := (&mpa.Frame{Revision: 1, CRC: true}).Marshal()
-	send := func(msn uint32, size int) []byte {
-		b := make([]byte, ddp.UntaggedSize+size)
-		ddp.Header{Op: ddp.OpSend, MSN: msn, Last: true}.Put(b)
-		return mpa.FPDU(b, true)
-	}
+	request := mpaRequest(0)
 	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
 		return raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 2048) })
 	}}
@@ -184,4 +179,18 @@ func TestLingeringConnectionsCannotUseUpTheDescriptors(t *testing.T) {
 		require.NoError(t, err)
 	}
 	s.echo()
+}
+
+// mpaRequest returns a Request of revision 1 with that much private data.
+func mpaRequest(data byte) []byte {
+	return append(append([]byte("MPA ID Req Frame\x40\x01\x00"), data), make([]byte, data)...)
+}
+
+// send returns the FPDU of a Send of zeros, whose size is a multiple of 4.
+func send(msn uint32, size int) []byte {
+	b := make([]byte, 20+size)
+	binary.BigEndian.PutUint16(b, uint16(18+size))
+	b[2], b[3] = 0x41, 0x43
+	binary.BigEndian.PutUint32(b[12:], msn)
+	return binary.LittleEndian.AppendUint32(b, crc32.Checksum(b, crc32.MakeTable(crc32.Castagnoli)))
 }

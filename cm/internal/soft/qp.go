@@ -1,4 +1,4 @@
-// Package swqp is the software queue pair of the transports that have no NIC. It
+// Package soft is the software queue pair of the transports that have no NIC. It
 // turns transfers into DDP segments and back, checks keys and bounds, keeps the
 // order, and flushes when the connection ends.
 //
@@ -14,7 +14,7 @@
 //
 // Once the queue pair is closed, the link sends its LastSegments. While it is Unsettled,
 // the link goes on calling Deliver, and in the end Confirm or Abandon.
-package swqp
+package soft
 
 import (
 	"cmp"

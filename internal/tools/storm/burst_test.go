@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm/sim"
-	"github.com/wv/wv/internal/stress"
 	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/internal/tools/stress"
 )
 
 func TestSimultaneousConnects(t *testing.T) {

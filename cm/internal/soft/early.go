@@ -1,4 +1,4 @@
-package swqp
+package soft
 
 import (
 	"bytes"

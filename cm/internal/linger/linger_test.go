@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"go.uber.org/goleak"
 
-	"github.com/wv/wv/internal/linger"
+	"github.com/wv/wv/cm/internal/linger"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

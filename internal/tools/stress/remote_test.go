@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/load"
+	"github.com/wv/wv/internal/tools/load"
 )
 
 // remoteDrivers has the transports that reach other processes.

@@ -28,7 +28,7 @@ var rules = []struct{ packages, allowed string }{
 }
 
 const (
-	small   = `internal/.*|golang\.org/x/(sync|sys)/.*`
+	small   = `(.*/)?internal/.*|golang\.org/x/(sync|sys)/.*`
 	core    = `cm|irp|workqueue|` + small
 	testify = `github\.com/stretchr/testify/.*|go\.yaml\.in/.*`
 )

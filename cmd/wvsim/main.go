@@ -65,7 +65,7 @@ func newRoot(stdout, stderr io.Writer) *cobra.Command {
 	}
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	root.AddCommand(newBench(), newCrash(), newServe(), newPing(), newStress(), newStressPeer(), newDevices())
+	root.AddCommand(newBench(), newPerf(), newCrash(), newServe(), newPing(), newStress(), newStressPeer(), newDevices())
 
 	// Left alone, cobra answers a missing or unknown word here with help and success.
 	root.RunE = needCommand

@@ -9,7 +9,11 @@ import (
 
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/tools/load"
+	"github.com/wv/wv/internal/tools/perf"
 )
+
+// childFlag is the hidden flag with which perf starts its server.
+const childFlag = "child"
 
 func newServe() *cobra.Command {
 	cmd := &cobra.Command{
@@ -21,7 +25,7 @@ second is "metrics at URL".
 
 A message may have %d bytes; a longer one ends its connection. On a transport that
 holds no early messages, a client may leave %d unanswered. Up to %d clients are
-served at once.`, load.MaxEcho, load.EchoWindow, load.MaxClients),
+served at once. It also answers "wvsim perf --connect ADDR".`, load.MaxEcho, load.EchoWindow, load.MaxClients),
 		Example: "  wvsim serve --listen 127.0.0.1:7471",
 		Args:    noArgs,
 	}
@@ -31,7 +35,12 @@ served at once.`, load.MaxEcho, load.EchoWindow, load.MaxClients),
 	listen := addListen(cmd, "", "address to listen on (default: a free port on loopback, or on the RDMA device)")
 	var metrics address
 	cmd.Flags().Var(&metrics, "metrics", "serve Prometheus metrics over HTTP at this address")
-	cmd.RunE = action(func(cmd *cobra.Command) (err error) {
+	child := cmd.Flags().Bool(childFlag, false, "also stop when standard input is closed")
+	cmd.Flags().Lookup(childFlag).Hidden = true
+	cmd.RunE = action(profiled(func(cmd *cobra.Command) (err error) {
+		if *child {
+			cmd.SetContext(perf.UntilOrphaned(cmd.Context()))
+		}
 		driver := transport.driver(transportNamed(transport.value), load.Options{})
 		p, err := endpoint.Open(driver, endpoint.Config{Sync: mode.value == "sync", Workers: workers.value, MaxEndpoints: load.MaxClients})
 		if err != nil {
@@ -60,6 +69,6 @@ served at once.`, load.MaxEcho, load.EchoWindow, load.MaxClients),
 			cmd.Printf("served %d connections and echoed %d messages\n", served.Connections, served.Messages)
 		}
 		return err
-	})
+	}))
 	return cmd
 }

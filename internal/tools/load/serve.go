@@ -11,6 +11,7 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/fifo"
+	"github.com/wv/wv/internal/tools/perf"
 	"github.com/wv/wv/irp"
 )
 
@@ -32,6 +33,7 @@ type Served struct {
 
 // Serve listens at addr, tells listening where, and serves until ctx ends. It accepts
 // each request with the request's own private data, and sends each message back.
+// A client of package perf gets its test served instead.
 // What a client does can end only its own connection.
 func Serve(ctx context.Context, driver cm.Driver, config endpoint.Config, addr string, listening func(net.Addr)) (_ Served, err error) {
 	config.MaxEndpoints = MaxClients
@@ -61,7 +63,7 @@ func ServeOn(ctx context.Context, p *endpoint.Provider, addr string, listening f
 	}
 	listening(ln.Addr())
 
-	e := &echoServer{window: EchoWindow, buffers: newEchoBuffers(p)}
+	e := &echoServer{window: EchoWindow, buffers: newEchoBuffers(p), perf: perf.NewServer(p)}
 	if p.Limits().EarlyMessages {
 		e.window = 1
 	}
@@ -74,6 +76,7 @@ func ServeOn(ctx context.Context, p *endpoint.Provider, addr string, listening f
 type echoServer struct {
 	window                int // receives posted on each connection
 	buffers               *echoBuffers
+	perf                  *perf.Server
 	connections, messages atomic.Int64
 }
 
@@ -90,6 +93,10 @@ func (e *echoServer) run(ctx context.Context, ln *endpoint.Listener) error {
 				return nil
 			}
 			return err
+		}
+		if perf.IsRequest(ep.PrivateData()) {
+			clients.Go(func() { e.perf.Serve(ctx, ep) })
+			continue
 		}
 		c := &echoConn{ep: ep, buffers: e.buffers}
 		if c.post(e.window) != nil {

@@ -1,0 +1,171 @@
+package perf
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/endpoint/rdmanet"
+)
+
+// patience is how much longer than its Duration a test may take.
+const patience = time.Minute
+
+// Run runs the test on a provider of its own, against the [Server] at addr.
+func Run(ctx context.Context, driver cm.Driver, addr string, t Test) (Result, error) {
+	if err := t.check(); err != nil {
+		return Result{}, err
+	}
+	p, err := endpoint.Open(driver, endpoint.Config{})
+	if err != nil {
+		return Result{}, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, t.Duration+patience, fmt.Errorf("the test is still not done %v after its time", patience))
+	defer cancel()
+	// Closing the provider ends every wait. The Close below joins this one, and has its error.
+	defer context.AfterFunc(ctx, func() { _ = p.Close() })()
+
+	c := &client{Test: t, provider: p}
+	result, err := c.run(ctx, addr)
+	closed := p.Close()
+	switch {
+	case err == nil:
+		return result, closed
+	case ctx.Err() != nil:
+		return Result{}, context.Cause(ctx)
+	}
+	return Result{}, err
+}
+
+// client is the active side of a test. Closing its provider releases all that it has made.
+type client struct {
+	Test
+	provider *endpoint.Provider
+	offer    offer
+	addr     string // where the test's connections go
+	links    []*link
+}
+
+func (c *client) run(ctx context.Context, addr string) (Result, error) {
+	if err := c.ask(ctx, addr); err != nil {
+		return Result{}, err
+	}
+	if c.Op == Conn {
+		return RunConns(c.Test, func() (net.Conn, error) { return rdmanet.Dial(ctx, c.provider, c.addr) })
+	}
+	if err := c.makeLinks(); err != nil {
+		return Result{}, err
+	}
+	loops, err := c.loops()
+	if err != nil {
+		return Result{}, err
+	}
+	for _, l := range c.links {
+		if err := l.ep.Connect(c.addr, cm.Params{}).Wait(ctx); err != nil {
+			return Result{}, err
+		}
+	}
+	return workload{loops, c.reset, c.verify}.measure(c.Duration)
+}
+
+// ask makes the control connection, and takes the server's offer.
+func (c *client) ask(ctx context.Context, addr string) error {
+	control, err := c.provider.Dial(ctx, addr, cm.Params{PrivateData: encodeRequest(c.Test)})
+	if rejected, ok := errors.AsType[*cm.RejectError](err); ok {
+		return fmt.Errorf("%s declined the test: %q", addr, bytes.TrimRight(rejected.Data, "\x00"))
+	}
+	if err != nil {
+		return err
+	}
+	offered, ok := decode[offer](offerMark, control.PrivateData())
+	if !ok {
+		return fmt.Errorf(`%s is not a "wvsim serve" that knows perf`, addr)
+	}
+	host, _, err := net.SplitHostPort(control.RemoteAddr().String())
+	c.offer, c.addr = offered, net.JoinHostPort(host, strconv.Itoa(int(offered.Port)))
+	return err
+}
+
+func (c *client) makeLinks() error {
+	// Each link's buffers start on a cache line, as those of a program that cares would.
+	stride := (c.Size + 63) &^ 63
+	region, err := c.provider.Alloc(2*c.Connections*stride, cm.Local)
+	if err != nil {
+		return err
+	}
+	for i := range c.Connections {
+		ep, err := c.provider.NewEndpoint()
+		if err != nil {
+			return err
+		}
+		c.links = append(c.links, &link{
+			op: c.Op, ep: ep,
+			out:    part(region.Bytes(), 2*i, stride)[:c.Size],
+			in:     part(region.Bytes(), 2*i+1, stride)[:c.Size],
+			remote: c.offer.Memory.Slice(uint64(i*c.Size), uint64((i+1)*c.Size)),
+		})
+	}
+	if c.Op == Send && c.Stream {
+		return c.expectReceipts()
+	}
+	return nil
+}
+
+func (c *client) expectReceipts() error {
+	const each = maxReceipts * receiptSize
+	region, err := c.provider.Alloc(c.Connections*each, cm.Local)
+	if err != nil {
+		return err
+	}
+	for i, l := range c.links {
+		l.flow = newFlow(l.ep, part(region.Bytes(), i, each), c.offer.Credits)
+	}
+	return nil
+}
+
+// loops comes before the links are connected, since a pool must.
+func (c *client) loops() (loops []loop, _ error) {
+	for _, l := range c.links {
+		switch {
+		case c.Stream:
+			loops = append(loops, l.stream(c.InFlight))
+		default:
+			loops = append(loops, roundTrips(l.roundTrip))
+		}
+	}
+	return loops, nil
+}
+
+func (c *client) reset(seed int) {
+	for i, l := range c.links {
+		clear(l.in)
+		if c.Op == Read {
+			fill(l.out, i) // This is what the server has for the link.
+		} else {
+			fill(l.out, i+seed)
+		}
+	}
+}
+
+func (c *client) verify() error {
+	if c.Op == Send && c.Stream {
+		return nil // The last receipt has done it.
+	}
+	for _, l := range c.links {
+		if c.Op == Write {
+			if err := l.ep.Read(l.in, l.remote).Wait(forever); err != nil {
+				return err
+			}
+		}
+		if !bytes.Equal(l.in, l.out) {
+			return errCorrupt
+		}
+	}
+	return nil
+}

@@ -131,10 +131,19 @@ func (c *client) expectReceipts() error {
 
 // loops comes before the links are connected, since a pool must.
 func (c *client) loops() (loops []loop, _ error) {
+	if c.Batched && c.Stream {
+		return []loop{c.newBatchedStream().run}, nil
+	}
+	if c.Batched && c.Op == Send {
+		p, err := c.newPinger()
+		return []loop{p.run}, err
+	}
 	for _, l := range c.links {
 		switch {
 		case c.Stream:
 			loops = append(loops, l.stream(c.InFlight))
+		case c.Batched:
+			loops = append(loops, roundTrips(l.newBatch().roundTrip))
 		default:
 			loops = append(loops, roundTrips(l.roundTrip))
 		}

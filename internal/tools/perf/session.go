@@ -38,8 +38,9 @@ type session struct {
 
 	listener     *endpoint.Listener
 	connListener net.Listener
-	memory       []byte // the buffers, unless a pool or a net.Conn has them
-	receipts     []byte // room for one on each connection
+	memory       []byte        // the buffers, unless a pool or a net.Conn has them
+	pooled       *poolReceiver // nil unless the test is of batched Sends
+	receipts     []byte        // room for one on each connection
 
 	endpoints []*endpoint.Endpoint
 	closers   []io.Closer
@@ -74,8 +75,7 @@ func (s *session) cost() int64 {
 
 func (s *session) allBuffers() int {
 	if s.Op == Send && s.Batched {
-		// One connection may hold only half of a pool.
-		return max(s.Connections, 2) * s.buffers
+		return poolSize(s.Connections, s.buffers)
 	}
 	return s.Connections * s.buffers
 }
@@ -119,8 +119,16 @@ func (s *session) allocateReceives() (err error) {
 	if err != nil {
 		return err
 	}
-	s.memory, _, err = s.alloc(s.allBuffers()*s.Size, cm.Local)
-	return err
+	if !s.Batched {
+		s.memory, _, err = s.alloc(s.allBuffers()*s.Size, cm.Local)
+		return err
+	}
+	pool, err := s.provider.NewRecvPool(s.allBuffers(), s.Size)
+	if err != nil {
+		return err
+	}
+	s.pooled, s.closers = &poolReceiver{pool, s.Stream, map[*endpoint.Endpoint]*sender{}}, append(s.closers, pool)
+	return nil
 }
 
 func (s *session) alloc(n int, access cm.Access) ([]byte, cm.Remote, error) {
@@ -183,23 +191,32 @@ func (s *session) acceptConns(ctx context.Context, group *errgroup.Group) error 
 	return s.connListener.Close()
 }
 
+// acceptEndpoints starts the loops once all the connections are made. Writes and Reads need none.
 func (s *session) acceptEndpoints(ctx context.Context, group *errgroup.Group) error {
+	var loops []func() error
+	if s.pooled != nil {
+		loops = append(loops, s.pooled.run)
+	}
 	for i := range s.Connections {
 		ep, err := s.listener.GetRequest(ctx)
 		if err != nil {
 			return err
 		}
 		s.endpoints = append(s.endpoints, ep)
-		var r *receiver
-		if s.Op == Send {
-			r = s.newReceiver(i)
+		switch {
+		case s.pooled != nil:
+			if err := s.pooled.add(s.newSink(i)); err != nil {
+				return err
+			}
+		case s.Op == Send:
+			loops = append(loops, s.newReceiver(i).run)
 		}
 		if err := ep.Accept(cm.Params{}).Wait(ctx); err != nil {
 			return err
 		}
-		if r != nil {
-			group.Go(r.run)
-		}
+	}
+	for _, loop := range loops {
+		group.Go(loop)
 	}
 	return s.listener.Close()
 }

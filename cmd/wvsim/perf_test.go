@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestPerfStartsItsOwnServer(t *testing.T) {
+	t.Setenv(asCommand, "1")
+	for _, transport := range transports {
+		if transport.Simulated || transport.Name == deviceTransport {
+			continue
+		}
+		r := wvsim(t.Context(), "perf --size 4k --duration 1ms --connections 2 --json --transport "+transport.Name)
+		require.Zero(t, r.status, r.stderr)
+		rows := r.rows(t)
+		require.Len(t, rows, 14)
+		assert.Subset(t, rows[0], map[string]any{"transport": transport.Name, "measure": "latency", "op": "send", "size": 4096.0, "calls": "single", "connections": 2.0})
+		assert.Subset(t, rows[10], map[string]any{"measure": "bandwidth", "op": "write", "calls": "batched", "pieces": 128.0, "in_flight": 256.0})
+		for _, row := range rows {
+			assert.Positive(t, row["bytes_per_second"])
+		}
+	}
+}
+
+func TestPerfSaysWhyItsServerDidNotStart(t *testing.T) {
+	t.Setenv(asCommand, "1")
+	r := wvsim(t.Context(), "perf --listen "+silent(t))
+	assert.Equal(t, 1, r.status)
+	assert.Regexp(t, `(?s)the server did not start.*wvsim serve: listen`, r.stderr)
+}
+
+func TestServeAnswersPerfBesideItsOtherClients(t *testing.T) {
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	addr, served := listening(ctx, t, "serve")
+	r := wvsim(ctx, "perf --op READ,net.Conn --size 1MiB --duration 1ms --connect "+addr)
+	require.Zero(t, r.status, r.stderr)
+	assert.Regexp(t, `(?m)^bandwidth +read +1M +single +32 +\d+ `, r.stdout)
+	assert.Zero(t, wvsim(ctx, "bench -n 5 --mode async --connect "+addr).status)
+	stop()
+	r = served()
+	assert.Zero(t, r.status, r.stderr)
+	assert.Contains(t, r.stdout, "served ")
+}
+
+func TestChildEndsWithItsInputAndLeavesAProfile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "cpu")
+	child := exec.CommandContext(t.Context(), os.Args[0], "serve", "--"+childFlag)
+	child.Env = append(os.Environ(), asCommand+"=1", profileVariable+"="+path)
+	out, err := child.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	assert.FileExists(t, path+".serve")
+}
+
+func TestPerfWrongUsage(t *testing.T) {
+	for args, want := range map[string]string{
+		"--size 0":                  "from 1 to 1G",
+		"--size 64,,4K":             "such as 64, 4K",
+		"--size 2G":                 "from 1 to 1G",
+		"--size 1.5":                "whole number of bytes",
+		"--size 4X":                 `"4X"`,
+		"--op send,atomic":          "want send or write or read or conn",
+		"--op conn --calls batched": "only single calls",
+		"--connections 0":           "from 1 to 20000",
+		"--transport sim":           "want iwarp or",
+		"--listen 127.0.0.1:0 --connect 127.0.0.1:1": "not both",
+	} {
+		r := wvsim(t.Context(), "perf "+args)
+		assert.Equal(t, 2, r.status, args)
+		assert.Contains(t, r.stderr, want, args)
+	}
+}
+
+func TestSizesAsPeopleTypeThem(t *testing.T) {
+	sizes := list[byteSize]{parse: parseSize, values: []byteSize{1}}
+	require.NoError(t, sizes.Set("64, 64B,4k,4 KiB,4KB,1.5K"))
+	require.NoError(t, sizes.Set("1048576,1m,1G"))
+	assert.Equal(t, "64,64,4K,4K,4K,1536,1M,1M,1G", sizes.String())
+}

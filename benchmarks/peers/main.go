@@ -4,10 +4,18 @@
 //	go run .                        everything
 //	go run . -rows sim,shm -runs 9  some rows
 //	go run . -smoke                 everything once at tiny sizes, and no chart
+//	go run . -data                  the data path, in place of connection rates
+//	go run . -data -rows 'shm-*'    some rows of that
 //
 // Each figure is a median. The runs are interleaved, and each is a new process; one
 // that uses the network has a new network namespace, so that it inherits no TIME_WAIT
 // sockets. That needs Linux, root, and Debian's gcc, iproute2 and libfabric-dev.
+//
+// The data path is measured between two processes, beside Go's net and UCX. Debian's
+// ucx-utils has ucx_perftest, and conda-forge has a newer one:
+//
+//	micromamba create -y -p ~/.cache/wv/ucx -c conda-forge ucx
+//	go run . -data -ucx ~/.cache/wv/ucx/bin/ucx_perftest
 //
 // The exit status is 1 if a measurement fails, and 2 for wrong usage. A missed target
 // shows only in the table.
@@ -25,12 +33,18 @@ import (
 )
 
 func main() {
-	names := flag.String("rows", "all", "rows to measure, separated by commas: "+rowNames())
+	data := flag.Bool("data", false, "measure the data path, in place of connection rates")
+	ucx := flag.String("ucx", "ucx_perftest", "UCX's `program` for -data")
+	names := flag.String("rows", "all", "rows to measure, separated by commas, with * for any text: "+rowNames(allRows)+"\nwith -data: "+rowNames(dataRows))
 	runs := flag.Int("runs", 5, "runs of each measurement; those of 60,000 cycles take part in every other")
 	smoke := flag.Bool("smoke", false, "run everything once at tiny sizes, and draw no chart")
 	chart := flag.String("chart", "../../docs/rates.svg", "SVG or PNG `file` to draw, given the rows iwarp-10k, iwarp-60k and shm; empty for none")
 	flag.Parse()
-	rows, err := selectRows(*names)
+	from := allRows
+	if *data {
+		from = dataRows
+	}
+	rows, err := selectRows(from, *names)
 	switch {
 	case flag.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q", flag.Arg(0))
@@ -43,7 +57,23 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	exit(1, run(ctx, rows, *runs, *smoke, *chart))
+	ucxNote, err := findUCX(ctx, *ucx, subjectsOf(rows))
+	exit(1, err)
+	all, err := measureAll(ctx, subjectsOf(rows), *runs, *smoke)
+	exit(1, err)
+	if *data {
+		fmt.Print(dataTable(rows, all, *smoke))
+		printNote(fmt.Sprintf("Medians of %d interleaved runs, with the range of each ratio,", *runs), *smoke)
+		fmt.Print(ucxNote)
+		return
+	}
+	r := all.medians()
+	fmt.Print(table(rows, r, *smoke))
+	printNote(fmt.Sprintf("Medians of %d interleaved runs (%d at 60,000 cycles)", *runs, (*runs+1)/2), *smoke)
+	if *chart != "" && canDraw(r) {
+		fmt.Fprintln(os.Stderr, "drawing", *chart)
+		exit(1, drawChart(*chart, r))
+	}
 }
 
 func exit(status int, err error) {
@@ -53,33 +83,26 @@ func exit(status int, err error) {
 	}
 }
 
-func run(ctx context.Context, rows []row, runs int, smoke bool, chart string) error {
+func measureAll(ctx context.Context, subjects []subject, runs int, smoke bool) (history, error) {
 	bin, err := os.MkdirTemp("", "peers")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer os.RemoveAll(bin)
-	subjects := subjectsOf(rows)
 	if err := prepare(ctx, bin, subjects); err != nil {
-		return err
+		return nil, err
 	}
-	r, err := interleave(subjects, runs, func(round int, s subject) (sample, error) {
+	return interleave(subjects, runs, func(round int, s subject) (sample, error) {
 		fmt.Fprintf(os.Stderr, "run %d of %d: %s\n", round+1, runs, s.command(smoke))
 		return s.measure(ctx, bin, smoke)
 	})
-	if err != nil {
-		return err
-	}
-	fmt.Print(table(rows, r, smoke))
+}
+
+// printNote says how and where a table's figures were taken.
+func printNote(how string, smoke bool) {
 	if smoke {
 		fmt.Println("\nA smoke run: the sizes are tiny, and the figures mean nothing.")
-		return nil
+		return
 	}
-	fmt.Printf("\nMedians of %d interleaved runs (%d at 60,000 cycles) on %s/%s with %d CPUs and %s.\n",
-		runs, (runs+1)/2, runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version())
-	if chart == "" || !canDraw(r) {
-		return nil
-	}
-	fmt.Fprintln(os.Stderr, "drawing", chart)
-	return drawChart(chart, r)
+	fmt.Printf("\n%s on %s/%s with %d CPUs and %s.\n", how, runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version())
 }

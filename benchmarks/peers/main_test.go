@@ -34,7 +34,7 @@ func TestInterleaveTakesMedians(t *testing.T) {
 	})
 	require.NoError(t, err)
 	assert.Equal(t, "abL"+"ba"+"abL", order)
-	assert.Equal(t, results{a: {figure: 2}, b: {figure: 2}, slow: {figure: 46}}, r)
+	assert.Equal(t, results{a: {figure: 2}, b: {figure: 2}, slow: {figure: 46}}, r.medians())
 }
 
 // madeUp gives every subject a figure of 10,000, apart from those given.
@@ -60,11 +60,37 @@ func TestTableJudgesAgainstTheBestRival(t *testing.T) {
 }
 
 func TestSelectRows(t *testing.T) {
-	rows, err := selectRows("SIM, async-sim")
+	rows, err := selectRows(allRows, "SIM, async-sim")
 	require.NoError(t, err)
 	assert.Len(t, subjectsOf(rows), 3, "they share the async run")
-	_, err = selectRows("tcp")
+	_, err = selectRows(allRows, "tcp")
 	assert.ErrorContains(t, err, "iwarp-10k")
+}
+
+func TestParseField(t *testing.T) {
+	got, err := parseField(`[{"op": "send", "per_second": 12.5, "p99_us": 3}]`, "p99_us")
+	require.NoError(t, err)
+	assert.Equal(t, sample{figure: 3}, got)
+	for _, out := range []string{"", "[]", `[{"op": "send"}]`, `[{"p99_us": 1}, {"p99_us": 2}]`} {
+		_, err := parseField(out, "p99_us")
+		assert.Error(t, err, out)
+	}
+}
+
+func TestDataTablePairsTheRunsOfARound(t *testing.T) {
+	rows, err := selectRows(dataRows, "iwarp-trips,SHM-p99-b*,*-pool")
+	require.NoError(t, err)
+	require.Len(t, rows, 3)
+	all := history{}
+	for _, s := range subjectsOf(rows) {
+		all[s] = []sample{{figure: 100}, {figure: 200}, {figure: 400}}
+	}
+	all[rows[0].wv] = []sample{{figure: 300}, {figure: 100}, {figure: 240}}
+	got := dataTable(rows, all, false)
+	assert.Contains(t, got, "| UCX tcp | 200 /s | 240 /s | 0.60 (0.50 to 3.00) | at least 0.8: **missed** | 200 /s | 1.00 (1.00 to 1.00) | at least 0.9: met |")
+	assert.Contains(t, got, "| 200.0 µs | 1.00 (1.00 to 1.00) | at most 2: met |")
+	assert.Contains(t, got, "| 200 B |  | at most 8192: met |")
+	assert.NotRegexp(t, "met|missed", dataTable(rows, all, true))
 }
 
 func TestChart(t *testing.T) {

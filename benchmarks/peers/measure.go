@@ -2,7 +2,9 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -23,6 +25,10 @@ const (
 type subject struct {
 	label, program, args string
 	size                 int
+	smoke                int    // the size in a smoke run, if that is not smokeSize
+	field                string // the figure's name, if the program prints JSON
+	ucx                  bool   // it needs ucx_perftest
+	setting
 }
 
 // sample is what one run measured. Only some programs count allocations.
@@ -30,16 +36,12 @@ type sample struct{ figure, allocs float64 }
 
 func (s subject) command(smoke bool) string {
 	if smoke {
-		s.size = smokeSize
+		s.size = cmp.Or(s.smoke, smokeSize)
 	}
 	return s.program + " " + fmt.Sprintf(s.args, s.size)
 }
 
 func (s subject) networked() bool { return s.program != "pools" }
-
-// inNamespace runs the arguments that follow it. Each stage replaces the one before,
-// so a kill reaches the program.
-var inNamespace = []string{"unshare", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "sh"}
 
 func (s subject) measure(ctx context.Context, bin string, smoke bool) (sample, error) {
 	ctx, cancel := context.WithTimeout(ctx, runTimeout)
@@ -47,11 +49,14 @@ func (s subject) measure(ctx context.Context, bin string, smoke bool) (sample, e
 	argv := strings.Fields(s.command(smoke))
 	argv[0] = filepath.Join(bin, argv[0])
 	if s.networked() {
-		argv = slices.Concat(inNamespace, argv)
+		argv = slices.Concat(s.inNamespace(), argv)
 	}
-	out, err := output(ctx, argv...)
+	out, err := whileBusy(ctx, s.busy, func() (string, error) { return output(ctx, argv...) })
 	if err != nil {
 		return sample{}, fmt.Errorf("%s: %w", s.command(smoke), err)
+	}
+	if s.field != "" {
+		return parseField(out, s.field)
 	}
 	return parse(out)
 }
@@ -85,13 +90,48 @@ func parse(out string) (s sample, _ error) {
 	return s, nil
 }
 
+// parseField reads a JSON array of one row.
+func parseField(out, field string) (s sample, _ error) {
+	var rows []map[string]any
+	err := json.Unmarshal([]byte(out), &rows)
+	if err == nil && len(rows) == 1 {
+		s.figure, _ = rows[0][field].(float64) // checked below
+	}
+	if s.figure <= 0 {
+		return s, fmt.Errorf("no %s in the output %q", field, out)
+	}
+	return s, nil
+}
+
+// history has each subject's samples, in the order of the rounds.
+type history map[subject][]sample
+
+func (h history) figures(s subject) (figures []float64) {
+	for _, got := range h[s] {
+		figures = append(figures, got.figure)
+	}
+	return figures
+}
+
 // results has each subject's medians.
 type results map[subject]sample
 
+func (h history) medians() results {
+	r := results{}
+	for s, samples := range h {
+		var allocs []float64
+		for _, got := range samples {
+			allocs = append(allocs, got.allocs)
+		}
+		r[s] = sample{median(h.figures(s)), median(allocs)}
+	}
+	return r
+}
+
 // interleave measures each subject once in a round, in alternating order, so that a
 // change in the machine's speed reaches them all. Long runs skip every other round.
-func interleave(subjects []subject, rounds int, measure func(round int, s subject) (sample, error)) (results, error) {
-	figures, allocs := map[subject][]float64{}, map[subject][]float64{}
+func interleave(subjects []subject, rounds int, measure func(round int, s subject) (sample, error)) (history, error) {
+	all := history{}
 	order := slices.Clone(subjects)
 	for round := range rounds {
 		for _, s := range order {
@@ -102,18 +142,14 @@ func interleave(subjects []subject, rounds int, measure func(round int, s subjec
 			if err != nil {
 				return nil, err
 			}
-			figures[s], allocs[s] = append(figures[s], got.figure), append(allocs[s], got.allocs)
+			all[s] = append(all[s], got)
 		}
 		slices.Reverse(order)
 	}
-	r := results{}
-	for _, s := range subjects {
-		r[s] = sample{median(figures[s]), median(allocs[s])}
-	}
-	return r, nil
+	return all, nil
 }
 
 func median(values []float64) float64 {
-	slices.Sort(values)
+	values = slices.Sorted(slices.Values(values))
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }

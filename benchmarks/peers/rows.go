@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 )
@@ -17,19 +18,23 @@ const (
 	idleConns = 2000
 )
 
-func goNet(n int) subject  { return subject{"Go's net", "gonet", "-n %d", n} }
-func kernel(n int) subject { return subject{"the kernel's limit", "tcpfloor", "%d", n} }
+func counted(label, program, args string, n int) subject {
+	return subject{label: label, program: program, args: args, size: n}
+}
+
+func goNet(n int) subject  { return counted("Go's net", "gonet", "-n %d", n) }
+func kernel(n int) subject { return counted("the kernel's limit", "tcpfloor", "%d", n) }
 
 func libfabric(provider string, n int) subject {
-	return subject{"libfabric " + provider, "fabric", provider + " %d 64", n}
+	return counted("libfabric "+provider, "fabric", provider+" %d 64", n)
 }
 
 func wv(transport, mode string, n int) subject {
-	return subject{mode, "probe", "-n %d " + transport + "-" + mode, n}
+	return counted(mode, "probe", "-n %d "+transport+"-"+mode, n)
 }
 
 func pool(label, benchmark string) subject {
-	return subject{label, "pools", "-test.bench ^Benchmark" + benchmark + "$ -test.benchtime %dx", items}
+	return counted(label, "pools", "-test.bench ^Benchmark"+benchmark+"$ -test.benchtime %dx", items)
 }
 
 // row compares wv with its rivals. The target applies to the best of them.
@@ -41,6 +46,10 @@ type row struct {
 	others      []subject // shown, but not part of the target
 	target      float64   // a ratio of wv's figure to the rival's
 	allocs      *allocTarget
+
+	// A row of the data path has at most one rival. Its wv makes single calls, and it may lack that or batched.
+	batched       subject
+	batchedTarget float64
 }
 
 type unit struct {
@@ -51,8 +60,17 @@ type unit struct {
 var (
 	rate     = unit{"%.0f /s", false}
 	duration = unit{"%.1f ns", true}
+	micros   = unit{"%.1f µs", true}
 	memory   = unit{"%.0f B", true}
 )
+
+// judge returns a target in words, and whether got meets it.
+func (u unit) judge(got, target float64) (goal string, met bool) {
+	if u.lessIsBest {
+		return fmt.Sprint("at most ", target), got <= target
+	}
+	return fmt.Sprint("at least ", target), got >= target
+}
 
 type allocTarget struct {
 	per  string
@@ -85,8 +103,8 @@ var allRows = []row{
 	},
 	{
 		name: "idle", title: "idle iwarp connection, one end", unit: memory, target: 2,
-		wv:     subject{"iwarp", "probe", "-n %d idle-iwarp", idleConns},
-		rivals: []subject{{"a goroutine reading a net.Conn", "probe", "-n %d idle-net", idleConns}},
+		wv:     counted("iwarp", "probe", "-n %d idle-iwarp", idleConns),
+		rivals: []subject{counted("a goroutine reading a net.Conn", "probe", "-n %d idle-net", idleConns)},
 	},
 }
 
@@ -106,24 +124,30 @@ func modesRow(transport string, n int) row {
 
 func (r row) baselines() []subject { return slices.Concat(r.rivals, r.others) }
 
-func rowNames() string {
+func rowNames(rows []row) string {
 	var names []string
-	for _, r := range allRows {
+	for _, r := range rows {
 		names = append(names, r.name)
 	}
 	return strings.Join(names, ", ")
 }
 
-func selectRows(names string) (rows []row, _ error) {
-	if names = strings.ToLower(names); names == "all" {
-		return allRows, nil
+// selectRows takes names separated by commas, in which * stands for any text.
+func selectRows(from []row, names string) (rows []row, _ error) {
+	if strings.EqualFold(names, "all") {
+		return from, nil
 	}
-	for name := range strings.SplitSeq(names, ",") {
-		i := slices.IndexFunc(allRows, func(r row) bool { return r.name == strings.TrimSpace(name) })
-		if i < 0 {
-			return nil, fmt.Errorf("unknown row %q: want all, or some of %s", name, rowNames())
+	for name := range strings.SplitSeq(strings.ToLower(names), ",") {
+		before := len(rows)
+		for _, r := range from {
+			matches, _ := path.Match(strings.TrimSpace(name), r.name) // A bad pattern matches nothing.
+			if matches {
+				rows = append(rows, r)
+			}
 		}
-		rows = append(rows, allRows[i])
+		if len(rows) == before {
+			return nil, fmt.Errorf("unknown row %q: want all, or some of %s", name, rowNames(from))
+		}
 	}
 	return rows, nil
 }
@@ -131,8 +155,8 @@ func selectRows(names string) (rows []row, _ error) {
 // subjectsOf lists once each subject that the rows need.
 func subjectsOf(rows []row) (subjects []subject) {
 	for _, r := range rows {
-		for _, s := range append([]subject{r.wv}, r.baselines()...) {
-			if !slices.Contains(subjects, s) {
+		for _, s := range append([]subject{r.wv, r.batched}, r.baselines()...) {
+			if s != (subject{}) && !slices.Contains(subjects, s) {
 				subjects = append(subjects, s)
 			}
 		}

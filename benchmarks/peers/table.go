@@ -11,27 +11,15 @@ import (
 func table(rows []row, r results, smoke bool) string {
 	var b strings.Builder
 	b.WriteString("| Measure | wv | Beside | Baseline | Ratio | Target | Result |\n|---|--:|---|--:|--:|---|---|\n")
-	line := func(cells ...string) { b.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
-	verdict := func(met bool) string {
-		switch {
-		case smoke:
-			return ""
-		case met:
-			return "met"
-		}
-		return "**missed**"
-	}
+	line := func(cells ...string) { b.WriteString(tableLine(cells...)) }
 	for _, row := range rows {
 		own, best := r[row.wv], row.best(r)
 		rest := slices.DeleteFunc(row.baselines(), func(s subject) bool { return s == best })
 		figure := func(s subject) string { return fmt.Sprintf(row.unit.format, r[s].figure) }
 		ratio := func(s subject) string { return fmt.Sprintf("%.2f", own.figure/r[s].figure) }
 
-		bound, met := "at least", own.figure/r[best].figure >= row.target
-		if row.unit.lessIsBest {
-			bound, met = "at most", own.figure/r[best].figure <= row.target
-		}
-		line(row.title, figure(row.wv), best.label, figure(best), ratio(best), fmt.Sprint(bound, " ", row.target), verdict(met))
+		goal, met := row.unit.judge(own.figure/r[best].figure, row.target)
+		line(row.title, figure(row.wv), best.label, figure(best), ratio(best), goal, verdict(met, smoke))
 		for _, s := range rest {
 			line("", "", s.label, figure(s), ratio(s), "", "")
 		}
@@ -43,10 +31,22 @@ func table(rows []row, r results, smoke bool) string {
 				}
 			}
 			line("allocations per "+a.per, fmt.Sprint(own.allocs), strings.Join(labels, ", "), strings.Join(counts, ", "),
-				"", fmt.Sprint("at most ", a.most), verdict(own.allocs <= a.most))
+				"", fmt.Sprint("at most ", a.most), verdict(own.allocs <= a.most, smoke))
 		}
 	}
 	return b.String()
+}
+
+func tableLine(cells ...string) string { return "| " + strings.Join(cells, " | ") + " |\n" }
+
+func verdict(met, smoke bool) string {
+	switch {
+	case smoke:
+		return ""
+	case met:
+		return "met"
+	}
+	return "**missed**"
 }
 
 // best returns the rival that is hardest to beat.

@@ -36,6 +36,32 @@ func idleIwarp(n int) {
 	check(p.Close())
 }
 
+// idlePool has each end take one large message before it falls idle, so that whatever a
+// connection keeps of its traffic is counted. The pool, whose size is fixed, is not.
+func idlePool(n int) {
+	ctx, message := context.Background(), make([]byte, 256<<10)
+	p := must(endpoint.Open(iwarp.Driver{}, endpoint.Config{}))
+	pool, ln := must(p.NewRecvPool(16, len(message))), must(p.Listen(anyPort))
+	perEnd(n, func() {
+		active := must(p.NewEndpoint())
+		check(active.RecvFrom(pool))
+		connect := active.Connect(ln.Addr().String(), cm.Params{})
+		passive := must(ln.GetRequest(ctx))
+		check(passive.RecvFrom(pool))
+		check(irp.WaitAll(ctx, passive.Accept(cm.Params{}), connect))
+		for _, ep := range []*endpoint.Endpoint{active, passive} {
+			sent := ep.Send(message)
+			m := must(pool.Next(ctx))
+			if len(m.Bytes) != len(message) {
+				log.Fatalf("a message has %d bytes, want %d: %v", len(m.Bytes), len(message), m.Err)
+			}
+			check(m.Release())
+			check(sent.Wait(ctx))
+		}
+	})
+	check(p.Close())
+}
+
 // idleNet leaves a goroutine reading at each end, until the process exits.
 func idleNet(n int) {
 	ln := must(net.Listen("tcp", anyPort))

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// dataTable returns the results of the data path in Markdown. A smoke run gets no verdicts.
+func dataTable(rows []row, all history, smoke bool) string {
+	var b strings.Builder
+	b.WriteString("| Work | Beside | Baseline | Single | Ratio | Target | Batched | Ratio | Target |\n|---|---|--:|--:|--:|---|--:|--:|---|\n")
+	for _, r := range rows {
+		beside := []string{"", ""}
+		for _, rival := range r.rivals {
+			beside = []string{rival.label, fmt.Sprintf(r.unit.format, median(all.figures(rival)))}
+		}
+		b.WriteString(tableLine(slices.Concat([]string{r.title}, beside,
+			r.dataCells(all, r.wv, r.target, smoke), r.dataCells(all, r.batched, r.batchedTarget, smoke))...))
+	}
+	return b.String()
+}
+
+// dataCells returns the figure, ratio and target of s. Each run is divided by the rival's of
+// the same round. In a row with no rival, the target applies to the figure itself.
+func (r row) dataCells(all history, s subject, target float64, smoke bool) []string {
+	if s == (subject{}) {
+		return []string{"", "", ""}
+	}
+	judged := all.figures(s)
+	figure, ratio := fmt.Sprintf(r.unit.format, median(judged)), ""
+	for _, rival := range r.rivals {
+		for round, theirs := range all.figures(rival) {
+			judged[round] /= theirs
+		}
+		ratio = fmt.Sprintf("%.2f (%.2f to %.2f)", median(judged), slices.Min(judged), slices.Max(judged))
+	}
+	goal, met := r.unit.judge(median(judged), target)
+	if !smoke {
+		goal += ": " + verdict(met, smoke)
+	}
+	return []string{figure, ratio, goal}
+}

@@ -124,20 +124,24 @@ func (f *perfFlags) runAgainst(cmd *cobra.Command, addr string) (err error) {
 		for _, t := range tests {
 			result, failed := perf.Run(cmd.Context(), driver, addr, t)
 			row := newPerfRow(f.transport.value, t, result)
-			if cmd.Context().Err() != nil {
+			name := fmt.Sprintf("%s of %s, size %v, %s calls", row.Measure, row.Op, byteSize(t.Size), row.Calls)
+			switch {
+			case cmd.Context().Err() != nil:
+				for i := range out.rows {
+					out.rows[i].Interrupted = true
+				}
 				return
-			}
-			if failed != nil {
-				err = fmt.Errorf("%s of %s, size %v, %s calls: %w", row.Measure, row.Op, byteSize(t.Size), row.Calls, failed)
+			case errors.Is(failed, perf.ErrNoPools) && f.calls.value == "both":
+				out.note("Left out the %s: %v.", name, failed)
+			case failed != nil:
+				err = fmt.Errorf("%s: %w", name, failed)
 				return
+			default:
+				out.rows = append(out.rows, row)
 			}
-			out.rows = append(out.rows, row)
 			done.Add(1)
 		}
 	})
-	for i := range out.rows {
-		out.rows[i].Interrupted = err == nil && len(out.rows) < len(tests)
-	}
 	return errors.Join(err, out.print(cmd, *f.json))
 }
 

@@ -17,12 +17,12 @@ func TestPerfStartsItsOwnServer(t *testing.T) {
 		if transport.Simulated || transport.Name == deviceTransport {
 			continue
 		}
-		r := wvsim(t.Context(), "perf --size 4k --duration 1ms --connections 2 --json --transport "+transport.Name)
+		r := wvsim(t.Context(), "perf --op send,write,conn --size 4k --duration 1ms --connections 2 --json --transport "+transport.Name)
 		require.Zero(t, r.status, r.stderr)
 		rows := r.rows(t)
-		require.Len(t, rows, 14)
+		require.Greater(t, len(rows), 2)
 		assert.Subset(t, rows[0], map[string]any{"transport": transport.Name, "measure": "latency", "op": "send", "size": 4096.0, "calls": "single", "connections": 2.0})
-		assert.Subset(t, rows[10], map[string]any{"measure": "bandwidth", "op": "write", "calls": "batched", "pieces": 128.0, "in_flight": 256.0})
+		assert.Subset(t, rows[len(rows)-2], map[string]any{"measure": "bandwidth", "op": "write", "calls": "batched", "pieces": 128.0, "in_flight": 256.0})
 		for _, row := range rows {
 			assert.Positive(t, row["bytes_per_second"])
 		}

@@ -17,6 +17,9 @@ import (
 // patience is how much longer than its Duration a test may take.
 const patience = time.Minute
 
+// ErrNoPools means that a test of batched Sends cannot run on the transport.
+var ErrNoPools = errors.New("the transport has no receive pools")
+
 // Run runs the test on a provider of its own, against the [Server] at addr.
 func Run(ctx context.Context, driver cm.Driver, addr string, t Test) (Result, error) {
 	if err := t.check(); err != nil {
@@ -53,6 +56,9 @@ type client struct {
 }
 
 func (c *client) run(ctx context.Context, addr string) (Result, error) {
+	if c.pooled() && !c.provider.Limits().RecvPools {
+		return Result{}, ErrNoPools
+	}
 	if err := c.ask(ctx, addr); err != nil {
 		return Result{}, err
 	}
@@ -134,7 +140,7 @@ func (c *client) loops() (loops []loop, _ error) {
 	if c.Batched && c.Stream {
 		return []loop{c.newBatchedStream().run}, nil
 	}
-	if c.Batched && c.Op == Send {
+	if c.pooled() {
 		p, err := c.newPinger()
 		return []loop{p.run}, err
 	}

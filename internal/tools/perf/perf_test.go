@@ -2,6 +2,7 @@ package perf
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -74,6 +75,9 @@ func TestEveryKindOfTestRuns(t *testing.T) {
 			} {
 				for _, test := range everyKind(shape) {
 					r, err := Run(t.Context(), driver, addr, test)
+					if errors.Is(err, ErrNoPools) {
+						continue
+					}
 					require.NoError(t, err, "%+v", test)
 					assert.GreaterOrEqual(t, r.Operations, int64(test.Connections), "%+v", test)
 					assert.GreaterOrEqual(t, r.Elapsed, test.Duration, "%+v", test)
@@ -92,7 +96,9 @@ func TestAnEndedContextEndsEveryKindOfTest(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 15*time.Millisecond)
 		_, err := Run(ctx, iwarp.Driver{}, addr, test)
 		cancel()
-		assert.ErrorIs(t, err, context.DeadlineExceeded, "%+v", test)
+		if !errors.Is(err, ErrNoPools) {
+			assert.ErrorIs(t, err, context.DeadlineExceeded, "%+v", test)
+		}
 	}
 }
 
@@ -102,7 +108,9 @@ func TestServerDeclinesWhatItCannotAfford(t *testing.T) {
 	huge.Size, huge.Connections = MaxSize, MaxConnections
 	for _, test := range everyKind(huge) {
 		_, err := Run(t.Context(), iwarp.Driver{}, addr, test)
-		assert.ErrorContains(t, err, "the server allows 4096")
+		if !errors.Is(err, ErrNoPools) {
+			assert.ErrorContains(t, err, "the server allows 4096")
+		}
 	}
 }
 

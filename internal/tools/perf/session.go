@@ -39,7 +39,7 @@ type session struct {
 	listener     *endpoint.Listener
 	connListener net.Listener
 	memory       []byte        // the buffers, unless a pool or a net.Conn has them
-	pooled       *poolReceiver // nil unless the test is of batched Sends
+	shared       *poolReceiver // nil unless the test is pooled
 	receipts     []byte        // room for one on each connection
 
 	endpoints []*endpoint.Endpoint
@@ -74,7 +74,7 @@ func (s *session) cost() int64 {
 }
 
 func (s *session) allBuffers() int {
-	if s.Op == Send && s.Batched {
+	if s.pooled() {
 		return poolSize(s.Connections, s.buffers)
 	}
 	return s.Connections * s.buffers
@@ -95,7 +95,7 @@ func (s *session) open(reached net.Addr) (offer, error) {
 		return offer{}, err
 	}
 	_, port, err := hostport.Split(addr.String())
-	return offer{uint16(port), s.credits, memory}, err
+	return offer{port, s.credits, memory}, err
 }
 
 // allocate returns the memory that the client may reach, if there is any.
@@ -127,7 +127,7 @@ func (s *session) allocateReceives() (err error) {
 	if err != nil {
 		return err
 	}
-	s.pooled, s.closers = &poolReceiver{pool, s.Stream, map[*endpoint.Endpoint]*sender{}}, append(s.closers, pool)
+	s.shared, s.closers = &poolReceiver{pool, s.Stream, map[*endpoint.Endpoint]*sender{}}, append(s.closers, pool)
 	return nil
 }
 
@@ -194,8 +194,8 @@ func (s *session) acceptConns(ctx context.Context, group *errgroup.Group) error 
 // acceptEndpoints starts the loops once all the connections are made. Writes and Reads need none.
 func (s *session) acceptEndpoints(ctx context.Context, group *errgroup.Group) error {
 	var loops []func() error
-	if s.pooled != nil {
-		loops = append(loops, s.pooled.run)
+	if s.shared != nil {
+		loops = append(loops, s.shared.run)
 	}
 	for i := range s.Connections {
 		ep, err := s.listener.GetRequest(ctx)
@@ -204,8 +204,8 @@ func (s *session) acceptEndpoints(ctx context.Context, group *errgroup.Group) er
 		}
 		s.endpoints = append(s.endpoints, ep)
 		switch {
-		case s.pooled != nil:
-			if err := s.pooled.add(s.newSink(i)); err != nil {
+		case s.shared != nil:
+			if err := s.shared.add(s.newSink(i)); err != nil {
 				return err
 			}
 		case s.Op == Send:

@@ -76,6 +76,9 @@ func (t Test) Window() int {
 	return t.InFlight
 }
 
+// pooled reports whether messages go to receive pools.
+func (t Test) pooled() bool { return t.Op == Send && t.Batched }
+
 func (t Test) batches() int { return max((t.InFlight+t.Pieces-1)/t.Pieces, 2) }
 
 func (t Test) check() error {

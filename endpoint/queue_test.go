@@ -96,6 +96,7 @@ func (d *smallNIC) Open() (_ cm.Transport, err error) {
 func (d *smallNIC) Limits() cm.Limits {
 	limits := d.Transport.Limits()
 	limits.QueueDepth, limits.MaxMessage, limits.MaxUnregistered = smallDepth, smallMessage, smallBounce
+	limits.MaxChain, limits.MaxBuffers = 2*smallDepth, 2
 	return limits
 }
 
@@ -116,34 +117,38 @@ type smallID struct {
 	sends, recvs atomic.Int32
 }
 
-type smallOp struct {
-	cm.Op
-	done  cm.Completer
-	count *atomic.Int32
+// smallChain stands in for the last transfer's Completer.
+type smallChain struct {
+	done   cm.Completer
+	count  *atomic.Int32
+	length int32
 }
 
-func (id *smallID) Post(op *cm.Op) error {
-	if len(op.Buf) > smallMessage || len(op.Buf) > smallBounce && op.Memory == nil {
-		return errors.New("a limit was broken")
+func (id *smallID) Post(first *cm.Op) error {
+	chain, last := &smallChain{count: &id.sends}, first
+	for op := first; op != nil; op = op.Next {
+		if op.Len() > smallMessage || op.Len() > smallBounce && op.Memory == nil || len(op.More) > 1 {
+			return errors.New("a limit was broken")
+		}
+		chain.length, last = chain.length+1, op
 	}
-	o := &smallOp{*op, op.Done, &id.sends}
-	if op.Kind == cm.OpRecv {
-		o.count = &id.recvs
+	if first.Kind == cm.OpRecv {
+		chain.count = &id.recvs
 	}
-	o.Done = o
+	chain.done, last.Done = last.Done, chain
 	err := cm.ErrLimit
-	if o.count.Add(1) <= smallDepth {
-		err = id.ID.Post(&o.Op)
+	if chain.count.Add(chain.length) <= smallDepth {
+		err = id.ID.Post(first)
 	}
 	if err != nil {
-		o.count.Add(-1)
+		chain.count.Add(-chain.length)
 	}
 	return err
 }
 
-func (o *smallOp) Complete(n int, err error) {
-	o.count.Add(-1)
-	o.done.Complete(n, err)
+func (c *smallChain) Complete(n int, err error) {
+	c.count.Add(-c.length)
+	c.done.Complete(n, err)
 }
 
 func onSmallNIC(t *testing.T, n *testnet.Net, config endpoint.Config) (*smallNIC, testnet.Pair) {

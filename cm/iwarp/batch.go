@@ -7,49 +7,67 @@ import (
 	"sync"
 
 	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/iwarp/internal/ddp"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/guard"
 )
 
 // batch is whole FPDUs for one write.
 type batch struct {
-	parts [][]byte // what is left to write: pieces of buf and of transfers' buffers
-	size  int
-	ends  []int // where each FPDU ends
-	all   [maxParts][]byte
-	buf   [mpa.MaxSend]byte
+	parts   [][]byte // what is left to write: pieces of buf and of transfers' buffers
+	size    int
+	ends    []int // where each FPDU ends
+	aligned bool  // it must start a TCP segment
+	used    int   // of all
+	all     [maxParts][]byte
+	vector  vector
+	buf     [maxBatch]byte
 }
 
 const (
+	maxBatch = 4 * mpa.MaxSend
 	// minBorrowed is the size from which a payload is written from where it is.
-	minBorrowed = 4096
-	maxParts    = 2*(mpa.MaxSend/minBorrowed) + 1
+	minBorrowed = 2048
+	maxParts    = 2*(maxBatch/minBorrowed) + 1
 	framing     = mpa.LengthSize + mpa.CRCSize
+	// minFPDU holds any head, and some payload.
+	minFPDU = framing + ddp.MaxHead + 4
 )
 
 var batches = sync.Pool{New: func() any { return new(batch) }}
 
-// fill frames the queue pair's next segments so that no FPDU straddles two TCP
-// segments (RFC 5044 section 5.1). Linux 6.1's siw misreads some that do.
-func (b *batch) fill(qp *soft.QP, mss int, withCRC bool) {
-	b.parts, b.size, b.ends = b.all[:0], 0, b.ends[:0]
+// fill frames the queue pair's next segments. Unless mss is 0, it aligns them with TCP's.
+func (b *batch) fill(qp *soft.QP, stream *ddp.Stream, mss int, withCRC bool) {
+	b.parts, b.size, b.ends, b.aligned = b.all[:0], 0, b.ends[:0], mss > 0
 	buf, from := b.buf[:0], 0 // buf[from:] is not yet in parts
-	for b.size == 0 || b.size%mss != 0 || b.size+mss <= mpa.MaxSend {
-		room := (mss-b.size%mss)&^3 - framing
-		if room < soft.MinRoom {
+	most := maxBatch
+	if b.aligned {
+		most = mpa.MaxSend // the MSS may change during a longer write
+	}
+	for qp.Pending() {
+		kind, payload := qp.Peek()
+		head := ddp.HeadSize(kind)
+		size := min((framing+head+payload+3)&^3, mpa.MaxSend)
+		if b.aligned {
+			size = align(b.size, size, mss)
+		}
+		if size == 0 || b.size+size > most {
 			break
 		}
-		start := len(buf)
-		n, borrowed := qp.Next(b.buf[start+mpa.LengthSize:][:room])
-		if n == 0 {
+		start, at := len(buf), len(buf)+mpa.LengthSize+head
+		var s soft.Segment
+		if ok := qp.Next(&s, b.buf[at:][:size-framing-head], minBorrowed); !ok {
 			break
 		}
-		buf = buf[:start+mpa.LengthSize+n]
-		if len(borrowed) < minBorrowed {
-			buf, borrowed = append(buf, borrowed...), nil
-		} else {
+		stream.Encode(b.buf[at-head:], &s)
+		stream.Count(&s)
+		var borrowed []byte
+		if len(s.Payload) > 0 && &s.Payload[0] != &b.buf[at] {
+			buf, borrowed = buf[:at], s.Payload
 			b.parts = append(b.parts, buf[from:], borrowed)
-			from = len(buf)
+			b.used, from = len(b.parts), at
+		} else {
+			buf = buf[:at+len(s.Payload)]
 		}
 		buf = mpa.Seal(buf, buf[start:], borrowed, withCRC)
 		b.size += len(buf) - start + len(borrowed)
@@ -58,6 +76,30 @@ func (b *batch) fill(qp *soft.QP, mss int, withCRC bool) {
 	if from < len(buf) {
 		b.parts = append(b.parts, buf[from:])
 	}
+}
+
+// align returns how much of an FPDU of that size may follow the first at bytes of a write, or
+// 0 if it needs a new one. An FPDU should not straddle two TCP segments (RFC 5044 section 5.1),
+// and Linux 6.1's siw misreads one whose head or trailer does.
+//
+// An FPDU's length is a multiple of 4. If the MSS is not, only every second or fourth segment
+// can end with one, so it may straddle the others with its payload.
+func align(at, size, mss int) int {
+	for cut := mss - at%mss; cut < size; cut += mss {
+		switch {
+		case cut < minFPDU:
+			return 0
+		case (at+cut)%4 == 0, cut+8 > size:
+			return cut &^ 3
+		}
+	}
+	return size
+}
+
+func (b *batch) release() {
+	clear(b.all[:b.used])
+	b.used = 0
+	batches.Put(b)
 }
 
 func (b *batch) written() int {

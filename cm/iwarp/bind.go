@@ -6,6 +6,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/internal/hostport"
 )
 
@@ -41,9 +42,9 @@ func (c *conn) Bind(addr string) (net.Addr, error) {
 	if err != nil {
 		return nil, explain(err)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.expect(fresh); err != nil {
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	if err := c.Expect(soft.Fresh); err != nil {
 		return nil, errors.Join(err, closeSocket(r.fd))
 	}
 	c.reserved, c.from = r, r.addr
@@ -85,7 +86,7 @@ func reserve(local *net.TCPAddr) (*reservation, error) {
 	return &reservation{fd, bound}, nil
 }
 
-// releasePort lets others have the port from Bind. It needs c.mu.
+// releasePort lets others have the port from Bind. It needs c.Mu.
 func (c *conn) releasePort() {
 	if c.reserved != nil {
 		_ = closeSocket(c.reserved.fd)

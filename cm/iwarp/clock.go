@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
 )
 
 const (
@@ -40,21 +41,21 @@ type clock struct {
 
 // tickBy makes the next tick come no later than t.
 func (c *conn) tickBy(t time.Time) {
-	if !c.qp.Closed() && (c.clock.next.IsZero() || t.Before(c.clock.next)) {
+	if !c.QP.Closed() && (c.clock.next.IsZero() || t.Before(c.clock.next)) {
 		c.clock.next = t
 		_ = c.tcp.SetReadDeadline(t)
 	}
 }
 
 func (c *conn) tick() {
-	if c.qp.Closed() {
+	if c.QP.Closed() {
 		return
 	}
 	now := time.Now()
 	c.clock.next = time.Time{}
 	_ = c.tcp.SetReadDeadline(time.Time{})
 
-	if c.phase == awaitingRequest {
+	if c.Phase == soft.AwaitingRequest {
 		if deadline := c.since.Add(c.t.RequestTimeout); now.Before(deadline) {
 			c.tickBy(deadline)
 		} else {
@@ -72,8 +73,8 @@ func (c *conn) tick() {
 	}
 	// As a responder, siw can leave an FPDU unread that came just after its Reply,
 	// until more data comes.
-	if !c.frame.Reply && c.phase == open && !c.heard && c.clock.nudged <= nudges {
-		c.qp.Nudge()
+	if !c.frame.Reply && c.Phase == soft.Open && !c.heard && c.clock.nudged <= nudges {
+		c.QP.Nudge()
 		c.tickBy(now.Add(grace << c.clock.nudged))
 		c.clock.nudged++
 	}
@@ -126,7 +127,7 @@ func (c *conn) watch(now time.Time) {
 		c.abort(fmt.Errorf("%w: it has stopped acknowledging data", cm.ErrUnreachable))
 	}
 	c.clock.segmentsIn = s.segmentsIn
-	if c.clock.watching = c.writing || s.unacknowledged > 0; c.clock.watching {
+	if c.clock.watching = c.writing || c.writer || s.unacknowledged > 0; c.clock.watching {
 		c.tickBy(now.Add(watchInterval))
 	}
 }
@@ -136,9 +137,9 @@ func (c *conn) watch(now time.Time) {
 func (c *conn) look(now time.Time) {
 	c.clock.nextLook = now.Add(watchInterval)
 	switch c.tick(); {
-	case c.qp.Closed():
+	case c.QP.Closed():
 	case peerHasClosed(c.tcp, c.writing):
-		c.qp.Unbind()
+		c.QP.Unbind()
 	case c.clock.stalled.IsZero() && !c.clock.received:
 		c.clock.stalled = now
 	case c.clock.received || now.Sub(c.clock.stalled) >= c.t.PeerTimeout/2-watchInterval:
@@ -146,7 +147,7 @@ func (c *conn) look(now time.Time) {
 		// unmasks a dead process, whose FIN waits behind its data while its kernel goes on
 		// answering keep-alives. Only data makes that kernel send a reset.
 		c.clock.stalled, c.clock.received = now, false
-		c.qp.Nudge()
+		c.QP.Nudge()
 	}
 }
 

@@ -8,12 +8,13 @@ import (
 
 	"github.com/wv/wv/cm/internal/linger"
 	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/iwarp/internal/ddp"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 )
 
 // A connection ends in three steps, after its queue pair has closed:
 //
-//  1. shut sends the last segments and a FIN, as far as that needs no waiting.
+//  1. Shut sends the last segments and a FIN, as far as that needs no waiting.
 //  2. linger, on the reader, stays while either side needs something of the other.
 //  3. hangUp closes the socket.
 //
@@ -36,7 +37,21 @@ type ending struct {
 	tail    []byte // is yet to be written, and then the FIN
 	surplus int    // the bytes written since the last that completed a transfer
 
+	terminate []byte // set if it quotes the peer's segment
 	lingering *linger.Entry
+}
+
+// encode returns one of the last segments.
+func (e *ending) encode(s *soft.Segment) []byte {
+	switch {
+	case s.Kind != soft.Terminate:
+		b := make([]byte, ddp.HeadSize(s.Kind))
+		new(ddp.Stream).Encode(b, s)
+		return b
+	case e.terminate != nil:
+		return e.terminate
+	}
+	return ddp.Terminate(s.Fault, nil)
 }
 
 // wrote accounts for n bytes, which end with a completed transfer if finishing is set.
@@ -57,7 +72,7 @@ func (c *conn) interrupt() {
 	if c.cancelDial != nil {
 		c.cancelDial()
 	}
-	if c.writing || c.tcp != nil && c.phase == awaitingReply {
+	if c.writing || c.writer || c.tcp != nil && c.Phase == soft.AwaitingReply {
 		_ = c.tcp.SetWriteDeadline(past)
 	}
 	c.rouseReader()
@@ -72,12 +87,12 @@ func (c *conn) rouseReader() {
 	c.resumeReader()
 }
 
-// shut is done by Disconnect itself, so that an exit straight after it is still an orderly
-// end. It releases c.mu while the writer and the dial stop, which wait for no peer.
-func (c *conn) shut() {
+// Shut is done by Disconnect itself, so that an exit straight after it is still an orderly
+// end. It releases c.Mu while the writer, a read and the dial stop, which wait for no peer.
+func (c *conn) Shut() {
 	c.interrupt()
-	for c.writing || c.dialing {
-		c.written.Wait()
+	for c.writing || c.writer || c.reading || c.dialing {
+		c.idle.Wait()
 	}
 	e := &c.ending
 	if e.shut {
@@ -85,19 +100,19 @@ func (c *conn) shut() {
 	}
 	e.shut = true
 	c.releasePort()
-	if e.dead || c.phase != open && !e.owes {
+	if e.dead || c.Phase != soft.Open && !e.owes {
 		return
 	}
 	// The two ends of a peer-to-peer handshake are not both wv, and must keep its order.
-	if c.phase == open && c.torn == nil && (c.heard || !c.frame.PeerToPeer) && !e.eof {
-		for _, segment := range c.qp.LastSegments() {
-			e.tail = append(e.tail, mpa.FPDU(segment, c.crc)...)
+	if c.Phase == soft.Open && c.torn == nil && (c.heard || !c.frame.PeerToPeer) && !e.eof {
+		for _, segment := range c.QP.LastSegments() {
+			e.tail = append(e.tail, mpa.FPDU(e.encode(&segment), c.crc)...)
 		}
 		// If the peer's first mark met a closed socket, the reset could overtake the end mark.
-		markDue := c.qp.Peer == soft.Unknown && (c.frame.Reply || c.out != nil)
-		e.owes = c.qp.Failed() || c.qp.Peer == soft.Marking && c.qp.Received() || e.byPeer || markDue
+		markDue := c.QP.Peer == soft.Unknown && (c.frame.Reply || c.out != nil)
+		e.owes = c.QP.Failed() || c.QP.Peer == soft.Marking && c.QP.Received() || e.byPeer || markDue
 	}
-	if c.qp.PeerDone() || e.byPeer && len(e.tail) == 0 {
+	if c.QP.PeerDone() || e.byPeer && len(e.tail) == 0 {
 		e.tail, e.owes = nil, false
 		return
 	}
@@ -137,12 +152,13 @@ func (c *conn) stopAborting() {
 	}
 }
 
-// hangUp is the reader's last act. It releases c.mu meanwhile.
+// hangUp is the reader's last act. It releases c.Mu meanwhile.
 func (c *conn) hangUp() {
-	c.shut()
+	c.Shut()
 	if c.listener != nil {
 		c.listener.forget(c)
 	}
+	c.rest()
 	c.consume()
 	e := &c.ending
 	if c.mustLinger() {
@@ -157,10 +173,10 @@ func (c *conn) hangUp() {
 	}
 	// After Close, the kernel may yet deliver what is left.
 	leave := e.lingering != nil && errors.Is(c.t.Err(e.lingering), linger.ErrClosed)
-	abort := !leave && (e.dead || e.byPeer || c.qp.PeerEnded())
+	abort := !leave && (e.dead || e.byPeer || c.QP.PeerEnded())
 	tcp, graceful := c.tcp, c.graceful
-	c.mu.Unlock()
-	defer c.mu.Lock()
+	c.Mu.Unlock()
+	defer c.Mu.Lock()
 	if abort && graceful {
 		_ = tcp.SetLinger(0)
 	}

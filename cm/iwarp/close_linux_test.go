@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm/iwarp"
-	"github.com/wv/wv/internal/ddp"
+	"github.com/wv/wv/cm/iwarp/internal/ddp"
 )
 
 // Linux fails a write with EPIPE after a FIN and a reset, and with ECONNRESET after a

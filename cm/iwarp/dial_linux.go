@@ -15,7 +15,7 @@ import (
 // Its Dialer sleeps after every connect and asks the kernel three more questions, which
 // is a tenth of a connection's cost on loopback.
 func (c *conn) openStream() (stream, error) {
-	to, err := netip.ParseAddrPort(c.target)
+	to, err := netip.ParseAddrPort(c.Target)
 	ip := to.Addr().Unmap()
 	if err != nil || c.from != nil || ip.IsUnspecified() || to.Addr().Zone() != "" {
 		return c.dialWithNet()
@@ -24,7 +24,7 @@ func (c *conn) openStream() (stream, error) {
 }
 
 // direct is a socket in Go's netpoller that may still be connecting. Its first Write
-// waits for that, and reports a failure. The methods that use fd are called with conn.mu
+// waits for that, and reports a failure. The methods that use fd are called with conn.Mu
 // held, or by the reader, which closes it when nobody else will call them.
 type direct struct {
 	*os.File

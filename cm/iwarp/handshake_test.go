@@ -15,10 +15,10 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/cmtest"
 	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cm/iwarp/internal/ddp"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/cmerr"
-	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/testnet"
 )
 
@@ -81,7 +81,7 @@ func TestReplyFollowsTheRequest(t *testing.T) {
 		"revision 1":       {mpa.Frame{Revision: 1}, mpa.Frame{Revision: 1}},
 		"plain revision 2": {mpa.Frame{Revision: 2, CRC: true}, mpa.Frame{Revision: 2, CRC: true}},
 		"small depths":     {enhanced(mpa.Frame{IRD: 3, ORD: 5}), enhanced(mpa.Frame{IRD: 16, ORD: 3})},
-		"large depths":     {enhanced(mpa.Frame{IRD: 100, ORD: 33}), enhanced(mpa.Frame{IRD: 64, ORD: 16})},
+		"large depths":     {enhanced(mpa.Frame{IRD: 100, ORD: 33}), enhanced(mpa.Frame{IRD: 64, ORD: 100})},
 		"any depths": {enhanced(mpa.Frame{IRD: mpa.AnyDepth, ORD: mpa.AnyDepth}),
 			enhanced(mpa.Frame{IRD: mpa.AnyDepth, ORD: mpa.AnyDepth})},
 		"any first message": {enhanced(mpa.Frame{PeerToPeer: true, RTRSend: true, RTRWrite: true, RTRRead: true}),
@@ -191,7 +191,7 @@ func TestFallbackToRevision1(t *testing.T) {
 	for _, answers := range []bool{true, false} {
 		_, connect, next := connecting(t, provider(t, iwarp.Driver{}))
 		first := next()
-		assert.Equal(t, mpa.Frame{Revision: 2, Enhanced: true, CRC: true, IRD: 16, ORD: 16, Data: []byte("hello")}, first.readFrame(false))
+		assert.Equal(t, mpa.Frame{Revision: 2, Enhanced: true, CRC: true, IRD: 128, ORD: 128, Data: []byte("hello")}, first.readFrame(false))
 		first.Close()
 		second := next()
 		assert.Equal(t, mpa.Frame{Revision: 1, CRC: true, Data: []byte("hello")}, second.readFrame(false))

@@ -12,64 +12,34 @@ import (
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
-	"github.com/wv/wv/internal/ddp"
 )
 
-// maxReadDepth is the most Reads that a peer may negotiate to have outstanding.
+// maxReadDepth is the most Reads that may be outstanding each way. It is siw's most too.
 const maxReadDepth = 128
 
 // maxPairWait bounds the pauses of a dial that waits for its pair of ports.
 const maxPairWait = 4 * time.Second
 
-// expect returns an error unless the connection is alive in phase p.
-func (c *conn) expect(p phase) error {
-	if c.qp.Closed() {
-		return c.qp.Err()
-	}
-	if c.phase != p {
-		return cmerr.ErrOutOfOrder
-	}
-	return nil
-}
-
-// Resolve leaves a host name to the dial, which may wait for the network.
-func (c *conn) Resolve(addr string) (done bool, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.target = addr
-	return true, c.expect(fresh)
-}
-
-// Connect never asks for peer-to-peer mode: a connection may be freed at any moment,
+// SendRequest never asks for peer-to-peer mode: a connection may be freed at any moment,
 // and closing before that mode's first message crashes Linux 6.1's siw.
-func (c *conn) Connect(p cm.Params) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.expect(fresh); err != nil {
-		return err
-	}
-	c.phase = awaitingReply
+func (c *conn) SendRequest(data []byte) error {
 	c.frame = mpa.Frame{
 		Revision: uint8(c.t.Revision),
 		Enhanced: c.t.Revision == 2,
 		CRC:      !c.t.NoCRC,
-		IRD:      soft.ReadDepth,
-		ORD:      soft.ReadDepth,
-		Data:     p.PrivateData,
+		IRD:      maxReadDepth,
+		ORD:      maxReadDepth,
+		Data:     data,
 	}
 	c.releasePort()
 	c.dialing = c.from != nil
 	c.t.conns.Go(func() {
-		reserveStack(nil)
 		for again := true; again; {
 			again = c.dial() && c.serve()
 		}
 	})
 	return nil
 }
-
-// Establish is never asked for: MPA's handshake has two steps.
-func (c *conn) Establish() error { return cmerr.ErrOutOfOrder }
 
 // dial connects and sends the Request. It reports whether there is a socket to serve.
 func (c *conn) dial() bool {
@@ -78,15 +48,15 @@ func (c *conn) dial() bool {
 		tcp, err = c.openStream()
 		return err
 	})
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
 	c.tcp, c.dialing = tcp, false
-	c.written.Broadcast()
-	if err == nil && !c.qp.Closed() {
+	c.idle.Broadcast()
+	if err == nil && !c.QP.Closed() {
 		request := c.frame.Marshal()
-		c.mu.Unlock()
+		c.Mu.Unlock()
 		_, err = tcp.Write(request) // on a direct stream, this is what waits for the connect
-		c.mu.Lock()
+		c.Mu.Lock()
 	}
 	if errors.Is(err, errReset) || errors.Is(err, errBrokenPipe) {
 		err = fmt.Errorf("%w: the peer closed before the request was sent", cm.ErrRefused)
@@ -101,12 +71,12 @@ func (c *conn) dial() bool {
 func (c *conn) dialWithNet() (stream, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	c.mu.Lock()
+	c.Mu.Lock()
 	c.cancelDial = cancel
-	if c.qp.Closed() {
+	if c.QP.Closed() {
 		cancel()
 	}
-	c.mu.Unlock()
+	c.Mu.Unlock()
 
 	var tcp net.Conn
 	dial := func(reuse bool) (err error) {
@@ -117,7 +87,7 @@ func (c *conn) dialWithNet() (stream, error) {
 				setReusable(descriptor(fd), reuse)
 			})
 		}
-		tcp, err = dialer.DialContext(ctx, "tcp", c.target)
+		tcp, err = dialer.DialContext(ctx, "tcp", c.Target)
 		return err
 	}
 	err := takePort(dial)
@@ -152,8 +122,8 @@ func (c *conn) onReply(reply *mpa.Frame) {
 	c.crc = c.frame.CRC || reply.CRC
 	inbound, outbound := readDepths(reply)
 	if reply.Enhanced && reply.ORD != mpa.AnyDepth && int(reply.ORD) > inbound {
-		c.phase = open // so that the Terminate goes out
-		c.qp.Fail(ddp.ReadDepthTooLow, nil)
+		c.Phase = soft.Open // so that the Terminate goes out
+		c.QP.Fail(soft.ReadDepthTooLow)
 		return
 	}
 	c.establish(inbound, outbound, reply.Data)
@@ -165,29 +135,28 @@ func readDepths(peer *mpa.Frame) (inbound, outbound int) {
 	if !peer.Enhanced {
 		return maxReadDepth, 1
 	}
-	inbound = soft.ReadDepth // kept a power of two, to which siw rounds its own depth up
+	inbound = 16 // kept a power of two, to which siw rounds its own depth up
 	for inbound < min(int(peer.ORD), maxReadDepth) {
 		inbound *= 2
 	}
-	return inbound, min(soft.ReadDepth, int(peer.IRD))
+	return inbound, min(maxReadDepth, int(peer.IRD))
 }
 
 func (c *conn) establish(inbound, outbound int, data []byte) {
-	c.phase, c.since = open, time.Now()
+	c.since = time.Now()
 	c.frame.Data, c.cancelDial, c.fellBack = nil, nil, false
 	if c.frame.Reply {
 		c.tickBy(c.since.Add(grace))
 	} else {
 		c.tickBy(c.since.Add(firstMarkTime))
 	}
-	c.qp.Start(inbound, outbound)
-	c.qp.Sink.Event(c.event(cm.EventEstablished, data))
+	c.Opened(inbound, outbound, data)
 }
 
 // mayFallBack reports whether the peer's closing without a word may mean that it knows
 // only revision 1 (RFC 6581 section 10).
 func (c *conn) mayFallBack() bool {
-	return c.phase == awaitingReply && c.frame.Revision == 2 && len(c.in.data) == 0 && !c.qp.Closed()
+	return c.Phase == soft.AwaitingReply && c.frame.Revision == 2 && len(c.in.data) == 0 && !c.QP.Closed()
 }
 
 // fallBack prepares to dial again with revision 1.

@@ -58,22 +58,20 @@ func (d Driver) Open() (cm.Transport, error) {
 type transport struct {
 	Driver
 	soft.Domain
+	soft.Pools
 	conns sync.WaitGroup // one goroutine for each socket, which may outlive its id
 	linger.Set
 }
 
 func (t *transport) Limits() cm.Limits {
-	return cm.Limits{
-		Network:         "iwarp",
-		ConnectData:     mpa.MaxData,
-		AcceptData:      mpa.MaxData,
-		RejectData:      mpa.MaxData,
-		QueueDepth:      soft.QueueDepth,
-		MaxMessage:      soft.MaxMessage,
-		MaxUnregistered: soft.MaxMessage,
-		EarlyMessages:   true,
-		CompletesEarly:  true,
-	}
+	return soft.Limits(cm.Limits{
+		Network:        "iwarp",
+		ConnectData:    mpa.MaxData,
+		AcceptData:     mpa.MaxData,
+		RejectData:     mpa.MaxData,
+		EarlyMessages:  true,
+		CompletesEarly: true,
+	})
 }
 
 func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink), nil }

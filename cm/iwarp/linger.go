@@ -22,24 +22,24 @@ const (
 // mustLinger reports whether closing now could lose something. One more byte from the peer
 // would make the kernel drop all that a closed socket has not delivered.
 func (c *conn) mustLinger() bool {
-	return !c.ending.dead && (c.qp.Unsettled() || c.ending.owes && !c.qp.PeerDone())
+	return !c.ending.dead && (c.QP.Unsettled() || c.ending.owes && !c.QP.PeerDone())
 }
 
 // linger writes the tail, and discards input apart from the peer's marks. It releases
-// c.mu meanwhile.
+// c.Mu meanwhile.
 func (c *conn) linger() {
 	e := &c.ending
 	defer c.writeTail()()
 	reviewed, progressed := time.Now(), time.Now()
-	left, reported := -1, c.qp.Progress()
+	left, reported := -1, c.QP.Progress()
 	for c.mustLinger() {
 		if reason := c.t.Err(e.lingering); reason != nil {
 			c.review()
 			e.dead = c.mustLinger()
-			c.qp.Abandon(reason)
+			c.QP.Abandon(reason)
 			return
 		}
-		now, progress := time.Now(), c.qp.Progress() != reported
+		now, progress := time.Now(), c.QP.Progress() != reported
 		if next := reviewed.Add(c.reviewInterval(reviewed.Sub(progressed))); now.Before(next) {
 			c.listenUntil(next)
 		} else {
@@ -48,7 +48,7 @@ func (c *conn) linger() {
 			progress = progress || before >= 0 && left != before
 		}
 		if progress {
-			progressed, reported = now, c.qp.Progress()
+			progressed, reported = now, c.QP.Progress()
 			c.t.Progress(e.lingering)
 		}
 	}
@@ -66,7 +66,7 @@ func (c *conn) reviewInterval(stalled time.Duration) time.Duration {
 }
 
 // writeTail starts to write what the socket had no room for. The function that it returns
-// stops that. Both need c.mu.
+// stops that. Both need c.Mu.
 func (c *conn) writeTail() (stop func()) {
 	tail := c.ending.tail
 	if len(tail) == 0 {
@@ -75,15 +75,15 @@ func (c *conn) writeTail() (stop func()) {
 	var writer sync.WaitGroup
 	writer.Go(func() {
 		n, err := c.tcp.Write(tail)
-		c.mu.Lock()
-		defer c.mu.Unlock()
+		c.Mu.Lock()
+		defer c.Mu.Unlock()
 		c.wroteTail(n, err)
 	})
 	return func() {
 		_ = c.tcp.SetWriteDeadline(past)
-		c.mu.Unlock()
+		c.Mu.Unlock()
 		writer.Wait()
-		c.mu.Lock()
+		c.Mu.Lock()
 	}
 }
 
@@ -94,17 +94,14 @@ func (c *conn) listenUntil(deadline time.Time) {
 		return
 	}
 	_ = c.tcp.SetReadDeadline(deadline)
-	switch err := c.plainRead(); {
-	case err == nil:
-		c.consume()
-	case !errors.Is(err, os.ErrDeadlineExceeded):
+	if err := c.plainRead(); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 		c.onReadError(err)
 	}
 }
 
 func (c *conn) wake() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
 	c.rouseReader()
 }
 
@@ -117,15 +114,15 @@ func (c *conn) review() (left int) {
 	e := &c.ending
 	left, closed := unacknowledged(c.tcp, e.eof)
 	finished := e.eof && len(e.tail) == 0 && !c.writeTookReset()
-	if stock := c.qp.Peer == soft.Stock || c.qp.Peer == soft.Unknown && finished; stock && left <= e.surplus {
-		c.qp.Confirm()
+	if stock := c.QP.Peer == soft.Stock || c.QP.Peer == soft.Unknown && finished; stock && left <= e.surplus {
+		c.QP.Confirm()
 	}
 	if len(e.tail) == 0 && left <= 1 { // the FIN does not matter
 		e.owes = false
 	}
 	if closed && e.eof && !e.dead {
 		e.dead = true
-		c.qp.Abandon(cmerr.ErrDiscarded)
+		c.QP.Abandon(cmerr.ErrDiscarded)
 	}
 	return left
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/list"
@@ -96,7 +97,7 @@ func (l *listener) recover(err error) {
 // greet starts to wait for a new client's Request.
 func (l *listener) greet(tcp *net.TCPConn) {
 	c := l.t.newConn(nil)
-	c.listener, c.tcp, c.phase, c.since = l, tcp, awaitingRequest, time.Now()
+	c.listener, c.tcp, c.Phase, c.since = l, tcp, soft.AwaitingRequest, time.Now()
 	c.tickBy(c.since.Add(grace))
 
 	l.mu.Lock()
@@ -106,10 +107,7 @@ func (l *listener) greet(tcp *net.TCPConn) {
 	if full {
 		l.evict(0, refusal)
 	}
-	l.t.conns.Go(func() {
-		reserveStack(nil)
-		c.serve()
-	})
+	l.t.conns.Go(func() { c.serve() })
 }
 
 // refusal is for a client that has to make way. From a reset alone, it could not tell
@@ -134,14 +132,12 @@ func (l *listener) evict(age time.Duration, answer []byte) bool {
 	return true
 }
 
-// offer returns the sink that takes c, or nil.
-func (l *listener) offer(c *conn, request cm.Event) cm.Sink {
+// offer reports whether the sink takes c.
+func (l *listener) offer(c *conn, data []byte) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.greeting.Remove(&c.greeting) || l.sink == nil {
-		return nil
-	}
-	return l.sink.Request(c, request)
+	greeted := l.greeting.Remove(&c.greeting)
+	return greeted && c.Offer(l.sink, c, data)
 }
 
 func (l *listener) forget(c *conn) {

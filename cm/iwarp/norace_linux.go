@@ -3,3 +3,5 @@
 package iwarp
 
 func publishToRaceDetector() {}
+
+func acquireForRaceDetector(int) {}

@@ -11,9 +11,9 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cm/iwarp/internal/ddp"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/irp"
 )

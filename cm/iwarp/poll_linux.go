@@ -1,93 +1,187 @@
 package iwarp
 
 import (
-	"cmp"
 	"errors"
 	"io"
-	"math"
 	"os"
 	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/wv/wv/cm/internal/soft"
 )
 
-// maxPolled bounds one Poll's read. With a receive posted no early message is held, so
-// there is room for all that it can bring, and Poll never has to pause.
-const maxPolled = 8 << 10
+// polledLowWater is how much must arrive to wake the reader while a waiter polls. More would
+// make the kernel enlarge the socket's buffer.
+const polledLowWater = 32 << 10
 
-// sharedRead lets Poll use the inbox and the socket while the reader sleeps. The reader
-// misses nothing: the netpoller wakes it for whatever Poll leaves unread.
+// sharedRead lets the reader and waiters that poll take turns at the socket. Neither ever
+// waits in a read. It is guarded by conn.Mu.
 type sharedRead struct {
 	raw     syscall.RawConn
-	onReady func(fd uintptr) bool // conn.tryRead, bound once
-	err     error                 // tryRead's result
-
-	// Guarded by conn.mu. Only the reader closes the socket, so fd is valid while it sleeps.
-	asleep bool
-	fd     int
-	limit  int
+	onReady func(fd uintptr) bool // conn.onReadable, bound once
+	fd      int                   // valid while the queue pair is open, and until the reader's rest
+	polled  bool                  // the low-water mark is raised
+	missed  bool                  // the reader was woken while a waiter was reading
 }
 
-// Read does not wait: it returns syscall.EAGAIN instead.
-func (s *sharedRead) Read(b []byte) (int, error) {
-	n, err := syscall.Read(s.fd, b[:min(len(b), s.limit)])
-	switch {
-	case err == syscall.EAGAIN:
-		return 0, err
-	case err != nil:
-		return 0, os.NewSyscallError("read", err)
-	case n == 0:
-		return 0, io.EOF
-	}
-	return n, nil
-}
-
-// read waits for input, releasing c.mu meanwhile.
+// read waits for input and consumes it, releasing c.Mu meanwhile.
 func (c *conn) read() error {
 	if !c.heard {
 		return c.plainRead()
 	}
 	if c.shared == nil {
 		raw, _ := c.tcp.SyscallConn() // fails only for a nil connection
-		c.shared = &sharedRead{raw: raw, onReady: c.tryRead}
+		c.shared = &sharedRead{raw: raw, onReady: c.onReadable}
+		control(c.tcp, func(fd int) { c.shared.fd = fd })
 	}
 	s := c.shared
-	c.mu.Unlock()
-	err := s.raw.Read(s.onReady)
-	c.mu.Lock()
-	s.asleep = false
-	return cmp.Or(err, s.err)
+	c.Mu.Unlock()
+	defer c.Mu.Lock()
+	return s.raw.Read(s.onReady)
 }
 
-func (c *conn) tryRead(fd uintptr) (done bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s := c.shared
-	s.asleep, s.fd, s.limit = false, int(fd), math.MaxInt
-	c.mu.Unlock()
-	s.err = c.in.read(s, false)
-	c.mu.Lock()
-	s.asleep = errors.Is(s.err, syscall.EAGAIN)
-	return !s.asleep
+// onReadable returns false to have the reader sleep until more arrives.
+func (c *conn) onReadable(uintptr) (done bool) {
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	if c.reading {
+		c.shared.missed = true
+		return false
+	}
+	got, full := c.takeIn()
+	// After a short read, another would only find an end that came with the data. A wv peer's
+	// orderly end is in the data, and the clock's next tick finds its crash.
+	return full || got && c.QP.Peer != soft.Marking || c.stalled || c.QP.Closed()
 }
 
 // Poll implements [cm.Poller].
-func (c *conn) Poll() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (c *conn) Poll() (progress bool) {
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	if c.out != nil && !c.writing && c.torn == nil && c.QP.Pending() {
+		c.react()
+		progress = c.out.batch == nil
+	}
 	s := c.shared
-	if s == nil || !s.asleep || !c.qp.Receiving() {
+	if s == nil || c.reading || c.stalled || c.QP.Closed() || progress && !s.polled {
+		return progress
+	}
+	s.setPolled(true)
+	for again := true; again && !c.reading; again = s.missed {
+		s.missed = false
+		got, _ := c.takeIn()
+		progress = progress || got
+	}
+	if c.stalled {
+		c.tickBy(past) // so that the reader takes over
+	}
+	return progress
+}
+
+// Rest implements [cm.Poller].
+func (c *conn) Rest() {
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	c.rest()
+}
+
+// rest has the kernel wake the reader, also for what has arrived already.
+func (c *conn) rest() {
+	if c.shared != nil {
+		c.shared.setPolled(false)
+	}
+}
+
+func (s *sharedRead) setPolled(polled bool) {
+	if s.polled == polled {
 		return
 	}
-	s.limit = maxPolled
-	switch err := c.in.read(s, false); {
+	s.polled = polled
+	lowWater := 1
+	if polled {
+		lowWater = polledLowWater
+	}
+	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, lowWater)
+}
+
+// takeIn reads once and acts on that. It reports whether anything came, and whether that
+// filled the room. It releases c.Mu meanwhile.
+func (c *conn) takeIn() (got, full bool) {
+	if c.stalled || c.QP.Closed() {
+		return false, false
+	}
+	var err error
+	if target := c.target(); target != nil {
+		full, err = c.readInPlace(target)
+	} else {
+		full, err = c.readToInbox()
+	}
+	switch {
 	case err == nil:
-		c.consume()
-	case errors.Is(err, syscall.EAGAIN):
-		return
+		c.arrived()
+		if c.clock.next.IsZero() {
+			c.tickBy(time.Now().Add(watchInterval))
+		}
+	case err == syscall.EAGAIN: //nolint:errorlint // readv returns it bare
+		c.in.narrow()
+		return false, false
+	case errors.Is(err, syscall.EFAULT):
+		c.QP.Fail(soft.BadMemory)
 	default:
 		c.onReadError(err)
 	}
-	if len(c.in.data) == 0 {
-		c.in.release()
-	}
+	c.in.narrow()
 	c.react()
+	return true, full
+}
+
+// readInPlace keeps c.Mu, so that the transfer cannot end meanwhile.
+func (c *conn) readInPlace(target []byte) (full bool, err error) {
+	c.in.release()
+	n, err := readv(c.shared.fd, target, c.in.small[:])
+	placed := min(n, len(target))
+	c.in.data = c.in.small[:n-placed]
+	c.deliverPart(target[:placed])
+	return len(c.in.data) == len(c.in.small), err
+}
+
+func (c *conn) readToInbox() (full bool, err error) {
+	b := &c.in
+	if b.bulk && len(b.data) == 0 {
+		b.release() // so that no more than a header is read
+	} else {
+		b.widen()
+	}
+	fd, room := c.shared.fd, b.data[len(b.data):cap(b.data)]
+	c.reading = true
+	c.Mu.Unlock()
+	n, err := readv(fd, room, nil)
+	c.Mu.Lock()
+	c.reading = false
+	c.idle.Broadcast()
+	b.data = b.data[:len(b.data)+n]
+	return n == len(room), err
+}
+
+// readv fills first and then second, and returns syscall.EAGAIN instead of waiting.
+func readv(fd int, first, second []byte) (int, error) {
+	vector := [...]unix.Iovec{{Base: unsafe.SliceData(first)}, {Base: unsafe.SliceData(second)}}
+	vector[0].SetLen(len(first))
+	vector[1].SetLen(len(second))
+	msg := unix.Msghdr{Iov: &vector[0]}
+	msg.SetIovlen(len(vector))
+	n, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), 0)
+	switch {
+	case errno == unix.EAGAIN:
+		return 0, syscall.EAGAIN
+	case errno != 0:
+		return 0, os.NewSyscallError("read", errno)
+	case n == 0:
+		return 0, io.EOF
+	}
+	acquireForRaceDetector(fd)
+	return int(n), nil
 }

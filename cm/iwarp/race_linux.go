@@ -8,3 +8,6 @@ import "syscall"
 // that takes it. Package syscall does that for Write, whatever its result, but nothing
 // does for sendmsg, and a test with both ends in one process would see false races.
 func publishToRaceDetector() { _, _ = syscall.Write(-1, nil) }
+
+// acquireForRaceDetector is the other half, which package syscall does for a Read that succeeds.
+func acquireForRaceDetector(fd int) { _, _ = syscall.Read(fd, nil) }

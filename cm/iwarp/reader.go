@@ -10,32 +10,25 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/soft"
-	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
-	"github.com/wv/wv/internal/ddp"
 )
 
-// serve is the reader. It returns when the socket is closed or another goroutine has
-// taken over, and reports whether to dial again.
+// serve is the reader. It returns when the socket is closed, and reports whether to dial again.
 func (c *conn) serve() (redial bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for !c.qp.Closed() {
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	for !c.QP.Closed() {
+		if c.stalled {
+			c.pause()
+			continue
+		}
 		switch err := c.read(); {
 		case err == nil:
-			c.clock.stalled = time.Time{}
-			c.consume()
 		case err == io.EOF && c.mayFallBack(): //nolint:errorlint // Read returns it bare
 			c.fallBack()
 			return true
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			c.tick()
-			c.react()
-			if c.phase == open && !c.qp.Closed() {
-				// A stack never shrinks back to the least size, which is enough for waiting.
-				c.t.conns.Go(func() { c.serve() })
-				return false
-			}
 		default:
 			c.onReadError(err)
 		}
@@ -45,12 +38,25 @@ func (c *conn) serve() (redial bool) {
 	return false
 }
 
-// plainRead waits for input, releasing c.mu meanwhile.
+// plainRead waits for input, releasing c.Mu meanwhile, and consumes it. Nobody polls meanwhile.
 func (c *conn) plainRead() error {
-	tcp, handshake := c.tcp, c.phase != open
-	c.mu.Unlock()
-	defer c.mu.Lock()
-	return c.in.read(tcp, handshake)
+	tcp, handshake := c.tcp, c.Phase != soft.Open
+	c.Mu.Unlock()
+	err := c.in.read(tcp, handshake)
+	c.Mu.Lock()
+	if err == nil {
+		c.arrived()
+	}
+	return err
+}
+
+// arrived follows each read that has brought something.
+func (c *conn) arrived() {
+	c.clock.stalled = time.Time{}
+	if c.out != nil {
+		c.out.burst.begun = false
+	}
+	c.consume()
 }
 
 // writeTookReset reports whether a write has taken the socket's error, which leaves the
@@ -61,24 +67,24 @@ func (c *conn) writeTookReset() bool {
 }
 
 // onReadError handles the end of the stream, also after that of the connection. It may
-// release c.mu meanwhile.
+// release c.Mu meanwhile.
 func (c *conn) onReadError(err error) {
 	// After a reset, a write that is under way soon returns.
 	for errors.Is(err, io.EOF) && c.writing {
 		if _, closed := unacknowledged(c.tcp, true); !closed {
 			break
 		}
-		c.written.Wait()
+		c.idle.Wait()
 	}
 	if errors.Is(err, io.EOF) && c.writeTookReset() {
 		err = c.torn
 	}
 	e := &c.ending
-	e.byPeer, e.eof = e.byPeer || !c.qp.Closed(), errors.Is(err, io.EOF)
+	e.byPeer, e.eof = e.byPeer || !c.QP.Closed(), errors.Is(err, io.EOF)
 	switch cause := c.readError(err); {
 	case cause != nil:
 		c.abort(cause)
-	case c.qp.Unsettled():
+	case c.QP.Unsettled():
 		c.review()
 		fallthrough
 	default:
@@ -93,82 +99,20 @@ func (c *conn) readError(err error) error {
 	eof := errors.Is(err, io.EOF)
 	closed := eof || errors.Is(err, errReset)
 	switch {
-	case c.phase == awaitingReply && len(c.in.data) == 0 && closed:
+	case c.Phase == soft.AwaitingReply && len(c.in.data) == 0 && closed:
 		return cmerr.ErrNoAnswer
-	case c.phase == requested && closed:
+	case c.Phase == soft.Requested && closed:
 		return cmerr.ErrGaveUp
 	case !eof:
 		return explain(err)
-	case c.qp.PeerEnded():
+	case c.QP.PeerEnded():
 		return nil
-	case c.qp.Peer == soft.Marking:
+	case c.QP.Peer == soft.Marking:
 		return errCrashed
-	case len(c.in.data) > 0:
+	case len(c.in.data) > 0 || c.partial.active():
 		return fmt.Errorf("the stream ended within a frame: %w", io.ErrUnexpectedEOF)
 	}
 	return nil
-}
-
-// consume handles every whole frame that has been read.
-func (c *conn) consume() {
-	for len(c.in.data) > 0 {
-		var n int
-		switch {
-		case c.phase == open && !c.ending.garbled:
-			n = c.consumeFPDU()
-		case c.qp.Closed():
-			n = len(c.in.data)
-		case c.phase == requested:
-			c.end(fmt.Errorf("%w: the peer sent data before the MPA Reply", cm.ErrProtocol))
-		default:
-			n = c.consumeFrame()
-		}
-		if n == 0 {
-			return
-		}
-		c.in.data = c.in.data[n:]
-	}
-}
-
-func (c *conn) consumeFrame() int {
-	frame, n, err := mpa.ParseFrame(c.in.data, c.phase == awaitingReply)
-	switch {
-	case err != nil:
-		c.end(err)
-	case n == 0:
-	case frame.Reply:
-		c.onReply(&frame)
-	default:
-		c.onRequest(&frame)
-	}
-	return n
-}
-
-func (c *conn) consumeFPDU() int {
-	segment, n, intact := mpa.ParseFPDU(c.in.data, c.crc)
-	switch {
-	case !intact:
-		c.ending.garbled = true
-		c.qp.Fail(ddp.BadCRC, nil)
-	case n > 0:
-		c.deliver(segment)
-	}
-	return n
-}
-
-func (c *conn) deliver(segment []byte) {
-	first := !c.heard
-	c.heard, c.holding = true, false
-	if first && c.isRTRSend(segment) {
-		c.qp.SkipMessage()
-		return
-	}
-	for taken := c.qp.Deliver(segment); !taken; taken = c.qp.Deliver(segment) {
-		c.pause()
-	}
-	if c.qp.PeerEnded() && !c.ending.interrupted {
-		c.ending.byPeer = true
-	}
 }
 
 // pause stops reading until a receive is posted, so that TCP pushes back. A receive
@@ -178,19 +122,22 @@ func (c *conn) pause() {
 	if now := time.Now(); !now.Before(c.clock.nextLook) {
 		c.look(now)
 	}
+	if c.stalled {
+		c.consume()
+	}
+	c.react()
 }
 
-// sleepUntil returns sooner after resumeReader. It releases c.mu meanwhile.
+// sleepUntil returns sooner after resumeReader. It releases c.Mu meanwhile.
 func (c *conn) sleepUntil(deadline time.Time) {
 	resume := make(chan struct{})
 	c.resume = resume
-	c.react()
-	c.mu.Unlock()
+	c.Mu.Unlock()
 	select {
 	case <-resume:
 	case <-time.After(time.Until(deadline)):
 	}
-	c.mu.Lock()
+	c.Mu.Lock()
 	c.resume = nil
 }
 

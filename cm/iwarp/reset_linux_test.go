@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm/internal/soft"
 )
 
 func TestResetThatAWriteHasTakenIsNoFIN(t *testing.T) {
@@ -27,17 +29,18 @@ func TestResetThatAWriteHasTakenIsNoFIN(t *testing.T) {
 
 	var log journal
 	c := new(transport).newConn(&log)
-	c.tcp, c.phase, c.writing = near.(*net.TCPConn), open, true
+	c.tcp, c.Phase, c.writing = near.(*net.TCPConn), soft.Open, true
 	var writer sync.WaitGroup
-	c.mu.Lock()
+	c.Mu.Lock()
 	writer.Go(func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
+		c.Mu.Lock()
+		defer c.Mu.Unlock()
 		c.onWriteError(syscall.ECONNRESET)
-		c.stopWriting()
+		c.writing = false
+		c.idle.Broadcast()
 	})
 	c.onReadError(io.EOF)
-	c.mu.Unlock()
+	c.Mu.Unlock()
 	writer.Wait()
-	assert.ErrorIs(t, c.qp.Err(), syscall.ECONNRESET)
+	assert.ErrorIs(t, c.QP.Err(), syscall.ECONNRESET)
 }

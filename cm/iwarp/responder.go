@@ -1,10 +1,9 @@
 package iwarp
 
 import (
-	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
-	"github.com/wv/wv/internal/ddp"
 )
 
 // onRequest offers the connection to the listener's sink.
@@ -12,17 +11,17 @@ func (c *conn) onRequest(request *mpa.Frame) {
 	c.frame = *request
 	c.frame.Data = nil
 	if request.Markers {
-		_ = c.reject(nil) // the peer may have gone
+		_ = c.SendReject(nil) // the peer may have gone
+		c.end(nil)
 		return
 	}
-	c.qp.Sink = c.listener.offer(c, c.event(cm.EventRequest, request.Data))
-	if c.qp.Sink == nil {
+	if taken := c.listener.offer(c, request.Data); !taken {
 		_, _, _ = c.reply(true, []byte(cmerr.FullData)) // the peer may have gone
 		c.stopAborting()                                // a listener that is full does not linger
 		c.end(nil)
 		return
 	}
-	c.phase, c.listener = requested, nil
+	c.listener = nil
 }
 
 // reply turns the Request in c.frame into its Reply (RFC 6581 section 9), and sends that.
@@ -59,15 +58,11 @@ func (c *conn) reply(rejected bool, data []byte) (inbound, outbound int, err err
 	return inbound, outbound, explain(err)
 }
 
-func (c *conn) Accept(p cm.Params) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.expect(requested); err != nil {
-		return err
-	}
-	inbound, outbound, err := c.reply(false, p.PrivateData)
+// SendAccept implements [soft.Link].
+func (c *conn) SendAccept(data []byte) error {
+	inbound, outbound, err := c.reply(false, data)
 	if err != nil {
-		c.phase, c.ending.dead = open, true // it has had its answer
+		c.Phase, c.ending.dead = soft.Open, true // it has had its answer
 		return err
 	}
 	c.holding = true
@@ -75,27 +70,16 @@ func (c *conn) Accept(p cm.Params) error {
 	return nil
 }
 
-func (c *conn) Reject(data []byte) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.expect(requested); err != nil {
-		return err
-	}
-	defer c.shut()
-	return c.reject(data)
-}
-
-func (c *conn) reject(data []byte) error {
+// SendReject implements [soft.Link].
+func (c *conn) SendReject(data []byte) error {
 	_, _, err := c.reply(true, data)
 	c.ending.owes = true
-	c.qp.Disconnect()
 	return err
 }
 
 // isRTRSend reports whether a first segment is only the empty Send that a peer-to-peer
 // initiator agreed to start with. An empty Write or Read needs no such care, as the
 // application does not see those.
-func (c *conn) isRTRSend(segment []byte) bool {
-	h, payload, fault := ddp.Parse(segment)
-	return c.frame.RTRSend && fault == ddp.OK && h == ddp.Header{Op: ddp.OpSend, Last: true, MSN: 1} && len(payload) == 0
+func (c *conn) isRTRSend(s *soft.Segment) bool {
+	return c.frame.RTRSend && s.Kind == soft.Send && s.Last && s.Offset == 0 && len(s.Payload) == 0
 }

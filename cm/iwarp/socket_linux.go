@@ -1,6 +1,7 @@
 package iwarp
 
 import (
+	"cmp"
 	"os"
 	"syscall"
 	"time"
@@ -16,7 +17,7 @@ type socket struct {
 
 	// The arguments and results of the calls below, which are bound once so that they
 	// allocate nothing.
-	parts     [][]byte
+	batch     *batch
 	wait      bool
 	err       error
 	size      int
@@ -37,32 +38,36 @@ func (s *socket) mss() int {
 	return s.size
 }
 
-// send writes parts and returns what is left of them. Without an error, something is
-// left only if wait is false.
-func (s *socket) send(parts [][]byte, wait bool) ([][]byte, error) {
-	s.parts, s.wait, s.err = parts, wait, nil
+// send writes b's parts, and leaves there what is left of them. Without an error, something
+// is left only if wait is false.
+func (s *socket) send(b *batch, wait bool) error {
+	s.batch, s.wait, s.err = b, wait, nil
 	err := s.raw.Write(s.onSend)
-	if err == nil {
-		err = s.err
-	}
-	parts, s.parts = s.parts, nil
-	return parts, err
+	s.batch = nil
+	return cmp.Or(err, s.err)
 }
+
+type vector [maxParts]unix.Iovec
 
 func (s *socket) sendmsg(fd uintptr) (done bool) {
 	publishToRaceDetector()
-	var vector [maxParts]unix.Iovec
-	for len(s.parts) > 0 {
-		for i, part := range s.parts {
+	b, flags := s.batch, uintptr(unix.MSG_NOSIGNAL)
+	if b.aligned {
+		flags |= unix.MSG_EOR
+	}
+	for len(b.parts) > 0 {
+		vector := b.vector[:len(b.parts)]
+		for i, part := range b.parts {
 			vector[i].Base = &part[0]
 			vector[i].SetLen(len(part))
 		}
 		msg := unix.Msghdr{Iov: &vector[0]}
-		msg.SetIovlen(len(s.parts))
-		n, _, errno := unix.Syscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&msg)), unix.MSG_EOR|unix.MSG_NOSIGNAL)
+		msg.SetIovlen(len(vector))
+		n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&msg)), flags)
+		clear(vector)
 		switch errno {
 		case 0:
-			s.advance(int(n))
+			b.advance(int(n))
 		case unix.EINTR:
 		case unix.EAGAIN:
 			return !s.wait
@@ -74,13 +79,13 @@ func (s *socket) sendmsg(fd uintptr) (done bool) {
 	return true
 }
 
-func (s *socket) advance(n int) {
-	for len(s.parts) > 0 && n >= len(s.parts[0]) {
-		n -= len(s.parts[0])
-		s.parts = s.parts[1:]
+func (b *batch) advance(n int) {
+	for len(b.parts) > 0 && n >= len(b.parts[0]) {
+		n -= len(b.parts[0])
+		b.parts = b.parts[1:]
 	}
 	if n > 0 {
-		s.parts[0] = s.parts[0][n:]
+		b.parts[0] = b.parts[0][n:]
 	}
 }
 

@@ -16,14 +16,14 @@ func (s *socket) init(tcp stream) { s.tcp = tcp }
 // mss returns the usual segment size on Ethernet.
 func (s *socket) mss() int { return 1448 }
 
-func (s *socket) send(parts [][]byte, wait bool) ([][]byte, error) {
-	if !wait {
-		return parts, nil
+func (s *socket) send(b *batch, wait bool) (err error) {
+	if wait {
+		_, err = (*net.Buffers)(&b.parts).WriteTo(s.tcp)
 	}
-	left := net.Buffers(parts)
-	_, err := left.WriteTo(s.tcp)
-	return left, err
+	return err
 }
+
+type vector struct{}
 
 // inspect leaves a busy connection's vanished peer to the system's own timeout.
 func inspect(stream) tcpState { return tcpState{} }
@@ -55,5 +55,7 @@ func delayACKs(descriptor) {}
 type sharedRead struct{}
 
 func (c *conn) read() error { return c.plainRead() }
+
+func (c *conn) rest() {}
 
 func (c *conn) openStream() (stream, error) { return c.dialWithNet() }

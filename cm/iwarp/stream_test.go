@@ -11,8 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/iwarp/internal/ddp"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
-	"github.com/wv/wv/internal/ddp"
 )
 
 // journal records all that a connection reports.
@@ -54,29 +55,29 @@ func withKey(stream []byte, key uint32, withCRC bool) (keyed []byte) {
 // play feeds a stream to an established connection, and returns everything observable.
 func play(t *testing.T, stream []byte, withCRC bool, size func() int) (log journal, memory []byte) {
 	c := new(transport).newConn(&log)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.phase, c.crc = open, withCRC
-	c.qp.Start(4, 4)
-	c.qp.Unbind()
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	c.Phase, c.crc = soft.Open, withCRC
+	c.QP.Start(4, 4)
+	c.QP.Unbind()
 
 	memory = make([]byte, 512)
 	region, err := c.t.Register(memory[400:500], cm.RemoteRead|cm.RemoteWrite)
 	require.NoError(t, err)
 	stream = withKey(stream, region.Remote().Key, withCRC)
-	post := func(kind cm.OpKind, b []byte) { _ = c.qp.Post(&cm.Op{Kind: kind, Buf: b, Done: &log}) }
+	post := func(kind cm.OpKind, b []byte) { _ = c.QP.Post(&cm.Op{Kind: kind, Buf: b, Done: &log}) }
 	post(cm.OpRecv, memory[:100])
 	post(cm.OpRead, memory[110:118])
-	c.qp.Next(make([]byte, 64))
-	c.qp.Sent(true)
+	c.QP.Next(new(soft.Segment), nil, 1)
+	c.QP.Sent(true)
 
-	for r := (chopped{bytes.NewReader(stream), size}); !c.qp.Closed(); c.consume() {
+	for r := (chopped{bytes.NewReader(stream), size}); !c.QP.Closed(); c.consume() {
 		if err := c.in.read(r, false); err != nil {
 			c.end(c.readError(err))
 		}
 	}
 	post(cm.OpRecv, memory[200:300]) // takes an early message
-	c.qp.Disconnect()
+	c.QP.Disconnect()
 	c.in.release()
 
 	for _, gap := range [][]byte{memory[100:110], memory[118:200], memory[300:400], memory[500:]} {
@@ -123,26 +124,61 @@ func FuzzFPDUStream(f *testing.F) {
 	})
 }
 
-func TestNoFPDUStraddlesATCPSegment(t *testing.T) {
-	for _, mss := range []int{128, 536, 1398, 1448, 8948, mpa.MaxSend} {
+func TestTCPSegmentsCutNoFPDUsHeadOrTrailer(t *testing.T) {
+	for _, mss := range []int{128, 536, 1398, 1399, 1448, 8948, 8949, 32768, 65483} {
 		var log journal
 		c := new(transport).newConn(&log)
-		c.qp.Start(4, 4)
-		total := 0
-		for _, size := range []int{0, 1, 61, 1400, 5000, 200_000, 3, 3, 70_000} {
-			require.NoError(t, c.qp.Post(&cm.Op{Buf: make([]byte, size), Done: &log}))
+		c.QP.Start(4, 4)
+		random, total := rand.New(rand.NewPCG(1, 2)), 0
+		for range 300 {
+			size := random.IntN(1 << random.IntN(19))
+			require.NoError(t, c.QP.Post(&cm.Op{Buf: make([]byte, size), Done: &log}))
 			total += size
 		}
-		for b := new(batch); c.qp.Pending(); c.qp.Sent(true) {
-			b.fill(&c.qp, mss, true)
+		writes, bytesWritten := 0, total
+		for b := new(batch); c.QP.Pending(); c.QP.Sent(true) {
+			b.fill(&c.QP, new(ddp.Stream), mss, true)
 			wire := bytes.Join(b.parts, nil)
 			for at := 0; at < len(wire); {
 				segment, n, intact := mpa.ParseFPDU(wire[at:], true)
 				require.True(t, intact && n > 0)
-				require.Equal(t, at/mss, (at+n-1)/mss, "MSS %d", mss)
+				head, trailer := mpa.LengthSize+ddp.UntaggedSize, n-mpa.LengthSize-len(segment)
+				require.Equal(t, at/mss, (at+head-1)/mss, "a head at MSS %d", mss)
+				require.Equal(t, (at+n-trailer)/mss, (at+n-1)/mss, "a trailer at MSS %d", mss)
+				if mss%4 == 0 {
+					require.Equal(t, at/mss, (at+n-1)/mss, "an FPDU at MSS %d", mss)
+				}
 				at, total = at+n, total-(len(segment)-ddp.UntaggedSize)
 			}
+			writes++
 		}
 		require.Zero(t, total)
+		require.Greater(t, bytesWritten/writes, 16<<10, "the writes are short at MSS %d", mss)
+	}
+}
+
+func TestPayloadThatGoesStraightToItsReceiveIsChecked(t *testing.T) {
+	payload := bytes.Repeat([]byte("0123456"), 9000)
+	head := make([]byte, ddp.UntaggedSize)
+	ddp.Header{Op: ddp.OpSend, Last: true, MSN: 1}.Put(head)
+	whole := mpa.FPDU(append(head, payload...), true)
+	for _, damaged := range []int{-1, 3000, len(whole) - 1} {
+		var log journal
+		c, got, stream := new(transport).newConn(&log), make([]byte, len(payload)), bytes.Clone(whole)
+		c.Phase, c.crc, c.heard = soft.Open, true, true
+		require.NoError(t, c.QP.Post(&cm.Op{Kind: cm.OpRecv, Buf: got, Done: &log}))
+		if damaged >= 0 {
+			stream[damaged]++
+		}
+		for r := (chopped{bytes.NewReader(stream), func() int { return 997 }}); len(log) == 0; c.consume() {
+			require.NoError(t, c.in.read(r, false))
+		}
+		require.NotNil(t, c.partial)
+		if damaged < 0 {
+			require.Equal(t, journal{fmt.Sprint(len(payload), nil)}, log)
+			require.Equal(t, payload, got)
+		} else {
+			require.Contains(t, log[0], "bad CRC")
+		}
 	}
 }

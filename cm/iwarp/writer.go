@@ -7,87 +7,118 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/iwarp/internal/ddp"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
-	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/guard"
 )
 
-// outbox is the sending state. It belongs to whoever has set conn.writing.
+// maxCallerBatches bounds what a caller writes before it leaves the rest to the writer.
+const maxCallerBatches = 5
+
+// outbox is the sending state. Apart from burst, it belongs to whoever has set conn.writing.
 type outbox struct {
 	socket socket
+	stream ddp.Stream
 	batch  *batch // what is being written, or nil
 	mss    int
 	askMSS bool   // the last batch was large, and the MSS grows with the window
 	loop   func() // conn.writeLoop, bound once so that starting it allocates nothing
+	burst  burst
 }
 
-// transmit writes one batch if the socket takes it at once, and leaves the rest to the
-// writer goroutine. It releases c.mu meanwhile.
+// transmit writes what the socket takes at once, and leaves the rest to the writer goroutine.
+// It releases c.Mu meanwhile.
 func (c *conn) transmit() {
-	if c.phase != open || c.writing || c.torn != nil {
+	if c.Phase != soft.Open || c.writing || c.torn != nil {
 		return
 	}
 	if c.out == nil && c.introduces() {
-		c.qp.Nudge()
+		c.QP.Nudge()
 	}
-	if !c.qp.Pending() || c.holding {
+	if !c.QP.Pending() || c.holding {
 		return
 	}
 	if c.out == nil {
 		c.out = &outbox{askMSS: true, loop: c.writeLoop}
 		c.out.socket.init(c.tcp)
 	}
-	c.qp.NudgeIfNews()
-	if !c.clock.watching {
-		c.clock.watching = true
-		c.tickBy(time.Now().Add(watchInterval))
-	}
-	c.writing = true
-	if c.writeBatch(false) {
-		go c.out.loop()
-	} else {
-		c.stopWriting()
+	if more := c.write(false); more {
+		c.startWriter()
 	}
 }
 
 // introduces reports whether it is time for the first FPDU to be a mark.
 func (c *conn) introduces() bool {
 	switch {
-	case c.qp.Peer != soft.Unknown:
-		return c.qp.Peer == soft.Marking
+	case c.QP.Peer != soft.Unknown:
+		return c.QP.Peer == soft.Marking
 	case c.frame.Reply:
-		return c.qp.Pending() && !c.holding
+		return c.QP.Pending() && !c.holding
 	}
 	// The responder may be holding a transfer until it hears from this side.
-	return c.qp.Pending() || c.qp.Receiving() || c.t.Exposed()
+	return c.QP.Pending() || c.QP.Receiving() || c.t.Exposed()
+}
+
+func (c *conn) startWriter() {
+	if !c.writer {
+		c.writer = true
+		go c.out.loop()
+	}
 }
 
 func (c *conn) writeLoop() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for more := true; more; {
-		more = c.writeBatch(true)
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	if !c.writing && (c.out.batch != nil || c.torn == nil && c.QP.Pending()) {
+		c.write(true)
 	}
-	c.stopWriting()
+	c.writer = false
+	c.idle.Broadcast()
 	c.react()
 }
 
-func (c *conn) stopWriting() {
+// write reports whether there is more to write. It releases c.Mu meanwhile.
+func (c *conn) write(wait bool) (more bool) {
+	c.QP.NudgeIfNews()
+	if !c.clock.watching {
+		c.clock.watching = true
+		c.tickBy(time.Now().Add(watchInterval))
+	}
+	c.writing = true
+	for n := 1; ; n++ {
+		more = c.writeBatch(wait)
+		if !more || !wait && (c.out.batch != nil || n == maxCallerBatches) {
+			break
+		}
+	}
 	c.writing = false
-	c.written.Broadcast()
+	c.idle.Broadcast()
+	return more
+}
+
+// segmentSize returns the MSS with which to align FPDUs. A wv peer needs no alignment, and is
+// much faster with the longest FPDUs.
+func (c *conn) segmentSize() int {
+	if c.QP.Peer == soft.Marking {
+		return 0
+	}
+	o := c.out
+	if o.askMSS {
+		o.mss = min(max(o.socket.mss(), 128), mpa.MaxReceive)
+	}
+	return o.mss
 }
 
 // writeBatch writes the current batch, or else a new one, and reports whether there
-// is more to write. It releases c.mu meanwhile.
+// is more to write. It releases c.Mu meanwhile.
 func (c *conn) writeBatch(wait bool) (more bool) {
 	o := c.out
 	if o.batch == nil {
-		if o.askMSS {
-			o.mss = min(max(o.socket.mss(), 128), mpa.MaxSend)
-		}
+		mss := c.segmentSize()
+		o.burst.written()
 		o.batch = batches.Get().(*batch)
-		if err := guard.Do(func() { o.batch.fill(&c.qp, o.mss, c.crc) }); err != nil {
-			c.qp.Fail(ddp.BadMemory, nil)
+		if err := guard.Do(func() { o.batch.fill(&c.QP, &o.stream, mss, c.crc) }); err != nil {
+			c.QP.Fail(soft.BadMemory)
 			c.finishBatch(false)
 			return false
 		}
@@ -97,15 +128,15 @@ func (c *conn) writeBatch(wait bool) (more bool) {
 
 	var err error
 	if len(b.parts) > 0 {
-		c.mu.Unlock()
-		b.parts, err = o.socket.send(b.parts, wait)
-		c.mu.Lock()
+		c.Mu.Unlock()
+		err = o.socket.send(b, wait)
+		c.Mu.Lock()
 	}
 	if err == nil && len(b.parts) > 0 {
 		return true
 	}
 	written := b.written()
-	c.ending.wrote(written, err == nil && c.qp.Finishing())
+	c.ending.wrote(written, err == nil && c.QP.Finishing())
 	if written > 0 {
 		c.stopAborting()
 	}
@@ -113,19 +144,18 @@ func (c *conn) writeBatch(wait bool) (more bool) {
 		c.onWriteError(err)
 	}
 	c.finishBatch(err == nil)
-	return err == nil && c.qp.Pending()
+	return err == nil && c.QP.Pending()
 }
 
 func (c *conn) finishBatch(sent bool) {
-	clear(c.out.batch.all[:])
-	batches.Put(c.out.batch)
+	c.out.batch.release()
 	c.out.batch = nil
-	c.qp.Sent(sent)
+	c.QP.Sent(sent)
 }
 
 func (c *conn) onWriteError(err error) {
 	if errors.Is(err, syscall.EFAULT) {
-		c.qp.Fail(ddp.BadMemory, nil)
+		c.QP.Fail(soft.BadMemory)
 	}
 	if errors.Is(err, syscall.EFAULT) || errors.Is(err, os.ErrDeadlineExceeded) {
 		// The connection has ended, and the socket is still good for its last segments.
@@ -134,6 +164,6 @@ func (c *conn) onWriteError(err error) {
 	}
 	// What the peer sent before it went is still to be read.
 	c.torn = err
-	c.qp.Unbind()
+	c.QP.Unbind()
 	c.resumeReader()
 }

@@ -15,9 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/shm/internal/segment"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/ddp"
 )
 
 func socketOf(addr string) string {
@@ -39,7 +39,7 @@ func TestBadWelcome(t *testing.T) {
 	newer := good.marshal()[:prefixSize]
 	newer[prefixSize-1]++
 	for want, message := range map[string][]byte{
-		"the listener has shm version 3, and this side has version 2": newer,
+		"the listener has shm version 4, and this side has version 3": newer,
 		"not wv's shm transport":      []byte("220 hello, this is some other protocol\r\n"),
 		"cut short":                   good.marshal()[:welcomeSize-1],
 		"offers 0 slabs":              welcome{}.marshal(),
@@ -119,12 +119,6 @@ func (r *rogue) tell(index int, n news) {
 	_, _ = r.socket.Write(wakeUp)  // the victim may have hung up
 }
 
-// pooled sends a reference to the pool.
-func (r *rogue) pooled(offset, n int) {
-	start := r.header.pools[r.outbox.from][max(offset, 0):]
-	r.out.putPooled(headerCheck(start[:ddp.UntaggedSize]), offset, n)
-}
-
 // record sends a record with any first word.
 func (r *rogue) record(first uint64) {
 	*(*uint64)(unsafe.Pointer(&r.out.lane.ring[r.out.written])) = first
@@ -139,8 +133,9 @@ func TestBadValuesEndTheLink(t *testing.T) {
 			shared := r.out.lane
 			r.out.lane = new(lane)        // so that the records appear all at once
 			for i := range maxLoans + 2 { // one Send, into a receive with room for it all
-				ddp.Header{Op: ddp.OpSend, MSN: 1, Offset: uint64(i * (chunkSize - ddp.UntaggedSize))}.Put(r.header.pools[r.outbox.from][i*chunkSize:])
-				r.pooled(i*chunkSize, chunkSize)
+				payload := room[:chunkSize-descriptorSize]
+				putDescriptor(r.header.pools[r.outbox.from][i*chunkSize:], &soft.Segment{Offset: uint64(i * len(payload)), Payload: payload}, false)
+				r.out.putPooled(i*chunkSize, chunkSize)
 			}
 			shared.ring = r.out.lane.ring
 			shared.tail.store(uint32(r.out.written))
@@ -150,16 +145,16 @@ func TestBadValuesEndTheLink(t *testing.T) {
 		"tail past the ring":   func(r *rogue) { r.out.lane.tail.store(ringSize) },
 		"odd tail":             func(r *rogue) { r.out.lane.tail.store(ringSize - 1) },
 		"random head":          func(r *rogue) { theirs(r).head.bits.Store(random.Uint64()) },
-		"head past the tail":   func(r *rogue) { theirs(r).head.store(1024) },
+		"head past the tail":   func(r *rogue) { theirs(r).head.store(ringSize - wordSize) },
 		"random length":        func(r *rogue) { r.record(random.Uint64()) },
-		"length past the ring": func(r *rogue) { r.record(seal(1<<31 | uint32(kindSegment))) },
-		"length past the tail": func(r *rogue) { r.record(seal(64<<8 | uint32(kindSegment))) },
+		"length past the ring": func(r *rogue) { r.record(seal(1<<31 | uint32(kindInline))) },
+		"length past the tail": func(r *rogue) { r.record(seal(64<<8 | uint32(kindInline))) },
 		"unknown kind":         func(r *rogue) { r.out.commit(99, 0) },
 		"second handshake":     func(r *rogue) { r.out.commit(kindAccept, acceptPrefix) },
 		"short reference":      func(r *rogue) { r.out.commit(kindPooled, wordSize) },
-		"offset past the pool": func(r *rogue) { r.pooled(poolSize-63, 64) },
-		"offset wraps":         func(r *rogue) { r.pooled(-32, 64) },
-		"more than a chunk":    func(r *rogue) { r.pooled(0, chunkSize+1) },
+		"offset past the pool": func(r *rogue) { r.out.putPooled(poolSize-63, 64) },
+		"offset wraps":         func(r *rogue) { r.out.putPooled(-32, 64) },
+		"more than a chunk":    func(r *rogue) { r.out.putPooled(0, chunkSize+1) },
 		"random slab number":   func(r *rogue) { r.outbox.top.bits.Store(random.Uint64()) },
 		"zeroed top":           func(r *rogue) { r.outbox.top.bits.Store(0) },
 		"zeroed next": func(r *rogue) {
@@ -171,12 +166,15 @@ func TestBadValuesEndTheLink(t *testing.T) {
 			theirs(r).news.Store(0)
 			r.header.tops[r.outbox.from.other()].bits.Store(0)
 		},
-		"segment with no check": func(r *rogue) { r.out.commit(kindSegment, wordSize-1) },
-		"slab past the end":     func(r *rogue) { r.outbox.top.store(firstSlab + rogueSlabs) },
-		"slab without news":     func(r *rogue) { r.outbox.top.store(firstSlab + 1) },
-		"slab not in use":       func(r *rogue) { r.tell(1, newsReady) },
-		"slab opened twice":     func(r *rogue) { r.tell(0, newsOpen) },
-		"slab with no request":  func(r *rogue) { r.tell(1, newsOpen|newsDone) },
+		"short descriptor":     func(r *rogue) { r.out.commit(kindInline, descriptorSize-1) },
+		"zeroed descriptor":    func(r *rogue) { r.out.putPooled(0, descriptorSize) },
+		"unknown segment":      func(r *rogue) { r.out.putSegment(&soft.Segment{Kind: 99}) },
+		"payload past its run": func(r *rogue) { r.out.putSegment(&soft.Segment{Payload: room[:1]}) },
+		"slab past the end":    func(r *rogue) { r.outbox.top.store(firstSlab + rogueSlabs) },
+		"slab without news":    func(r *rogue) { r.outbox.top.store(firstSlab + 1) },
+		"slab not in use":      func(r *rogue) { r.tell(1, newsReady) },
+		"slab opened twice":    func(r *rogue) { r.tell(0, newsOpen) },
+		"slab with no request": func(r *rogue) { r.tell(1, newsOpen|newsDone) },
 		"random news": func(r *rogue) {
 			r.outbox.slabs[1][r.outbox.from].news.Store(random.Uint64())
 			r.outbox.top.store(firstSlab + 1)
@@ -197,7 +195,9 @@ func TestBadValuesEndTheLink(t *testing.T) {
 				recv := ep.Recv(room)
 				spoil(r)
 				r.tell(0, newsReady)
-				ep.Send(nil)
+				for range ringSize / descriptorSize { // enough for it to look at the head
+					ep.Send(nil)
+				}
 				ctx, cancel := context.WithTimeout(t.Context(), patience/4)
 				assert.ErrorIs(t, recv.Wait(ctx), cm.ErrProtocol, "against side %d", as.other())
 				cancel()
@@ -206,47 +206,23 @@ func TestBadValuesEndTheLink(t *testing.T) {
 	}
 }
 
-func TestDamagedHeadersEndTheLink(t *testing.T) {
-	p := provider(t, Driver{MaxConnections: rogueSlabs})
-	region := must(p.Alloc(4096, cm.RemoteRead|cm.RemoteWrite))
-	remote := region.Remote()
-	build := func(h ddp.Header, body []byte) []byte {
-		b := make([]byte, ddp.UntaggedSize)
-		return append(b[:h.Put(b)], body...)
-	}
-	send := ddp.Header{Op: ddp.OpSend, Last: true, MSN: 1}
-	write := ddp.Header{Op: ddp.OpWrite, Last: true, Key: remote.Key, Offset: remote.Addr}
-	read := make([]byte, ddp.ReadRequestSize)
-	ddp.ReadRequest{Size: 8, SourceKey: remote.Key, SourceAddr: remote.Addr}.Put(read)
-	for name, test := range map[string]struct {
-		segment []byte
-		at      int // the byte in which a bit changes
-	}{
-		"a Send's last flag":       {build(send, noise(1, 8)), 0},
-		"a long Send's last flag":  {build(send, noise(1, 2000)), 0},
-		"a Write's address":        {build(write, noise(1, 8)), ddp.TaggedSize - 1},
-		"a long Write's address":   {build(write, noise(1, 2000)), ddp.TaggedSize - 1},
-		"a Read Request's address": {build(ddp.Header{Op: ddp.OpReadRequest, Last: true, MSN: 1}, read), ddp.UntaggedSize + len(read) - 1},
+func TestEveryBitOfADescriptorIsChecked(t *testing.T) {
+	run := make([]byte, 2048)
+	for _, want := range []soft.Segment{
+		{Kind: soft.Send, Last: true, Payload: run[descriptorSize:][:8]},
+		{Kind: soft.Write, Key: 7, Offset: 1 << 40, Payload: run[descriptorSize:][:2000]},
+		{Kind: soft.ReadRequest, Last: true, Key: 7, Size: 8, SinkKey: soft.SinkKey},
+		{Kind: soft.Terminate, Fault: soft.TooLong, SinkKey: soft.SinkKey},
 	} {
-		for _, pooled := range []bool{true, false} {
-			if !pooled && len(test.segment) > maxInline {
-				continue
-			}
-			r, ep := newRogue(t, client, p)
-			recv, place := ep.Recv(make([]byte, 4096)), r.out.payload()[wordSize:]
-			if pooled {
-				place = r.header.pools[client][:]
-				r.out.putPooled(headerCheck(test.segment), 0, copy(place, test.segment))
-			} else {
-				r.out.putSegment(test.segment, nil)
-			}
-			place[test.at] ^= 0x40
-			r.tell(0, newsReady)
-			ctx, cancel := context.WithTimeout(t.Context(), patience/4)
-			require.ErrorContains(t, recv.Wait(ctx), "bad segment header", "%s, pooled: %v", name, pooled)
-			cancel()
-			require.ErrorIs(t, recv.Err(), cm.ErrProtocol)
-			require.Equal(t, make([]byte, 4096), region.Bytes(), name)
+		var got soft.Segment
+		putDescriptor(run, &want, false)
+		must(getSegment(&got, run, 0))
+		require.Equal(t, want, got)
+		for bit := range 8 * descriptorSize {
+			run[bit/8] ^= 1 << (bit % 8)
+			_, err := getSegment(&got, run, 0)
+			require.ErrorIs(t, err, cm.ErrProtocol, "bit %d", bit)
+			run[bit/8] ^= 1 << (bit % 8)
 		}
 	}
 }

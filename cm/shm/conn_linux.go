@@ -1,8 +1,6 @@
 package shm
 
 import (
-	"sync"
-
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/linger"
 	"github.com/wv/wv/cm/internal/soft"
@@ -13,121 +11,101 @@ import (
 	"github.com/wv/wv/internal/list"
 )
 
-// phase is a connection's place in the handshake.
-//
-//	client: fresh -> awaitingReply -> established
-//	server: awaitingRequest -> requested -> established
-//
-// In any phase, a closed queue pair means that the connection has ended.
-type phase uint8
-
-const (
-	fresh phase = iota
-	awaitingReply
-	awaitingRequest
-	requested
-	established
-)
-
-// conn is a [cm.ID]. It has no goroutine: callers send, and the link's goroutine
-// receives and carries on what did not fit. It outlives Destroy until the peer is
+// conn is a [cm.ID]. It has no goroutine: callers send, and a waiter that polls or else the
+// link's goroutine receives, and carries on what did not fit. It outlives Destroy until the peer is
 // done with its slab.
 type conn struct {
+	soft.Conn
 	t      *transport
 	waiter list.Node[conn] // guarded by link.mu
 
-	mu            sync.Mutex
-	qp            soft.QP
-	phase         phase
+	// Mu guards the rest.
 	hungUp        bool
 	local, remote address
 
 	// The client's.
-	target  string
 	bound   *binding
 	request []byte // private data
 	retried bool
 
-	link    *link              // set while c waits for a slab or has one
-	slab    *mapper.Slab[conn] // in and out are valid while it is set
-	in      reader
-	out     writer
-	stalled bool // the queue pair has declined the next record
-	loans   fifo.Queue[loan]
-	filled  int // bytes used of the newest loan
+	link         *link              // set while c waits for a slab or has one
+	slab         *mapper.Slab[conn] // in and out are valid while it is set
+	in           reader
+	out          writer
+	stalled      bool // the next segment waits in its record
+	full, polled bool // as the peer has been told
+	loans        fifo.Queue[loan]
+	filled       int // bytes used of the newest loan
 
 	lingering *linger.Entry
 }
 
 func (t *transport) newConn(sink cm.Sink) *conn {
 	c := &conn{t: t}
-	c.qp.Config = soft.Config{Sink: sink, Domain: &t.Domain, Early: true, CompletesEarly: true, Peer: soft.Marking, Copy: copyOut}
+	c.QP.Config = soft.Config{Sink: sink, Domain: &t.Domain, Early: true, CompletesEarly: true, Peer: soft.Marking, Copy: copyOut, Slack: 2 * maxInFlight}
+	c.Link = c
 	return c
 }
 
-func (c *conn) Post(op *cm.Op) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.qp.Post(op); err != nil {
-		return err
+// id returns c as the endpoint gets it.
+func (c *conn) id() cm.ID {
+	if c.t.NoSpin {
+		return c
 	}
-	if op.Kind != cm.OpRecv {
-		c.transmit()
-	} else if c.stalled {
-		c.receive()
-		c.transmit()
-	}
-	c.hangUpIfClosed()
-	return nil
+	return pollable{c}
 }
 
-func (c *conn) Disconnect() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.expect(requested) == nil {
-		c.put(kindReject, nil, nil)
+// Posted implements [soft.Link].
+func (c *conn) Posted(kind cm.OpKind) {
+	switch {
+	case c.Phase != soft.Open || c.slab == nil:
+	case kind != cm.OpRecv:
+		c.transmit()
+	case c.stalled && !c.polled || c.full:
+		c.progress(false)
 	}
-	c.qp.Disconnect()
-	c.hangUpIfClosed()
+	c.Shut()
 }
 
-// Destroy leaves the slab to the link, which no longer reaches any buffer.
-func (c *conn) Destroy() { c.Disconnect() }
+// Destroy releases all but the slab, which the link frees once the peer is done with it.
+func (c *conn) Destroy() {
+	c.Disconnect()
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	c.QP.Release()
+}
+
+// progress receives and sends, and reports whether there was anything to do.
+func (c *conn) progress(patient bool) bool {
+	received := c.receive(patient)
+	sent := c.transmit()
+	return received || sent
+}
 
 // onNews acts on what the peer has said of the slab.
 func (c *conn) onNews(n news) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
 	if n&(newsClose|newsDone) == 0 {
-		c.receive()
-		c.transmit()
+		c.progress(false)
 	} else {
 		c.drain()
 		c.settle(nil)
-		if c.phase == established {
-			c.end(nil)
+		if c.Phase == soft.Open {
+			c.End(nil)
 		} else {
-			c.end(cmerr.ErrGaveUp)
+			c.End(cmerr.ErrGaveUp)
 		}
 	}
 	if c.link.side == client || n&newsClose == 0 { // or else leaveSlab says it all at once
-		c.hangUpIfClosed()
-	}
-}
-
-// end closes the queue pair because of the peer.
-func (c *conn) end(cause error) {
-	if c.phase == awaitingRequest {
-		c.qp.Disconnect() // nobody knows of the connection
-	} else {
-		c.qp.End(cause)
+		c.Shut()
 	}
 }
 
 // fail ends the whole link: a peer that has spoilt one slab is trusted with none.
 func (c *conn) fail(err error) {
 	c.link.shut(err)
-	c.end(err)
+	c.End(err)
 }
 
 // touch runs f, which reads or writes the segment. A page that the system cannot allocate
@@ -141,9 +119,9 @@ func (c *conn) touch(f func()) {
 // put publishes a record of the handshake.
 func (c *conn) put(k kind, prefix, data []byte) { c.touch(func() { c.out.put(k, prefix, data) }) }
 
-// hangUpIfClosed tells the peer, once, that the queue pair has closed.
-func (c *conn) hangUpIfClosed() {
-	if c.qp.Closed() {
+// Shut tells the peer, once, that the queue pair has closed.
+func (c *conn) Shut() {
+	if c.QP.Closed() {
 		c.hangUp(0)
 	}
 }
@@ -172,9 +150,9 @@ func (c *conn) hangUp(more news) {
 
 // putLastSegments leaves out an end mark that would say nothing: the news tells of the end.
 func (c *conn) putLastSegments() {
-	if c.qp.Failed() || c.qp.Received() {
-		for _, segment := range c.qp.LastSegments() {
-			c.touch(func() { c.out.putSegment(segment, nil) })
+	if c.QP.Failed() || c.QP.Received() {
+		for _, segment := range c.QP.LastSegments() {
+			c.touch(func() { c.out.putSegment(&segment) })
 		}
 	}
 }
@@ -182,27 +160,27 @@ func (c *conn) putLastSegments() {
 // leaveSlab is the slab's clean-up action. Either both sides are done with the slab,
 // or the link is shut.
 func (c *conn) leaveSlab() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
 	l := c.link
 	if !l.isCorrupt() {
 		c.drain()
 	}
 	c.settle(l.why())
-	if c.qp.Closed() && l.side == server {
+	if c.QP.Closed() && l.side == server {
 		c.hangUp(newsDone)
 	}
-	unseen := c.phase == awaitingReply && !c.qp.Closed() && c.requestUnread()
+	unseen := c.Phase == soft.AwaitingReply && !c.QP.Closed() && c.requestUnread()
 	for c.loans.Len() > 0 {
 		l.pool.giveBack(c.loans.Pop().offset)
 	}
 	c.link, c.slab, c.in, c.out = nil, nil, reader{}, writer{}
 	if unseen {
 		c.lose(l.why())
-	} else if !c.qp.Closed() {
-		c.end(l.why())
+	} else if !c.QP.Closed() {
+		c.End(l.why())
 	}
-	c.hangUpIfClosed()
+	c.Shut()
 	return nil
 }
 

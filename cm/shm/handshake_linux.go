@@ -18,25 +18,14 @@ const (
 	acceptPrefix  = 2
 )
 
-// expect returns an error unless the connection is alive in phase p.
-func (c *conn) expect(p phase) error {
-	if c.qp.Closed() {
-		return c.qp.Err()
-	}
-	if c.phase != p {
-		return cmerr.ErrOutOfOrder
-	}
-	return nil
-}
-
 func (c *conn) Bind(addr string) (net.Addr, error) {
 	b, err := bind(addr)
 	if err != nil {
 		return nil, err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.expect(fresh); err != nil {
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	if err := c.Expect(soft.Fresh); err != nil {
 		b.close()
 		return nil, err
 	}
@@ -44,27 +33,15 @@ func (c *conn) Bind(addr string) (net.Addr, error) {
 	return &b.addr, nil
 }
 
-// Resolve leaves the address to the link's set-up, which most connections skip.
-func (c *conn) Resolve(addr string) (done bool, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.target = addr
-	return true, c.expect(fresh)
-}
-
-func (c *conn) Connect(p cm.Params) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.expect(fresh); err != nil {
-		return err
-	}
-	c.phase, c.request = awaitingReply, p.PrivateData
+// SendRequest implements [soft.Link].
+func (c *conn) SendRequest(data []byte) error {
+	c.request = data
 	return c.connect()
 }
 
 func (c *conn) connect() error {
 	err := c.t.route(c)
-	c.sendRequest()
+	c.putRequest()
 	return err
 }
 
@@ -82,13 +59,13 @@ func (c *conn) lose(cause error) {
 		cause = errDropped
 	}
 	if cause != nil {
-		c.end(cause)
-		c.hangUpIfClosed()
+		c.End(cause)
+		c.Shut()
 	}
 }
 
-// sendRequest does nothing while c waits for a slab.
-func (c *conn) sendRequest() {
+// putRequest does nothing while c waits for a slab.
+func (c *conn) putRequest() {
 	if c.slab == nil {
 		return
 	}
@@ -105,35 +82,22 @@ func (c *conn) sendRequest() {
 	c.link.tell(c, newsOpen)
 }
 
-// Establish is never asked for: the handshake has two steps.
-func (c *conn) Establish() error { return cmerr.ErrOutOfOrder }
-
-func (c *conn) Accept(p cm.Params) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.expect(requested); err != nil {
-		return err
-	}
+// SendAccept implements [soft.Link].
+func (c *conn) SendAccept(data []byte) error {
 	var prefix [acceptPrefix]byte
 	binary.BigEndian.PutUint16(prefix[:], c.remote.port)
-	c.put(kindAccept, prefix[:], p.PrivateData)
+	c.put(kindAccept, prefix[:], data)
 	c.link.tell(c, newsReady)
-	if c.qp.Closed() {
-		return c.qp.Err()
+	if c.QP.Closed() {
+		return c.QP.Err()
 	}
 	c.establish(nil)
 	return nil
 }
 
-func (c *conn) Reject(data []byte) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.expect(requested); err != nil {
-		return err
-	}
+// SendReject implements [soft.Link].
+func (c *conn) SendReject(data []byte) error {
 	c.put(kindReject, nil, data)
-	c.qp.Disconnect()
-	c.hangUpIfClosed()
 	return nil
 }
 
@@ -142,17 +106,17 @@ func (c *conn) Reject(data []byte) error {
 func (c *conn) onHandshake(k kind, payload []byte) {
 	holds := func(prefix int) bool { return len(payload) >= prefix && len(payload) <= prefix+maxPrivateData }
 	switch {
-	case c.phase == awaitingRequest && k == kindRequest && holds(requestPrefix):
+	case c.Phase == soft.AwaitingRequest && k == kindRequest && holds(requestPrefix):
 		c.onRequest(payload)
-	case c.phase == awaitingReply && k == kindAccept && holds(acceptPrefix):
+	case c.Phase == soft.AwaitingReply && k == kindAccept && holds(acceptPrefix):
 		if c.bound == nil {
 			c.local.port = binary.BigEndian.Uint16(payload)
 		}
 		c.establish(privateData(payload[acceptPrefix:]))
-	case c.phase == awaitingReply && k == kindReject && holds(0):
-		c.end(&cm.RejectError{Data: privateData(payload)})
-	case c.phase == awaitingReply && k == kindRefuse:
-		c.end(cmerr.ErrFull)
+	case c.Phase == soft.AwaitingReply && k == kindReject && holds(0):
+		c.End(&cm.RejectError{Data: privateData(payload)})
+	case c.Phase == soft.AwaitingReply && k == kindRefuse:
+		c.End(cmerr.ErrFull)
 	default:
 		c.fail(corrupt("handshake"))
 	}
@@ -174,20 +138,19 @@ func (c *conn) onRequest(payload []byte) {
 	if c.remote.port == 0 { // the server picks it, so that its clients' addresses differ
 		c.remote.port = uint16(firstEphemeral + c.t.labels.Add(1)%ephemerals)
 	}
-	if c.qp.Sink = ln.offer(c, c.event(cm.EventRequest, privateData(payload[requestPrefix:]))); c.qp.Sink == nil {
+	if taken := ln.offer(c, privateData(payload[requestPrefix:])); !taken {
 		c.put(kindRefuse, nil, nil)
-		c.end(nil)
-		return
+		c.End(nil)
 	}
-	c.phase = requested
 }
+
+// readDepth is how many Reads may be outstanding each way.
+const readDepth = 1024
 
 func (c *conn) establish(data []byte) {
-	c.phase, c.request = established, nil
-	c.qp.Start(soft.ReadDepth, soft.ReadDepth)
-	c.qp.Sink.Event(c.event(cm.EventEstablished, data))
+	c.request = nil
+	c.Opened(readDepth, readDepth, data)
 }
 
-func (c *conn) event(k cm.EventKind, data []byte) cm.Event {
-	return cm.Event{Kind: k, Data: data, Local: &c.local, Remote: &c.remote}
-}
+// Addrs implements [soft.Link].
+func (c *conn) Addrs() (local, remote net.Addr) { return &c.local, &c.remote }

@@ -13,7 +13,7 @@ import (
 //
 // The peer can write anywhere in the segment at any time. So each value is read once
 // and then checked, and what this side needs to remember it keeps in its own memory.
-const version = 2
+const version = 3
 
 // side indexes the halves of the layout, each by the side that sends through it.
 type side uint8
@@ -31,7 +31,7 @@ const (
 
 	maxPrivateData = 512
 	maxPayload     = 552 // of one record: a request's addresses and private data, rounded up
-	ringSize       = 1360
+	ringSize       = 1296
 
 	chunkSize  = 64 << 10
 	poolChunks = 1024
@@ -62,6 +62,10 @@ type lane struct {
 	next word // the mailbox's next slab
 	_    [40]byte
 	head line // where the receiver's next record starts
+	// The receiver's wishes, which seldom change. A wrong one harms only that side.
+	full   atomic.Uint32 // it holds enough early messages
+	polled atomic.Uint32 // it looks at the rings by itself, and needs no newsReady
+	_      [56]byte
 	// A record that starts near the ring's end runs on past it, so none is ever split.
 	ring [ringSize + wordSize + maxPayload]byte
 }

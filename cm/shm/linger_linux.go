@@ -11,20 +11,20 @@ import (
 // peer hangs up too, whose last records then say what it has. Giving up only ends the wait:
 // what was sent stays in the peer's mapping, and the slab stays until the peer is done with it.
 //
-// All here but wake needs c.mu.
+// All here but wake needs c.Mu.
 
 func (c *conn) startLingering() {
 	c.drain() // the peer may have said already that it dropped what it consumed
 	c.confirmConsumed()
-	if c.qp.Unsettled() {
+	if c.QP.Unsettled() {
 		c.lingering = &linger.Entry{Wake: c.wake}
 		c.t.Add(c.lingering)
 	}
 }
 
 func (c *conn) wake() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
 	if c.lingering == nil {
 		return
 	}
@@ -35,10 +35,10 @@ func (c *conn) wake() {
 
 // confirmConsumed relies on the peer's leaving a record that it refuses unconsumed.
 func (c *conn) confirmConsumed() {
-	if c.qp.Unsettled() && !c.link.isCorrupt() {
+	if c.QP.Unsettled() && !c.link.isCorrupt() {
 		c.touch(func() {
 			if err := c.out.refresh(); err == nil && c.out.consumed >= c.out.lastData {
-				c.qp.Confirm()
+				c.QP.Confirm()
 			}
 		})
 	}
@@ -47,7 +47,7 @@ func (c *conn) confirmConsumed() {
 // settle gives up what the peer does not have by now. A nil reason is its orderly end.
 func (c *conn) settle(reason error) {
 	c.confirmConsumed()
-	c.qp.Abandon(cmp.Or(reason, cmerr.ErrDiscarded))
+	c.QP.Abandon(cmp.Or(reason, cmerr.ErrDiscarded))
 	if c.lingering != nil {
 		c.t.Remove(c.lingering)
 		c.lingering = nil

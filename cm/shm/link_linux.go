@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/shm/internal/mapper"
 	"github.com/wv/wv/internal/guard"
 	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/internal/poll"
 )
 
 // link is one side of what a client shares with one listener: a segment for the
@@ -38,7 +40,7 @@ type link struct {
 
 	pool    pool
 	notices []notice     // the goroutine's
-	spinner spinner      // the goroutine's
+	spinner poll.Spinner // the goroutine's
 	live    atomic.Int32 // conns that have a slab and have not hung up
 	down    atomic.Bool  // cause is set
 
@@ -154,7 +156,7 @@ func (l *link) retire() {
 // idleFor has serve look, after d, whether the link is unused.
 func (l *link) idleFor(d time.Duration) { _ = l.socket.SetReadDeadline(time.Now().Add(d)) }
 
-// join seats a new outgoing connection, or returns errStale. It needs c.mu.
+// join seats a new outgoing connection, or returns errStale. It needs c.Mu.
 func (l *link) join(c *conn) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -174,7 +176,7 @@ func (l *link) join(c *conn) error {
 	return l.seat(c)
 }
 
-// seat gives c a slab, or has it wait for one. It needs c.mu and l.mu.
+// seat gives c a slab, or has it wait for one. It needs c.Mu and l.mu.
 func (l *link) seat(c *conn) error {
 	switch {
 	case l.reservation != nil && int(l.live.Load()) == len(l.slabs):
@@ -191,7 +193,7 @@ func (l *link) seat(c *conn) error {
 	return err
 }
 
-// occupy needs c.mu and l.mu.
+// occupy needs c.Mu and l.mu.
 func (l *link) occupy(c *conn, s *mapper.Slab[conn]) {
 	l.used++
 	l.live.Add(1)
@@ -206,7 +208,7 @@ func (l *link) seatWaiting() {
 	waiting := l.waiting.Values()
 	l.mu.Unlock()
 	for _, c := range waiting {
-		c.mu.Lock()
+		c.Mu.Lock()
 		l.mu.Lock()
 		still, err := l.waiting.Remove(&c.waiter), l.cause
 		if still {
@@ -218,14 +220,14 @@ func (l *link) seatWaiting() {
 		if still && err != nil {
 			c.lose(err)
 		} else if still {
-			c.sendRequest()
+			c.putRequest()
 		}
-		c.mu.Unlock()
+		c.Mu.Unlock()
 	}
 }
 
 // stopWaiting takes c off the list. A set-up that nobody waits for is given up, so a
-// silent listener holds nothing here. It needs c.mu.
+// silent listener holds nothing here. It needs c.Mu.
 func (l *link) stopWaiting(c *conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -238,9 +240,9 @@ func (l *link) stopWaiting(c *conn) {
 // open makes the connection for a slab that the client has allocated.
 func (l *link) open(index int) error {
 	c := l.t.newConn(nil)
-	c.phase = awaitingRequest
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.Phase = soft.AwaitingRequest
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.isShut() {

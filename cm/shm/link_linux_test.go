@@ -213,7 +213,7 @@ func TestStalledConnectionsHoldUpNoOther(t *testing.T) {
 		stalled, sends = append(stalled, passive), append(sends, active.Send(data))
 	}
 	var taken []int // stands in for hundreds more
-	for offset, ok := l.pool.borrow(0); ok; offset, ok = l.pool.borrow(0) {
+	for offset, ok := l.borrow(0); ok; offset, ok = l.borrow(0) {
 		taken = append(taken, offset)
 	}
 

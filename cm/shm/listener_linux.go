@@ -122,12 +122,9 @@ func (ln *listener) admit(socket *net.UnixConn) verdict {
 	return admitted
 }
 
-// offer returns the sink that takes c, or nil.
-func (ln *listener) offer(c *conn, request cm.Event) cm.Sink {
+// offer reports whether the sink takes c.
+func (ln *listener) offer(c *conn, data []byte) bool {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
-	if ln.sink == nil {
-		return nil
-	}
-	return ln.sink.Request(c, request)
+	return c.Offer(ln.sink, c.id(), data)
 }

@@ -114,10 +114,10 @@ func TestRequestOnDeadLinkGoesToTheSuccessor(t *testing.T) {
 	connect := must(client.provider.NewEndpoint()).Connect(server.said, cm.Params{})
 	eventually(t, "a second slab", func() bool { return l.reservation.Find(1) != nil })
 	second := l.reservation.Find(1).Owner()
-	second.mu.Lock()
+	second.Mu.Lock()
 	server.kill()
 	spawn(t, "server", server.said)
-	second.mu.Unlock()
+	second.Mu.Unlock()
 	assert.NoError(t, connect.Wait(forever))
 }
 

@@ -3,43 +3,121 @@ package shm
 import (
 	"bytes"
 
-	"github.com/wv/wv/internal/ddp"
+	"github.com/wv/wv/cm/internal/soft"
 )
 
-// maxInFlight is the most bytes of segments that a sender can have in a lane.
+// maxInFlight is the most bytes of runs that a sender can have in a lane.
 const maxInFlight = maxLoans*chunkSize + ringSize
 
-// receive handles the records that are there now, until the queue pair declines one.
-// The ring then fills up, which pushes back on this connection's sender alone.
-func (c *conn) receive() {
+// receive handles the records that are there now, and reports whether it took anything. If it
+// is patient, it stops at a message that has no receive yet, which spares that a copy.
+func (c *conn) receive(patient bool) (took bool) {
 	c.stalled = false
-	if !c.qp.Closed() {
-		c.touch(c.receiveRecords)
+	if c.QP.Closed() {
+		return false
+	}
+	consumed, taken := c.in.consumed, c.in.taken
+	c.touch(func() {
+		if err := c.receiveRecords(patient); err != nil {
+			c.fail(err)
+		}
+	})
+	return c.in.consumed != consumed || c.in.taken != taken
+}
+
+func (c *conn) receiveRecords(patient bool) error {
+	if err := c.in.refresh(); err != nil {
+		return err
+	}
+	c.tellFull()
+	for budget := maxInFlight; c.in.left > 0 && !c.QP.Closed() && !c.stalled; {
+		k, payload, err := c.in.peek()
+		if err != nil {
+			return err
+		}
+		if c.Phase != soft.Open {
+			copied := bytes.Clone(payload)
+			c.in.skip(payload) // first, so that the client never repeats a request that was seen
+			c.onHandshake(k, copied)
+			continue
+		}
+		run, err := c.runOf(k, payload)
+		if err != nil {
+			return err
+		}
+		budget -= len(run)
+		if budget < 0 {
+			return corrupt("segment length")
+		}
+		if err := c.deliverRun(run, patient); err != nil || c.stalled || c.QP.Failed() {
+			return err
+		}
+		c.tellFull() // before the sender sees the room
+		c.in.skip(payload)
+		if k.wantsAnswer() {
+			c.ringDoorbell()
+		}
+	}
+	return nil
+}
+
+// tellFull pushes back on this connection's sender alone, or lets it go on.
+func (c *conn) tellFull() {
+	switch full := c.QP.Full(); {
+	case full && !c.full:
+		c.full = true
+		c.in.lane.full.Store(1)
+	case c.full && c.QP.HalfEmpty():
+		c.full = false
+		c.in.lane.full.Store(0)
+		c.ringDoorbell()
 	}
 }
 
-func (c *conn) receiveRecords() {
-	err := c.in.refresh()
-	for budget := maxInFlight; err == nil && c.in.left > 0 && !c.qp.Closed() && !c.stalled; {
-		var n int
-		n, err = c.receiveRecord()
-		if n > budget {
-			err = corrupt("segment length")
+// runOf returns the run that a record has, or refers to.
+func (c *conn) runOf(k kind, payload []byte) ([]byte, error) {
+	switch {
+	case k == kindAsk:
+		return nil, nil
+	case k == kindInline:
+		return payload, nil
+	case k != kindPooled || len(payload) != pooledSize:
+		return nil, corrupt("record kind")
+	}
+	offset, offsetOK := getWord(payload)
+	n, lengthOK := getWord(payload[wordSize:])
+	if !offsetOK || !lengthOK || n > chunkSize || offset > poolSize-n {
+		return nil, corrupt("segment length")
+	}
+	return c.link.header.pools[c.link.side.other()][offset:][:n:n], nil
+}
+
+func (c *conn) deliverRun(run []byte, patient bool) error {
+	var s soft.Segment
+	for c.in.taken < len(run) && !c.QP.Closed() {
+		next, err := getSegment(&s, run, c.in.taken)
+		if err != nil {
+			return err
 		}
-		budget -= n
+		c.stalled = patient && s.Kind == soft.Send && !c.QP.FindReceive(s.Last)
+		if !c.stalled {
+			c.stalled = !c.QP.Deliver(&s)
+		}
+		if c.stalled {
+			break
+		}
+		c.in.taken = next
 	}
-	if err != nil {
-		c.fail(err)
-	}
+	return nil
 }
 
 // drain takes in all that a peer has left behind, whether or not receives are posted.
 func (c *conn) drain() {
-	if !c.qp.Closed() {
-		c.qp.Unbind()
-		c.receive()
+	if !c.QP.Closed() {
+		c.QP.Unbind()
+		c.receive(false)
 	}
-	if c.qp.Unsettled() && !c.link.isCorrupt() {
+	if c.QP.Closed() && c.QP.Unsettled() && !c.link.isCorrupt() {
 		c.touch(c.findLastSegments)
 	}
 }
@@ -47,91 +125,18 @@ func (c *conn) drain() {
 // findLastSegments gives a closed queue pair the peer's marks and Terminate. It consumes
 // nothing, and leaves the pool alone, whose chunks the peer may have taken back.
 func (c *conn) findLastSegments() {
-	if !c.qp.Closed() {
-		return
-	}
 	in := c.in
 	for err := in.refresh(); err == nil && in.left > 0; {
 		var k kind
 		var payload []byte
 		k, payload, err = in.peek()
-		if err == nil && k == kindSegment && len(payload) >= wordSize {
-			err = c.deliver(payload[:wordSize], payload[wordSize:])
+		if err == nil && k == kindInline {
+			var s soft.Segment
+			_, err = getSegment(&s, payload, 0)
+			if err == nil {
+				c.QP.Deliver(&s)
+			}
 		}
 		in.pass(payload)
 	}
-}
-
-// receiveRecord returns the length of the segment that it has delivered, if any.
-func (c *conn) receiveRecord() (int, error) {
-	k, payload, err := c.in.peek()
-	if err != nil {
-		return 0, err
-	}
-	if c.phase != established {
-		copied := bytes.Clone(payload)
-		c.in.skip(payload) // first, so that the client never repeats a request that was seen
-		c.onHandshake(k, copied)
-		return 0, nil
-	}
-	var segment []byte
-	switch {
-	case k == kindAsk:
-	case k == kindSegment && len(payload) >= wordSize:
-		segment = payload[wordSize:]
-	case k == kindPooled:
-		if segment = c.pooled(payload); segment == nil {
-			return 0, corrupt("segment length")
-		}
-	default:
-		return 0, corrupt("record kind")
-	}
-	if k != kindAsk {
-		if err := c.deliver(payload[:wordSize], segment); err != nil || c.stalled || c.qp.Failed() {
-			return 0, err
-		}
-	}
-	c.in.skip(payload)
-	if k.wantsAnswer() {
-		c.link.tell(c, newsReady)
-	}
-	return len(segment), nil
-}
-
-// deliver offers the queue pair a segment whose headers match the sealed check.
-//
-// A small segment is verified and delivered as a private copy. A large one would be
-// slow to copy twice, so the queue pair reads it in place, and its header must then
-// still equal the copy that was verified.
-func (c *conn) deliver(sealed, segment []byte) error {
-	private := scratches.Get().(*scratch)
-	defer scratches.Put(private)
-	head := private[:ddp.UntaggedSize]
-	if len(segment) <= len(private) {
-		head = private[:copy(private[:], segment)]
-		segment = head
-	} else {
-		copy(head, segment)
-	}
-	if check, ok := getWord(sealed); !ok || check != headerCheck(head) {
-		return corrupt("segment header")
-	}
-	c.stalled = !c.qp.Deliver(segment)
-	if !bytes.HasPrefix(segment, head) {
-		return corrupt("segment header")
-	}
-	return nil
-}
-
-// pooled returns the segment that a kindPooled record refers to, or nil.
-func (c *conn) pooled(payload []byte) []byte {
-	if len(payload) != pooledSize {
-		return nil
-	}
-	offset, offsetOK := getWord(payload[wordSize:])
-	n, lengthOK := getWord(payload[2*wordSize:])
-	if !offsetOK || !lengthOK || n > chunkSize || offset > poolSize-n {
-		return nil
-	}
-	return c.link.header.pools[c.link.side.other()][offset:][:n:n]
 }

@@ -1,6 +1,10 @@
 package shm
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/wv/wv/cm/internal/soft"
+)
 
 // kind says what a record's payload is. A record is a sealed word with its kind and
 // length, and then the payload, padded to whole words.
@@ -11,8 +15,8 @@ const (
 	kindAccept                  // the client's port, then private data
 	kindReject                  // private data
 	kindRefuse                  // nothing: no application saw the request
-	kindSegment                 // a sealed headerCheck, then its DDP segment
-	kindPooled                  // three sealed words: a segment's headerCheck, and its offset and length in the sender's pool
+	kindInline                  // a run of segments
+	kindPooled                  // two sealed words: a run's offset and length in the sender's pool
 	kindAsk                     // nothing: the sender waits for room
 )
 
@@ -45,7 +49,7 @@ type writer struct {
 
 // spare is the part of a ring that data leaves free: for a kindAsk, a mark, a Terminate,
 // and the word that tells a full ring from an empty one.
-const spare = 136
+const spare = 2*wordSize + 2*(wordSize+descriptorSize)
 
 // refresh learns what the receiver has consumed.
 func (w *writer) refresh() error {
@@ -80,21 +84,19 @@ func (w *writer) put(k kind, prefix, data []byte) {
 	w.commit(k, copy(b, prefix)+copy(b[len(prefix):], data))
 }
 
-// putSegment publishes a segment for which there is known to be room. Its start is
-// head, which is private and has the headers.
-func (w *writer) putSegment(head, rest []byte) {
-	b := w.payload()
-	putWord(b, int(headerCheck(head)))
-	n := wordSize + copy(b[wordSize:], head)
-	w.commit(kindSegment, n+copy(b[n:], rest))
+// putSegment publishes one without a payload, for which there is known to be room.
+func (w *writer) putSegment(s *soft.Segment) {
+	putDescriptor(w.payload(), s, false)
+	w.commit(kindInline, descriptorSize)
 }
 
-// putPooled publishes a reference to a segment in the pool.
-func (w *writer) putPooled(check uint32, offset, n int) {
+const pooledSize = 2 * wordSize // the payload of a kindPooled
+
+// putPooled publishes a reference to a run in the pool.
+func (w *writer) putPooled(offset, n int) {
 	b := w.payload()
-	putWord(b, int(check))
-	putWord(b[wordSize:], offset)
-	putWord(b[2*wordSize:], n)
+	putWord(b, offset)
+	putWord(b[wordSize:], n)
 	w.commit(kindPooled, pooledSize)
 }
 
@@ -103,6 +105,7 @@ type reader struct {
 	lane     *lane
 	consumed uint64
 	left     int // bytes of records known to follow
+	taken    int // how much of the next record's run has been delivered
 }
 
 // refresh learns what the sender has written.
@@ -128,6 +131,7 @@ func (r *reader) pass(payload []byte) {
 	n := recordSize(len(payload))
 	r.consumed += uint64(n)
 	r.left -= n
+	r.taken = 0
 }
 
 // skip also gives the record back to the sender.

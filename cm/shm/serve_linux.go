@@ -3,6 +3,7 @@ package shm
 import (
 	"errors"
 	"os"
+	"runtime"
 	"slices"
 	"time"
 
@@ -19,7 +20,10 @@ func (l *link) serve() error {
 		if gone { // and its last news has now been handled
 			break
 		}
-		if l.spin() || !l.inbox.sleep() {
+		if hit := l.spin(); hit {
+			continue
+		}
+		if asleep := l.inbox.sleep(); !asleep {
 			continue
 		}
 		_, err := l.socket.Read(wakeUps[:])
@@ -30,6 +34,15 @@ func (l *link) serve() error {
 		gone = err != nil
 	}
 	return errPeerGone
+}
+
+// spin polls the mailbox, as any waiter would, and reports whether news came.
+func (l *link) spin() bool {
+	if l.t.NoSpin {
+		return false
+	}
+	runtime.Gosched() // the goroutines that the last news has readied run first
+	return l.spinner.Spin(func() bool { return false }, func() bool { return !l.inbox.isEmpty() }, nil)
 }
 
 // collect handles the news that is there now, oldest first.
@@ -72,7 +85,7 @@ func (l *link) handle(n notice) error {
 
 // tell posts news of c's slab, and wakes the peer if it sleeps. A link that is shut
 // says nothing more, so that the peer does not take its end for an orderly one. It
-// needs c.mu.
+// needs c.Mu.
 func (l *link) tell(c *conn, n news) {
 	if l.isShut() {
 		return

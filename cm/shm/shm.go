@@ -38,7 +38,7 @@ type Driver struct {
 	// IdleTimeout is how long a listener keeps a link that has no connections. The
 	// default is 30 seconds. A new link has at least 3 seconds for its first request.
 	IdleTimeout time.Duration
-	// NoSpin stops a busy link from polling for some microseconds before it sleeps.
+	// NoSpin stops waiters and busy links from polling for some microseconds before they sleep.
 	// That saves processor time, and costs latency.
 	NoSpin bool
 }

@@ -1,84 +1,127 @@
 package shm
 
 import (
+	"math"
+
 	"github.com/wv/wv/cm/internal/soft"
-	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/guard"
 )
 
-const (
-	pooledSize = 3 * wordSize // the payload of a kindPooled
-	cacheLine  = 64
-)
+// maxRun is the length from which a run takes no further segment, so that the peer copies one
+// out while the next goes in.
+const maxRun = 16 << 10
 
-// transmit sends what there is room for now. If something is left, the last record
-// is one that the peer answers, and that news brings the link back here.
+// transmit sends what there is room for now, and reports whether that was any. If something is
+// left, the peer is bound to have news that brings this side back here.
 //
 // A transfer completes once it is in the segment, which the peer keeps mapped
 // whatever becomes of this side.
-func (c *conn) transmit() {
-	if c.qp.Closed() || !c.qp.Pending() && c.loans.Len() == 0 {
-		return
+func (c *conn) transmit() (sent bool) {
+	if c.QP.Closed() || !c.QP.Pending() && c.loans.Len() == 0 {
+		return false
 	}
-	told := c.out.written
+	before := c.out.written
 	// A fault is in a transfer's buffer, or in a chunk of the pool that has no page yet.
-	if err := guard.Do(func() { c.sendRecords(&told) }); err != nil {
-		c.qp.Fail(ddp.BadMemory, nil)
+	if err := guard.Do(c.sendRecords); err != nil {
+		c.QP.Fail(soft.BadMemory)
 	}
-	if c.out.written != told {
-		c.link.tell(c, newsReady)
-	}
-	c.qp.Sent(!c.qp.Closed())
+	c.QP.Sent(!c.QP.Closed())
+	return c.out.written != before
 }
 
-// sendRecords keeps told at the position up to which the peer has had news.
-func (c *conn) sendRecords(told *uint64) {
+func (c *conn) sendRecords() {
+	if !c.QP.Pending() {
+		c.reclaim()
+	}
+	for c.maySend() {
+		sent := c.sendRun()
+		if !sent && c.reclaim() > 0 {
+			continue
+		}
+		if !sent {
+			c.askForRoom()
+			return
+		}
+		if c.QP.Finishing() {
+			c.out.lastData = c.out.written
+		}
+		c.ringDoorbell()
+	}
+}
+
+// maySend holds a Send back while the peer has enough early messages. It could leave that in
+// the pool, but a stalled connection would then keep chunks from the others.
+func (c *conn) maySend() bool {
+	if !c.QP.Pending() {
+		return false
+	}
+	if c.out.lane.full.Load() == 0 {
+		return true
+	}
+	kind, _ := c.QP.Peek()
+	if kind == soft.Send {
+		c.reclaim()
+	}
+	return kind != soft.Send && !c.QP.Closed()
+}
+
+func (c *conn) askForRoom() {
+	if !c.out.last.wantsAnswer() && !c.QP.Closed() {
+		c.out.commit(kindAsk, 0)
+		c.ringDoorbell()
+	}
+}
+
+// ringDoorbell follows a change to the rings. The caller guards against faults.
+func (c *conn) ringDoorbell() {
+	if c.out.lane.polled.Load() == 0 {
+		c.link.tell(c, newsReady)
+	}
+}
+
+// reclaim returns how many more bytes of the ring the peer has consumed, and gives back the
+// chunks that it is done with. Asking costs a cache miss, so it is left until there is a need.
+func (c *conn) reclaim() int {
+	before := c.out.consumed
 	if err := c.out.refresh(); err != nil {
 		c.fail(err)
-		return
+		return 0
 	}
 	for c.loans.Len() > 0 && c.loans.At(0).until <= c.out.consumed {
 		c.link.pool.giveBack(c.loans.Pop().offset)
 	}
-	for c.qp.Pending() && c.sendSegment() {
-		if c.qp.Finishing() {
-			c.out.lastData = c.out.written
-		}
-		if c.out.last == kindPooled { // the peer copies it out while the next goes in
-			c.link.tell(c, newsReady)
-			*told = c.out.written
-		}
-	}
-	if c.qp.Pending() && !c.out.last.wantsAnswer() {
-		c.out.commit(kindAsk, 0)
-	}
+	return int(c.out.consumed - before)
 }
 
-// sendSegment reports whether there was room. A small segment goes in the ring, but
-// leaves half of that for references to the pool. With the pool empty, a large one
-// goes there too, piece by piece: slow, but never held up by other connections.
-func (c *conn) sendSegment() bool {
-	header, payload := c.qp.NextSize()
-	payload = min(payload, chunkSize-cacheLine)
-	switch room := c.out.room() - wordSize; { // after the check
-	case header+payload <= min(room/2, maxInline):
-		return c.sendInline(maxInline)
-	case room >= pooledSize-wordSize && c.findPoolRoom(cacheLine+max(payload, soft.MinRoom)):
-		return c.sendPooled(header)
-	case room >= soft.MinRoom && c.loans.Len() == 0:
-		return c.sendInline(min(room, maxInline))
+// sendRun reports whether there was room. A small segment goes in the ring, unless more
+// follow, or it would take the half that is for references to the pool. With the pool empty,
+// all goes there, piece by piece: slow, but never held up by other connections.
+func (c *conn) sendRun() bool {
+	_, payload := c.QP.Peek()
+	size := descriptorSize + payload
+	small := size <= maxPayload && c.QP.Alone()
+	if small && size > c.out.room()/2 {
+		c.reclaim()
 	}
-	return false
+	switch room := c.out.room(); {
+	case c.QP.Closed():
+		return false
+	case small && size <= room/2:
+		c.sendInline(size)
+	case room >= pooledSize && c.findPoolRoom(min(cacheLine+payload, chunkSize)):
+		c.sendPooled()
+	case room >= 2*descriptorSize && c.loans.Len() == 0:
+		c.sendInline(min(room, maxPayload) &^ (wordSize - 1))
+	default:
+		return false
+	}
+	return true
 }
 
-func (c *conn) sendInline(most int) bool {
-	private := scratches.Get().(*scratch)
-	defer scratches.Put(private)
-	n, borrowed := c.qp.Next(private[:most])
-	if n > 0 {
-		c.out.putSegment(private[:n], borrowed)
+func (c *conn) sendInline(most int) {
+	if n := c.fill(c.out.payload()[:most]); n > 0 {
+		c.out.commit(kindInline, n)
 	}
-	return n > 0
 }
 
 // findPoolRoom reports whether the newest loan, perhaps a new one, has size bytes left.
@@ -86,7 +129,8 @@ func (c *conn) findPoolRoom(size int) bool {
 	if c.loans.Len() > 0 && c.filled+size <= chunkSize {
 		return true
 	}
-	offset, ok := c.link.pool.borrow(c.loans.Len())
+	c.reclaim()
+	offset, ok := c.link.borrow(c.loans.Len())
 	if ok {
 		c.loans.Push(loan{offset: offset})
 		c.filled = 0
@@ -94,18 +138,31 @@ func (c *conn) findPoolRoom(size int) bool {
 	return ok
 }
 
-// sendPooled ends the header on a cache line: a copy to an aligned place is faster.
-func (c *conn) sendPooled(header int) bool {
+func (c *conn) sendPooled() {
 	newest := c.loans.At(c.loans.Len() - 1)
-	start := newest.offset + c.filled + cacheLine - header
-	room := c.link.header.pools[c.link.side][start : newest.offset+chunkSize]
-	n, borrowed := c.qp.Next(room)
-	if n > 0 {
-		check := headerCheck(room[:n])
-		n += copyOut(room[n:], borrowed)
-		c.out.putPooled(check, start, n)
-		c.filled = (start - newest.offset + n + cacheLine - 1) &^ (cacheLine - 1)
+	start := newest.offset + c.filled
+	if n := c.fill(c.link.header.pools[c.link.side][start : newest.offset+chunkSize]); n > 0 {
+		c.out.putPooled(start, n)
+		c.filled += roundUp(n, cacheLine)
 		newest.until = c.out.written
 	}
-	return n > 0
+}
+
+// fill returns the length of the run that it has written. Only the first segment is cut to fit.
+func (c *conn) fill(run []byte) (n int) {
+	var s soft.Segment
+	for at := 0; at < maxRun && c.QP.Pending(); at = roundUp(n, wordSize) {
+		_, payload := c.QP.Peek()
+		aligned := payload >= minAligned && len(run) > minAligned
+		start := payloadAt(at, aligned)
+		if at > 0 && payload > len(run)-start {
+			break
+		}
+		if ok := c.QP.Next(&s, run[start:], math.MaxInt); !ok {
+			break
+		}
+		putDescriptor(run[at:], &s, aligned)
+		n = start + len(s.Payload)
+	}
+	return n
 }

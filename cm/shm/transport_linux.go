@@ -18,19 +18,19 @@ const network = "shm"
 //
 // Lock order:
 //
-//	conn.mu
+//	conn.Mu
 //	  listener.mu
 //	    transport.mu
 //	      link.mu
-//	        the reservation's lock
-//	  pool.mu, the domain's lock, or that of the lingering set
+//	        the reservation's lock, or pool.mu
+//	  the domain's lock, or that of the lingering set
 type transport struct {
 	Driver
 	soft.Domain
+	soft.Pools
 	linger.Set
-	running  sync.WaitGroup // one goroutine for each link
-	labels   atomic.Uint32  // counts the ports given to unbound clients
-	spinning atomic.Bool    // a link is polling
+	running sync.WaitGroup // one goroutine for each link
+	labels  atomic.Uint32  // counts the ports given to unbound clients
 
 	mu     sync.Mutex
 	links  list.List[link]
@@ -43,20 +43,17 @@ func open(d Driver) (cm.Transport, error) {
 }
 
 func (t *transport) Limits() cm.Limits {
-	return cm.Limits{
-		Network:         network,
-		ConnectData:     maxPrivateData,
-		AcceptData:      maxPrivateData,
-		RejectData:      maxPrivateData,
-		QueueDepth:      soft.QueueDepth,
-		MaxMessage:      soft.MaxMessage,
-		MaxUnregistered: soft.MaxMessage,
-		EarlyMessages:   true,
-		CompletesEarly:  true,
-	}
+	return soft.Limits(cm.Limits{
+		Network:        network,
+		ConnectData:    maxPrivateData,
+		AcceptData:     maxPrivateData,
+		RejectData:     maxPrivateData,
+		EarlyMessages:  true,
+		CompletesEarly: true,
+	})
 }
 
-func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink), nil }
+func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink).id(), nil }
 
 // Close waits for peers only to confirm: what was sent stays in their own mappings.
 func (t *transport) Close() error {
@@ -72,17 +69,17 @@ func (t *transport) Close() error {
 }
 
 // route gives c a place on the link to its target, which it starts if there is none.
-// It needs c.mu.
+// It needs c.Mu.
 func (t *transport) route(c *conn) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if l := t.routes[c.target]; l != nil {
+	if l := t.routes[c.Target]; l != nil {
 		if err := l.join(c); !errors.Is(err, errStale) {
 			return err
 		}
 	}
-	l := &link{t: t, side: client, target: c.target}
-	t.routes[c.target] = l
+	l := &link{t: t, side: client, target: c.Target}
+	t.routes[c.Target] = l
 	err := l.join(c)
 	t.start(l)
 	return err

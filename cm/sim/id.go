@@ -145,7 +145,7 @@ func (c *id) Establish() error {
 	return c.step(Establish, replied, false, func() error {
 		for _, end := range []*id{c.peer, c} {
 			end.phase = established
-			end.qp.Start(soft.ReadDepth, soft.ReadDepth)
+			end.qp.Start(readDepth, readDepth)
 			end.Event(end.event(cm.EventEstablished, nil))
 		}
 		return nil

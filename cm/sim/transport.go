@@ -17,19 +17,18 @@ const network = "sim"
 const maxMessage = 8 << 20
 
 // The private data sizes are those of librdmacm on InfiniBand.
-var limits = cm.Limits{
-	Network:         network,
-	ConnectData:     56,
-	AcceptData:      196,
-	RejectData:      148,
-	PadsData:        true,
-	QueueDepth:      soft.QueueDepth,
-	MaxMessage:      maxMessage,
-	MaxUnregistered: maxMessage,
-}
+var limits = soft.Limits(cm.Limits{
+	Network:     network,
+	ConnectData: 56,
+	AcceptData:  196,
+	RejectData:  148,
+	PadsData:    true,
+	MaxMessage:  maxMessage,
+})
 
 // transport is one opening of a device.
 type transport struct {
+	soft.Pools
 	device *Device
 	domain soft.Domain
 

@@ -3,16 +3,18 @@ package sim
 import (
 	"bytes"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/ddp"
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/internal/fifo"
 	"github.com/wv/wv/internal/guard"
 )
 
 const (
 	segmentSize = 32 << 10
+	readDepth   = 16
 	// A direction that lags holds this many segments, for up to this long.
 	maxInFlight = 64
 	maxLag      = 200 * time.Microsecond
@@ -21,7 +23,7 @@ const (
 // lag is what one end has sent and its peer has not been given. It is like a socket's
 // buffer: the Sends and Writes in it have succeeded.
 type lag struct {
-	segments fifo.Queue[[]byte]
+	segments fifo.Queue[soft.Segment]
 	timer    *time.Timer
 }
 
@@ -43,6 +45,13 @@ func (c *id) Post(op *cm.Op) error {
 	}
 	c.pump()
 	return nil
+}
+
+// WithQP implements [soft.PoolUser]. No message ever waits for a receive here.
+func (c *id) WithQP(f func(*soft.QP)) {
+	c.device.fabric.mu.Lock()
+	defer c.device.fabric.mu.Unlock()
+	f(&c.qp)
 }
 
 // pump moves all that either end has to send, as far as there is room.
@@ -84,16 +93,17 @@ func (c *id) carry(peer *id) {
 	if f.segment == nil {
 		f.segment = make([]byte, segmentSize)
 	}
-	n, borrowed := c.qp.Next(f.segment)
-	copied, err := guard.Copy(f.segment[n:], borrowed)
-	switch segment := f.segment[:n+copied]; {
+	var segment soft.Segment
+	err := guard.Do(func() { c.qp.Next(&segment, f.segment, math.MaxInt) })
+	switch {
 	case err != nil:
-		c.qp.Fail(ddp.BadMemory, nil)
-	case n == 0: // a region was closed while c answered a Read of it
+		c.qp.Fail(soft.BadMemory)
+	case c.qp.Closed(): // a region was closed while c answered a Read of it
 	case c.lags():
-		c.lag.segments.Push(bytes.Clone(segment))
+		segment.Payload = bytes.Clone(segment.Payload)
+		c.lag.segments.Push(segment)
 	default:
-		peer.qp.Deliver(segment)
+		peer.qp.Deliver(&segment)
 	}
 	c.qp.Sent(!c.qp.Closed() && !peer.qp.Closed())
 	c.partIfFailed()
@@ -122,7 +132,8 @@ func (c *id) lags() bool {
 // overtake a Read.
 func (c *id) land() {
 	for l := c.dropLag(); l != nil && l.segments.Len() > 0; {
-		c.peer.qp.Deliver(l.segments.Pop())
+		segment := l.segments.Pop()
+		c.peer.qp.Deliver(&segment)
 	}
 }
 
@@ -152,7 +163,7 @@ func (c *id) part() {
 	for _, end := range [...]*id{c, peer} {
 		end.land()
 		for _, segment := range end.qp.LastSegments() {
-			end.peer.qp.Deliver(segment)
+			end.peer.qp.Deliver(&segment)
 		}
 	}
 	c.peer, peer.peer = nil, nil

@@ -1,22 +1,17 @@
 package soft
 
 import (
-	"cmp"
 	"crypto/rand"
 	"encoding/binary"
 	"math"
 	"sync"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/ddp"
-	"github.com/wv/wv/internal/guard"
 )
 
 // Domain is a protection domain: the memory that a transport's peers may reach.
 // The zero value is ready for use.
 type Domain struct {
-	// mu is held, shared, while one segment is copied and never for longer. So
-	// closing a region waits for no peer.
 	mu      sync.RWMutex
 	regions map[uint32]*region
 }
@@ -25,13 +20,18 @@ type Domain struct {
 type region struct {
 	domain *Domain
 	key    uint32 // 0 if peers have no access
-	buf    []byte
+	size   uint64
 	access cm.Access
+
+	// mu is held, shared, while one segment is copied and never for longer. So closing a
+	// region waits for no peer.
+	mu  sync.RWMutex
+	buf []byte // nil once closed
 }
 
 // Register implements [cm.Transport.Register].
 func (d *Domain) Register(b []byte, access cm.Access) (cm.Registration, error) {
-	r := &region{domain: d, buf: b, access: access}
+	r := &region{domain: d, buf: b, size: uint64(len(b)), access: access}
 	if access == cm.Local {
 		return r, nil
 	}
@@ -56,63 +56,94 @@ func (d *Domain) Exposed() bool {
 	return len(d.regions) > 0
 }
 
-func (r *region) Remote() cm.Remote { return cm.Remote{Len: uint64(len(r.buf)), Key: r.key} }
+func (r *region) Remote() cm.Remote { return cm.Remote{Len: r.size, Key: r.key} }
 
 func (r *region) Close() error {
 	r.domain.mu.Lock()
-	defer r.domain.mu.Unlock()
 	delete(r.domain.regions, r.key)
+	r.domain.mu.Unlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.buf = nil
 	return nil
 }
 
 // refusals are the faults for a failed check. They differ for reads and writes.
-type refusals struct{ key, wraps, bounds ddp.Fault }
+type refusals struct{ key, wraps, bounds Fault }
 
 var (
-	readRefusals  = refusals{ddp.ReadBadKey, ddp.ReadWraps, ddp.ReadOutOfBounds}
-	writeRefusals = refusals{ddp.BadKey, ddp.Wraps, ddp.OutOfBounds}
+	readRefusals  = refusals{ReadBadKey, ReadWraps, ReadOutOfBounds}
+	writeRefusals = refusals{BadKey, Wraps, OutOfBounds}
 )
 
-// find returns the n bytes that a peer names, if it has the right to them. An
-// empty range is not checked (RFC 5041 section 5.2).
-func (d *Domain) find(key uint32, addr, n uint64, right cm.Access, refuse refusals) ([]byte, ddp.Fault) {
-	if n == 0 {
-		return nil, ddp.OK
+// open returns the n bytes that a peer names, if it has the right to them. n is not 0. The
+// caller then releases q.region.mu. Most transfers name the same region as the last, and
+// those take no lock of the whole domain.
+func (q *QP) open(key uint32, addr, n uint64, right cm.Access, refuse refusals) ([]byte, Fault) {
+	r := q.region
+	if r != nil && r.key == key {
+		r.mu.RLock()
+		if r.buf == nil { // and its key may be in use again
+			r.mu.RUnlock()
+			q.region = nil
+			return q.open(key, addr, n, right, refuse)
+		}
+	} else {
+		r = q.Domain.find(key)
+		if r == nil {
+			return nil, refuse.key
+		}
+		q.region = r
+		r.mu.RLock()
 	}
-	switch r := d.regions[key]; {
-	case r == nil:
-		return nil, refuse.key
+	var fault Fault
+	switch {
+	case r.buf == nil && r.size > 0:
+		fault = refuse.key
 	case r.access&right == 0:
-		return nil, ddp.AccessDenied
+		fault = AccessDenied
 	case addr > math.MaxUint64-n:
-		return nil, refuse.wraps
-	case addr+n > uint64(len(r.buf)):
-		return nil, refuse.bounds
+		fault = refuse.wraps
+	case addr+n > r.size:
+		fault = refuse.bounds
 	default:
-		return r.buf[addr : addr+n], ddp.OK
+		return r.buf[addr : addr+n], OK
 	}
+	r.mu.RUnlock()
+	return nil, fault
 }
 
-// write copies src to a peer's target.
-func (d *Domain) write(key uint32, addr uint64, src []byte) ddp.Fault {
+func (d *Domain) find(key uint32) *region {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	dst, fault := d.find(key, addr, uint64(len(src)), cm.RemoteWrite, writeRefusals)
-	return cmp.Or(fault, place(dst, src))
+	return d.regions[key]
 }
 
-// read checks all that r asks for, and copies as much as fits into dst, with
-// move unless that is nil.
-func (d *Domain) read(r *ddp.ReadRequest, dst []byte, move func(dst, src []byte) int) (int, ddp.Fault) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	src, fault := d.find(r.SourceKey, r.SourceAddr, uint64(r.Size), cm.RemoteRead, readRefusals)
-	if move == nil {
-		move = func(dst, src []byte) int { return copy(dst, src) }
+// write places a Write's payload. An empty range is not checked (RFC 5041 section 5.2).
+func (q *QP) write(s *Segment) Fault {
+	if len(s.Payload) == 0 {
+		return OK
 	}
-	var n int
-	if err := guard.Do(func() { n = move(dst, src) }); err != nil {
-		return 0, ddp.BadMemory
+	dst, fault := q.open(s.Key, s.Offset, uint64(len(s.Payload)), cm.RemoteWrite, writeRefusals)
+	if fault != OK {
+		return fault
 	}
-	return n, fault
+	defer q.region.mu.RUnlock()
+	return place(dst, s.Payload)
+}
+
+// read checks all that r asks for, and fills dst with the start of it.
+func (q *QP) read(r *request, dst []byte) Fault {
+	if r.size == 0 {
+		return OK
+	}
+	src, fault := q.open(r.key, r.addr, uint64(r.size), cm.RemoteRead, readRefusals)
+	if fault != OK {
+		return fault
+	}
+	defer q.region.mu.RUnlock()
+	if len(dst) > 0 {
+		q.copy(dst, src)
+	}
+	return OK
 }

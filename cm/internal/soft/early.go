@@ -12,6 +12,8 @@ import (
 const (
 	maxEarlyBytes    = 256 << 10
 	maxEarlyMessages = 1024
+	// minMessage is the least that an empty message takes on any wire.
+	minMessage = 16
 )
 
 var earlyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
@@ -31,8 +33,24 @@ func (q *QP) Unbind() {
 	q.early.unbound = true
 }
 
-func (e *early) fits(n int) bool {
-	return e.unbound || e.bytes == nil || e.bytes.Len()+n <= maxEarlyBytes && e.messages.Len() < maxEarlyMessages
+// Full reports whether the sender of early messages should now stop.
+func (q *QP) Full() bool { return q.traffic != nil && !q.within(1, 0) }
+
+// HalfEmpty reports whether a sender that was stopped should go on. Waiting for half the room
+// lets it send in batches.
+func (q *QP) HalfEmpty() bool { return q.traffic == nil || q.within(1, -maxEarlyBytes/2) }
+
+// hasRoom reports whether a segment with n bytes of payload can be held.
+func (q *QP) hasRoom(n int) bool { return q.early.unbound || q.within(n, q.Slack) }
+
+// within reports whether n more bytes would keep to the bounds. A pool's message is held until
+// it is whole, so there is always room for that.
+func (q *QP) within(n, slack int) bool {
+	e := &q.early
+	if e.bytes == nil || q.member != nil && e.messages.Len() == 0 {
+		return true
+	}
+	return e.bytes.Len()+n <= maxEarlyBytes+slack && e.messages.Len() < max(maxEarlyMessages+slack/minMessage, maxEarlyMessages/2)
 }
 
 func (e *early) add(b []byte) {
@@ -62,7 +80,9 @@ func (e *early) drop() {
 	}
 	if e.bytes != nil {
 		e.bytes.Reset()
-		earlyBuffers.Put(e.bytes)
+		if e.bytes.Cap() <= 2*maxEarlyBytes {
+			earlyBuffers.Put(e.bytes)
+		}
 		e.bytes = nil
 	}
 }

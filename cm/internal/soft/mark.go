@@ -1,24 +1,6 @@
 package soft
 
-import (
-	"github.com/wv/wv/internal/cmerr"
-	"github.com/wv/wv/internal/ddp"
-)
-
-// A mark is an empty Write. Its key and offset must not be checked (RFC 5041 section 5.2),
-// so any other stack ignores it. To wv, the key says which mark it is, and the offset's two
-// halves how many of the receiver's Sends and Writes the sender has.
-const (
-	// markStatus may come between any two messages, and leaves out held Sends.
-	markStatus = 0x77767300 // "wvs"
-	// markEnd is the last segment of an orderly end, and counts the held Sends that can
-	// still be received. markEndAsking also asks for one in return.
-	markEnd       = 0x77766500 // "wve"
-	markEndAsking = 0x77766501
-
-	// plainKey goes in a user's empty Write, which must not pass for a mark.
-	plainKey = 1
-)
+import "github.com/wv/wv/internal/cmerr"
 
 // Peer is what is known of the other end, from its first segment.
 type Peer uint8
@@ -29,10 +11,6 @@ const (
 	Stock
 	Marking
 )
-
-func isMark(h ddp.Header, payload []byte) bool {
-	return h.Op == ddp.OpWrite && len(payload) == 0 && (h.Key == markStatus || h.Key == markEnd || h.Key == markEndAsking)
-}
 
 // Nudge asks for a status mark, at the next boundary between two messages.
 func (q *QP) Nudge() {
@@ -57,33 +35,29 @@ func (q *QP) counts() uint64 {
 	return uint64(sends)<<32 | uint64(q.writeIn)
 }
 
-func (q *QP) putMark(b []byte, key uint32) int {
-	h := ddp.Header{Op: ddp.OpWrite, Last: true, Key: key}
+func (q *QP) mark(kind Kind) Segment {
+	s := Segment{Kind: kind, Last: true}
 	if q.traffic != nil {
 		q.told = q.counts()
-		h.Offset = q.told
+		s.Offset = q.told
 	}
-	return h.Put(b)
+	return s
 }
 
 // LastSegments returns what the link should send once the queue pair has closed: the
 // Terminate if it failed on this side, or else the end mark, unless the peer needs none.
-func (q *QP) LastSegments() [][]byte {
-	mark := func(key uint32) []byte {
-		b := make([]byte, ddp.TaggedSize)
-		return b[:q.putMark(b, key)]
-	}
+func (q *QP) LastSegments() []Segment {
 	switch {
 	case q.Failed() && q.Peer == Marking:
-		return [][]byte{mark(markStatus), q.terminate}
+		return []Segment{q.mark(Status), {Kind: Terminate, Last: true, Fault: q.fault}}
 	case q.Failed():
-		return [][]byte{q.terminate}
+		return []Segment{{Kind: Terminate, Last: true, Fault: q.fault}}
 	case q.Peer == Stock || q.peerDone:
 		return nil
 	case q.Unsettled():
-		return [][]byte{mark(markEndAsking)}
+		return []Segment{q.mark(EndAsking)}
 	}
-	return [][]byte{mark(markEnd)}
+	return []Segment{q.mark(End)}
 }
 
 // PeerEnded reports whether the peer's end mark or Terminate has come.
@@ -93,22 +67,22 @@ func (q *QP) PeerEnded() bool { return q.peerEnded }
 func (q *QP) PeerDone() bool { return q.peerDone }
 
 // deliverMark also serves a closed queue pair.
-func (q *QP) deliverMark(h ddp.Header) {
+func (q *QP) deliverMark(s *Segment) {
 	q.Peer = Marking
 	if q.traffic != nil {
 		d := &q.delivery
-		has := tally{widen(uint32(h.Offset>>32), d.issued.sends), widen(uint32(h.Offset), d.issued.writes)}
+		has := tally{widen(uint32(s.Offset>>32), d.issued.sends), widen(uint32(s.Offset), d.issued.writes)}
 		if has.covers(d.reported) {
 			d.reported = has
 		}
 		// The end mark has the last word, since the peer may have dropped what it held.
-		if d.abandoned == nil && (h.Key != markStatus || has.covers(d.confirmed)) {
+		if d.abandoned == nil && (s.Kind != Status || has.covers(d.confirmed)) {
 			d.confirmed = has
 		}
 		q.settle()
 	}
-	if h.Key != markStatus {
-		q.peerEnded, q.peerDone = true, h.Key == markEnd
+	if s.Kind != Status {
+		q.peerEnded, q.peerDone = true, s.Kind == End
 		q.Abandon(cmerr.ErrDiscarded)
 		q.End(nil)
 	}

@@ -1,11 +1,12 @@
-// Package soft is the software queue pair of the transports that have no NIC. It
-// turns transfers into DDP segments and back, checks keys and bounds, keeps the
-// order, and flushes when the connection ends.
+// Package soft is what the transports without a NIC share: the queue pair, receive pools and
+// the handshake.
 //
-// It does no I/O and starts no goroutine. A link moves the segments:
+// A [QP] turns transfers into segments and back, checks keys and bounds, keeps the order, and
+// flushes when the connection ends. It does no I/O and starts no goroutine. A link gives the
+// segments its wire's format, and moves them:
 //
-//	for n, borrowed := qp.Next(room); n > 0; n, borrowed = qp.Next(room) {
-//		transmit(room[:n], borrowed)
+//	for qp.Pending() && qp.Next(&s, room, minBorrowed) {
+//		transmit(&s)
 //	}
 //	qp.Sent(true)
 //
@@ -23,7 +24,6 @@ import (
 	"math"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/ddp"
 	"github.com/wv/wv/internal/fifo"
 )
 
@@ -32,8 +32,9 @@ const (
 	// QueueDepth is what users may size their queues by. Post takes any number.
 	QueueDepth = 4096
 	MaxMessage = math.MaxInt32
-	// ReadDepth is how many Reads may be on the wire each way, unless negotiated.
-	ReadDepth = 16
+	// MaxChain keeps one Post from holding the connection's lock for long.
+	MaxChain   = 1024
+	MaxBuffers = 1024
 )
 
 // Config ties a queue pair to its link.
@@ -44,16 +45,19 @@ type Config struct {
 	Early bool
 	// CompletesEarly is the field of [cm.Limits].
 	CompletesEarly bool
+	// Slack is how many bytes of early messages are held beyond the point where it is Full.
+	Slack int
 	// Peer is kept up to date by Deliver.
 	Peer Peer
-	// Copy, if set, replaces copy for filling the room of Next with a Read's response.
+	// Copy, if set, replaces copy for filling the room of Next.
 	Copy func(dst, src []byte) int
 }
 
 // QP is one end of a connection. Set its Config before use.
 type QP struct {
 	Config
-	*traffic // nil until there is some, so that a bare handshake stays small
+	*traffic         // nil until there is some, so that a bare handshake stays small
+	member   *member // nil unless the receives are a pool's
 
 	inbound, outbound         int // read depths
 	started, closed, reported bool
@@ -66,18 +70,20 @@ type QP struct {
 type traffic struct {
 	// The send queue. Of its first transfers, issued have left through Next, and
 	// handed of those are confirmed by Sent.
-	sends          fifo.Queue[*cm.Op]
-	issued, handed int
-	sendOffset     int  // how much of transfer number issued has left
-	lent           bool // the link has not yet called Sent for what Next gave it
-	reads          fifo.Queue[*cm.Op]
-	passed         fifo.Queue[tally] // the first reads are flushes that have left sends; this had succeeded by then
-	readOffset     int               // how much of the oldest read has arrived
-	responses      fifo.Queue[ddp.ReadRequest]
-	respond        bool // it is a response's turn, or one is partly sent
-	midResponse    bool // one is partly sent
-	nudge          bool
-	delivery       delivery
+	sends                fifo.Queue[*cm.Op]
+	issued, handed       int
+	sendOffset           int    // how much of transfer number issued has left
+	sendRest             []byte // what is left of its current buffer
+	sendBuffer, sendLeft int    // how many of its further buffers are begun, and its bytes to go
+	lent                 bool   // the link has not yet called Sent for what Next gave it
+	reads                fifo.Queue[*cm.Op]
+	passed               fifo.Queue[tally] // the first reads are flushes that have left sends; this had succeeded by then
+	readOffset           int               // how much of the oldest read has arrived
+	responses            fifo.Queue[request]
+	respond              bool // it is a response's turn, or one is partly sent
+	midResponse          bool // one is partly sent
+	nudge                bool
+	delivery             delivery
 
 	recvs      fifo.Queue[*cm.Op]
 	recvOffset int // how much of the current message has arrived
@@ -85,18 +91,25 @@ type traffic struct {
 	midSend    bool // a Send has partly arrived
 	midWrite   bool
 
-	// The sequence numbers last used in each direction.
-	sendIn, readOut, readIn uint32
-	writeIn                 uint32 // the Writes that have been placed, if not empty
+	region          *region // the last that the peer has named
+	sendIn, writeIn uint32  // how many have arrived, apart from empty Writes
 
-	told      uint64 // the counts in the last mark
-	terminate []byte // to tell the peer
+	told  uint64 // the counts in the last mark
+	fault Fault  // to tell the peer
 }
 
 func (q *QP) expectTraffic() {
 	if q.traffic == nil {
 		q.traffic = new(traffic)
 	}
+}
+
+// Limits returns l with what holds on every software transport.
+func Limits(l cm.Limits) cm.Limits {
+	l.QueueDepth, l.MaxChain, l.MaxBuffers, l.RecvPools = QueueDepth, MaxChain, MaxBuffers, true
+	l.MaxMessage = cmp.Or(l.MaxMessage, MaxMessage)
+	l.MaxUnregistered = l.MaxMessage
+	return l
 }
 
 // Start lets the queue pair send, with the given numbers of Reads that the peer
@@ -117,10 +130,15 @@ func (q *QP) Post(op *cm.Op) error {
 		return q.Err()
 	case !q.started:
 		return fmt.Errorf("%v before the connection is established", op.Kind)
-	case fetches(op) && q.outbound == 0:
-		return fmt.Errorf("%w: the peer serves no reads", cm.ErrLimit)
 	}
-	q.sends.Push(op)
+	for op := op; op != nil && q.outbound == 0; op = op.Next {
+		if fetches(op) {
+			return fmt.Errorf("%w: the peer serves no reads", cm.ErrLimit)
+		}
+	}
+	for ; op != nil; op = op.Next {
+		q.sends.Push(op)
+	}
 	return nil
 }
 
@@ -131,7 +149,18 @@ func (q *QP) Closed() bool { return q.closed }
 func (q *QP) Err() error { return cmp.Or(q.cause, cm.ErrDisconnected) }
 
 // Failed reports whether the queue pair was closed by Fail.
-func (q *QP) Failed() bool { return q.traffic != nil && q.terminate != nil }
+func (q *QP) Failed() bool { return q.traffic != nil && q.fault != OK }
+
+// Fault returns what Fail was given. The queue pair must have Failed.
+func (q *QP) Fault() Fault { return q.fault }
+
+// Release lets go of a closed queue pair's queues. What it knows of delivery stays.
+func (q *QP) Release() {
+	q.member = nil
+	if q.traffic != nil {
+		q.sends, q.recvs, q.responses, q.region = fifo.Queue[*cm.Op]{}, fifo.Queue[*cm.Op]{}, fifo.Queue[request]{}, nil
+	}
+}
 
 // Received reports whether any of the peer's Sends or Writes has come.
 func (q *QP) Received() bool { return q.traffic != nil && (q.sendIn != 0 || q.writeIn != 0) }
@@ -159,12 +188,11 @@ func (q *QP) End(cause error) {
 	q.close(cause)
 }
 
-// Fail closes the queue pair and has a Terminate sent. culprit is the peer's segment that
-// is at fault, or nil.
-func (q *QP) Fail(fault ddp.Fault, culprit []byte) {
+// Fail closes the queue pair and has a Terminate sent.
+func (q *QP) Fail(fault Fault) {
 	if !q.closed {
 		q.expectTraffic()
-		q.terminate = ddp.Terminate(fault, culprit)
+		q.fault = fault
 		q.close(fault.Err())
 	}
 }
@@ -179,6 +207,7 @@ func (q *QP) close(cause error) {
 	}
 	if q.early.messages.Len() == 0 {
 		q.early.drop() // part of a message is of no use
+		q.member.stopWaiting()
 	}
 	q.flush()
 }
@@ -197,7 +226,9 @@ func (q *QP) flush() {
 	}
 	q.issued, q.handed, q.reads = 0, 0, fifo.Queue[*cm.Op]{}
 	for q.sends.Len() > 0 {
-		q.sends.Pop().Done.Complete(0, q.Err())
+		if op := q.sends.Pop(); op.Done != nil {
+			op.Done.Complete(0, q.Err())
+		}
 	}
 	q.settle()
 	if q.disconnected {

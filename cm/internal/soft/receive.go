@@ -1,123 +1,137 @@
 package soft
 
 import (
-	"github.com/wv/wv/internal/ddp"
+	"fmt"
+
 	"github.com/wv/wv/internal/guard"
 )
 
-// Deliver takes one segment from the peer, and keeps no reference to it. It
-// returns false if there is no room for another early message: the link then
-// stops reading, and offers the same segment again after the next Post.
+// Deliver takes one segment from the peer, and keeps no reference to it. It returns false if
+// there is no room for another early message: the link then stops reading, and offers the
+// same segment again once there are new receives.
 //
 // A closed queue pair heeds only marks and a Terminate.
-func (q *QP) Deliver(segment []byte) (taken bool) {
-	h, payload, fault := ddp.Parse(segment)
-	if fault == ddp.OK && isMark(h, payload) {
-		q.deliverMark(h)
+func (q *QP) Deliver(s *Segment) (taken bool) {
+	if s.Kind >= Status {
+		q.deliverMark(s)
 		return true
 	}
 	if q.Peer == Unknown {
 		q.Peer = Stock
 	}
-	switch {
-	case fault != ddp.OK:
-	case h.Op == ddp.OpTerminate:
-		cause := ddp.ParseTerminate(payload)
+	if s.Kind == Terminate {
+		cause := fmt.Errorf("terminated by the peer: %w", s.Fault.Err())
 		q.peerEnded, q.peerDone = true, q.Peer != Marking // a wv peer waits to hear what has arrived
 		q.Abandon(cause)
 		q.End(cause)
-	case q.closed:
-	case q.declines(h, payload):
-		return false
-	default:
-		fault = q.deliverData(h, payload)
 	}
-	if fault != ddp.OK {
-		q.Fail(fault, segment)
+	if q.closed {
+		return true
+	}
+	q.expectTraffic()
+	var fault Fault
+	switch s.Kind {
+	case Send:
+		if direct := q.FindReceive(s.Last); !direct && q.Early && !q.hasRoom(len(s.Payload)) {
+			return false
+		}
+		fault = q.deliverSend(s)
+	case Write:
+		fault = q.deliverWrite(s)
+	case ReadRequest:
+		fault = q.deliverReadRequest(s)
+	default:
+		fault = q.deliverReadResponse(s)
+	}
+	if fault != OK {
+		q.Fail(fault)
 	}
 	return true
 }
 
-func (q *QP) declines(h ddp.Header, payload []byte) bool {
-	send := h.Op == ddp.OpSend || h.Op == ddp.OpSendSolicited
-	return send && q.Early && q.traffic != nil && q.recvs.Len() == 0 && !q.early.fits(len(payload))
-}
-
-func (q *QP) deliverData(h ddp.Header, payload []byte) ddp.Fault {
-	q.expectTraffic()
-	switch h.Op {
-	case ddp.OpSend, ddp.OpSendSolicited:
-		return q.deliverSend(h, payload)
-	case ddp.OpWrite:
-		return q.deliverWrite(h, payload)
-	case ddp.OpReadRequest:
-		return q.deliverReadRequest(h, payload)
-	case ddp.OpReadResponse:
-		return q.deliverReadResponse(h, payload)
-	default:
-		return ddp.CannotInvalidate // every key is shared by the domain's connections
+// Target returns the place for n bytes of s's payload, or nil if that is not a transfer's
+// buffer with room for them. A link that reads them straight there delivers that slice.
+func (q *QP) Target(s *Segment, n int) []byte {
+	var rest []byte
+	switch {
+	case q.closed || q.traffic == nil:
+	case s.Kind == Send && q.recvs.Len() > 0 && s.Offset == uint64(q.recvOffset):
+		rest = (*q.recvs.At(0)).Buf[q.recvOffset:]
+	case s.Kind == ReadResponse && q.reads.Len() > 0 && s.Key == SinkKey && s.Offset == uint64(q.readOffset):
+		rest = (*q.reads.At(0)).Buf[q.readOffset:]
 	}
+	if len(rest) < n {
+		return nil
+	}
+	return rest[:n]
 }
 
-// place copies a payload to a user's memory.
-func place(dst, payload []byte) ddp.Fault {
+// place copies a payload to a user's memory, unless it is there.
+func place(dst, payload []byte) Fault {
+	if len(payload) == 0 || &dst[0] == &payload[0] {
+		return OK
+	}
 	if _, err := guard.Copy(dst, payload); err != nil {
-		return ddp.BadMemory
+		return BadMemory
 	}
-	return ddp.OK
+	return OK
 }
 
-func (q *QP) deliverWrite(h ddp.Header, payload []byte) ddp.Fault {
-	q.midWrite = !h.Last
-	fault := q.Domain.write(h.Key, h.Offset, payload)
-	if fault == ddp.OK && h.Last && len(payload) > 0 {
+func (q *QP) deliverWrite(s *Segment) Fault {
+	q.midWrite = !s.Last
+	fault := q.write(s)
+	if fault == OK && s.Last && len(s.Payload) > 0 {
 		q.writeIn++
 	}
 	return fault
 }
 
-// SkipMessage accounts for a Send that the link has consumed itself.
-func (q *QP) SkipMessage() {
+// Receiving reports whether a receive is posted, or they are a pool's.
+func (q *QP) Receiving() bool { return q.member != nil || q.traffic != nil && q.recvs.Len() > 0 }
+
+// FindReceive reports whether the next segment of a Send goes straight to a receive. It may
+// draw one from the pool, more readily if the segment is the last.
+func (q *QP) FindReceive(last bool) bool {
 	q.expectTraffic()
-	q.sendIn++
+	if q.recvs.Len() == 0 && q.member != nil && q.early.messages.Len() == 0 {
+		q.draw(last)
+	}
+	return q.recvs.Len() > 0
 }
 
-// Receiving reports whether a receive is posted.
-func (q *QP) Receiving() bool { return q.traffic != nil && q.recvs.Len() > 0 }
-
-func (q *QP) deliverSend(h ddp.Header, payload []byte) ddp.Fault {
+func (q *QP) deliverSend(s *Segment) Fault {
+	end := q.recvOffset + len(s.Payload)
 	switch {
-	case h.MSN != q.sendIn+1:
-		return ddp.BadMSN
-	case h.Offset != uint64(q.recvOffset):
-		return ddp.BadOffset
+	case s.Offset != uint64(q.recvOffset):
+		return BadOffset
 	case q.recvs.Len() > 0:
-		buf := (*q.recvs.At(0)).Buf[q.recvOffset:]
-		if len(payload) > len(buf) {
-			return ddp.TooLong
+		buf := (*q.recvs.At(0)).Buf
+		if end > len(buf) {
+			return TooLong
 		}
-		if fault := place(buf, payload); fault != ddp.OK {
+		if fault := place(buf[q.recvOffset:], s.Payload); fault != OK {
 			return fault
 		}
-	case q.Early:
-		q.early.add(payload)
+	case !q.Early:
+		return NoReceive
+	case q.member != nil && end > q.member.pool.size:
+		return TooLong
 	default:
-		return ddp.NoReceive
+		q.early.add(s.Payload)
 	}
-	q.recvOffset += len(payload)
-	q.midSend = !h.Last
-	if !h.Last {
-		return ddp.OK
+	q.recvOffset, q.midSend = end, !s.Last
+	if !s.Last {
+		return OK
 	}
-	n := q.recvOffset
 	q.recvOffset = 0
 	q.sendIn++
 	if q.recvs.Len() > 0 {
-		q.recvs.Pop().Done.Complete(n, nil)
+		q.recvs.Pop().Done.Complete(end, nil)
 	} else {
-		q.early.messages.Push(n)
+		q.early.messages.Push(end)
+		q.Refill()
 	}
-	return ddp.OK
+	return OK
 }
 
 // receiveEarly gives the oldest held message, or the start of one, to the receive
@@ -131,15 +145,15 @@ func (q *QP) receiveEarly() {
 	if whole {
 		n = *q.early.messages.At(0)
 	}
-	fault := ddp.OK
+	fault := OK
 	if n > len(op.Buf) {
-		fault = ddp.TooLong
+		fault = TooLong
 	} else if err := q.early.take(op.Buf[:n]); err != nil {
-		fault = ddp.BadMemory
+		fault = BadMemory
 	}
-	if fault != ddp.OK {
+	if fault != OK {
 		q.early.drop()
-		q.Fail(fault, nil)
+		q.Fail(fault)
 		q.cause = fault.Err() // also if the peer had gone already
 	} else if whole {
 		q.recvs.Pop().Done.Complete(n, nil)
@@ -149,44 +163,36 @@ func (q *QP) receiveEarly() {
 	}
 }
 
-func (q *QP) deliverReadRequest(h ddp.Header, payload []byte) ddp.Fault {
-	switch {
-	case h.MSN != q.readIn+1:
-		return ddp.BadMSN
-	case h.Offset != 0:
-		return ddp.BadOffset
-	case len(payload) != ddp.ReadRequestSize || !h.Last:
-		return ddp.BadLength
-	case q.responses.Len() >= q.inbound:
-		return ddp.TooManyReads
+func (q *QP) deliverReadRequest(s *Segment) Fault {
+	if q.responses.Len() >= q.inbound {
+		return TooManyReads
 	}
-	r := ddp.ParseReadRequest(payload)
-	_, fault := q.Domain.read(&r, nil, nil)
-	if fault == ddp.OK {
-		q.readIn++
+	r := request{key: s.Key, addr: s.Offset, size: s.Size, sinkKey: s.SinkKey, sinkOffset: s.SinkOffset}
+	fault := q.read(&r, nil)
+	if fault == OK {
 		q.responses.Push(r)
 	}
 	return fault
 }
 
-func (q *QP) deliverReadResponse(h ddp.Header, payload []byte) ddp.Fault {
+func (q *QP) deliverReadResponse(s *Segment) Fault {
 	if q.reads.Len() == 0 {
-		return ddp.BadOpcode
+		return BadOpcode
 	}
-	rest := (*q.reads.At(0)).Buf[q.readOffset:]
+	rest, n := (*q.reads.At(0)).Buf[q.readOffset:], len(s.Payload)
 	switch {
-	case len(payload) > 0 && h.Key != sinkKey:
-		return ddp.BadKey
-	case len(payload) > 0 && h.Offset != uint64(q.readOffset), len(payload) > len(rest):
-		return ddp.OutOfBounds
-	case h.Last && len(payload) < len(rest):
-		return ddp.BadLength
+	case n > 0 && s.Key != SinkKey:
+		return BadKey
+	case n > 0 && s.Offset != uint64(q.readOffset), n > len(rest):
+		return OutOfBounds
+	case s.Last && n < len(rest):
+		return BadLength
 	}
-	if fault := place(rest, payload); fault != ddp.OK {
+	if fault := place(rest, s.Payload); fault != OK {
 		return fault
 	}
-	q.readOffset += len(payload)
-	if h.Last {
+	q.readOffset += n
+	if s.Last {
 		q.readOffset = 0
 		op := q.reads.Pop()
 		if q.passed.Len() > 0 {
@@ -195,5 +201,5 @@ func (q *QP) deliverReadResponse(h ddp.Header, payload []byte) ddp.Fault {
 		}
 		q.retire()
 	}
-	return ddp.OK
+	return OK
 }

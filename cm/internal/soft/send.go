@@ -1,12 +1,6 @@
 package soft
 
-import (
-	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/ddp"
-)
-
-// MinRoom is the least room that Next needs.
-const MinRoom = ddp.UntaggedSize + ddp.ReadRequestSize
+import "github.com/wv/wv/cm"
 
 // Pending reports whether Next has a segment.
 func (q *QP) Pending() bool {
@@ -21,103 +15,129 @@ func (q *QP) canIssue() bool {
 // the peer answers only when it has taken all that came before.
 func fetches(op *cm.Op) bool { return op.Kind == cm.OpRead || op.Kind == cm.OpFlush }
 
-// Next returns the next segment to send, at most len(room) bytes in all: room[:n]
-// followed by borrowed, which is part of a transfer's buffer. It returns 0 if
-// there is none. The link may release the lock while it sends, and calls Sent
-// after one segment or several.
-//
+func (q *QP) markIsNext() bool { return q.nudge && q.sendOffset == 0 && !q.midResponse }
+
 // Messages never interleave, and Read responses take turns with the send queue.
-func (q *QP) Next(room []byte) (n int, borrowed []byte) {
-	if !q.Pending() {
-		return 0, nil
+func (q *QP) responseIsNext() bool { return q.responses.Len() > 0 && (q.respond || !q.canIssue()) }
+
+// Alone reports whether nothing waits behind the pending segment's message.
+func (q *QP) Alone() bool { return q.sends.Len()-q.issued+q.responses.Len() <= 1 }
+
+// Peek returns the kind of the pending segment, and the payload that it would have in
+// unlimited room.
+func (q *QP) Peek() (kind Kind, payload int) {
+	if q.markIsNext() {
+		return Status, 0
 	}
+	if q.responseIsNext() {
+		return ReadResponse, int(min(q.responses.At(0).size, MaxMessage))
+	}
+	switch op := *q.sends.At(q.issued); {
+	case fetches(op):
+		return ReadRequest, 0
+	case op.Kind == cm.OpWrite:
+		return Write, len(op.Buf) - q.sendOffset
+	case q.sendOffset == 0:
+		return Send, op.Len()
+	default:
+		return Send, q.sendLeft
+	}
+}
+
+// Next sets s to the pending segment, with as much payload as room would hold. It copies that
+// to room, unless it is at least minBorrowed bytes of one transfer's buffer. The caller guards
+// against faults. Next reports false if the queue pair has failed instead.
+//
+// The link may release the lock while it sends, and calls Sent after one segment or several.
+func (q *QP) Next(s *Segment, room []byte, minBorrowed int) bool {
 	switch {
 	case q.markIsNext():
 		q.nudge = false
-		return q.putMark(room, markStatus), nil
+		*s = q.mark(Status)
 	case q.responseIsNext():
-		return q.nextResponse(room), nil
+		q.nextResponse(s, room)
 	default:
 		q.lent = true
-		return q.nextTransfer(room)
+		q.nextTransfer(s, room, minBorrowed)
 	}
+	return !q.closed
 }
 
-func (q *QP) markIsNext() bool { return q.nudge && q.sendOffset == 0 && !q.midResponse }
-
-func (q *QP) responseIsNext() bool { return q.responses.Len() > 0 && (q.respond || !q.canIssue()) }
-
-// NextSize returns the lengths that the pending segment's parts would have in unlimited room.
-func (q *QP) NextSize() (header, payload int) {
-	if q.markIsNext() {
-		return ddp.TaggedSize, 0
-	}
-	if q.responseIsNext() {
-		return ddp.TaggedSize, int(min(q.responses.At(0).Size, MaxMessage))
-	}
-	switch op := *q.sends.At(q.issued); op.Kind {
-	case cm.OpRead, cm.OpFlush:
-		return ddp.UntaggedSize, ddp.ReadRequestSize
-	case cm.OpWrite:
-		return ddp.TaggedSize, len(op.Buf) - q.sendOffset
-	default:
-		return ddp.UntaggedSize, len(op.Buf) - q.sendOffset
-	}
-}
-
-func (q *QP) nextTransfer(room []byte) (n int, borrowed []byte) {
+func (q *QP) nextTransfer(s *Segment, room []byte, minBorrowed int) {
 	op := *q.sends.At(q.issued)
 	if fetches(op) {
-		q.readOut++
 		q.reads.Push(op)
 		q.issued++
 		q.respond = true
-		n = ddp.Header{Op: ddp.OpReadRequest, Last: true, MSN: q.readOut}.Put(room)
-		request := ddp.ReadRequest{SinkKey: sinkKey, Size: uint32(len(op.Buf)), SourceKey: op.Remote.Key, SourceAddr: op.Remote.Addr}
-		return n + request.Put(room[n:]), nil
+		*s = Segment{Kind: ReadRequest, Last: true, Key: op.Remote.Key, Offset: op.Remote.Addr, Size: uint32(len(op.Buf)), SinkKey: SinkKey}
+		return
 	}
-
-	h := ddp.Header{Op: ddp.OpSend, MSN: uint32(q.delivery.issued.sends + 1), Offset: uint64(q.sendOffset)}
+	if q.sendOffset == 0 {
+		q.sendRest, q.sendBuffer, q.sendLeft = op.Buf, 0, op.Len()
+	}
+	*s = Segment{Kind: Send, Offset: uint64(q.sendOffset)}
 	if op.Kind == cm.OpWrite {
-		h = ddp.Header{Op: ddp.OpWrite, Key: op.Remote.Key, Offset: op.Remote.Addr + uint64(q.sendOffset)}
-		if len(op.Buf) == 0 {
-			h.Key = plainKey
-		}
+		s.Kind, s.Key, s.Offset = Write, op.Remote.Key, op.Remote.Addr+s.Offset
 	}
-	rest := op.Buf[q.sendOffset:]
-	borrowed = rest[:min(len(rest), len(room)-h.Op.HeaderSize())]
-	h.Last = len(borrowed) == len(rest)
-	q.sendOffset += len(borrowed)
-	q.respond = h.Last
-	if h.Last {
-		q.sendOffset = 0
+	n := min(q.sendLeft, len(room))
+	if n >= minBorrowed && n <= len(q.sendRest) {
+		s.Payload, q.sendRest = q.sendRest[:n], q.sendRest[n:]
+	} else {
+		s.Payload = room[:n]
+		q.gather(s.Payload, op)
+	}
+	q.sendOffset += n
+	q.sendLeft -= n
+	s.Last = q.sendLeft == 0
+	q.respond = s.Last
+	if s.Last {
+		q.sendOffset, q.sendRest = 0, nil
 		q.issued++
 		q.delivery.issued.count(op)
 	}
-	return h.Put(room), borrowed
 }
 
-// sinkKey stands for the oldest outstanding Read's buffer. Only a response is
-// checked against it, so it gives a peer's Write no way in.
-const sinkKey = 1
-
-// nextResponse copies the region's bytes, since it may be closed at any moment.
-func (q *QP) nextResponse(room []byte) int {
-	r := q.responses.At(0)
-	n, fault := q.Domain.read(r, room[ddp.TaggedSize:], q.Copy)
-	if fault != ddp.OK {
-		q.Fail(fault, nil)
-		return 0
+// gather fills dst with op's next bytes.
+func (q *QP) gather(dst []byte, op *cm.Op) {
+	for len(dst) > 0 {
+		if len(q.sendRest) == 0 {
+			q.sendRest = op.More[q.sendBuffer].Buf
+			q.sendBuffer++
+		}
+		n := q.copy(dst, q.sendRest)
+		dst, q.sendRest = dst[n:], q.sendRest[n:]
 	}
-	h := ddp.Header{Op: ddp.OpReadResponse, Last: uint32(n) == r.Size, Key: r.SinkKey, Offset: r.SinkAddr}
-	r.Size -= uint32(n)
-	r.SinkAddr += uint64(n)
-	r.SourceAddr += uint64(n)
-	q.respond, q.midResponse = !h.Last, !h.Last
-	if h.Last {
+}
+
+func (q *QP) copy(dst, src []byte) int {
+	if q.Copy != nil {
+		return q.Copy(dst, src)
+	}
+	return copy(dst, src)
+}
+
+// request is what is left to send of a Read's response.
+type request struct {
+	key, size, sinkKey uint32
+	addr, sinkOffset   uint64
+}
+
+// nextResponse copies the region's bytes, since it may be closed or changed at any moment.
+func (q *QP) nextResponse(s *Segment, room []byte) {
+	r := q.responses.At(0)
+	n := min(uint64(r.size), uint64(len(room)))
+	if fault := q.read(r, room[:n]); fault != OK {
+		q.Fail(fault)
+		return
+	}
+	*s = Segment{Kind: ReadResponse, Last: uint32(n) == r.size, Key: r.sinkKey, Offset: r.sinkOffset, Payload: room[:n]}
+	r.size -= uint32(n)
+	r.sinkOffset += n
+	r.addr += n
+	q.respond, q.midResponse = !s.Last, !s.Last
+	if s.Last {
 		q.responses.Pop()
 	}
-	return h.Put(room) + n
 }
 
 // Finishing reports whether what Next gave since the last Sent ends a transfer.
@@ -161,6 +181,8 @@ func (q *QP) retire() {
 			q.delivery.succeeded.count(op)
 			q.delivery.due = q.CompletesEarly
 		}
-		op.Done.Complete(len(op.Buf), nil)
+		if op.Done != nil {
+			op.Done.Complete(op.Len(), nil)
+		}
 	}
 }

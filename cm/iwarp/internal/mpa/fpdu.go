@@ -28,13 +28,13 @@ func Seal(dst, head, body []byte, withCRC bool) []byte {
 	binary.BigEndian.PutUint16(head, uint16(size))
 	start := len(dst)
 	dst = append(dst, "\x00\x00\x00"[:padding(size)]...)
-	var sum uint32
-	if withCRC {
-		for _, part := range [...][]byte{head, body, dst[start:]} {
-			sum = crc32.Update(sum, castagnoli, part)
+	var sum Sum
+	for _, part := range [...][]byte{head, body, dst[start:]} {
+		if withCRC && len(part) > 0 {
+			sum.Add(part)
 		}
 	}
-	return binary.LittleEndian.AppendUint32(dst, sum)
+	return binary.LittleEndian.AppendUint32(dst, uint32(sum))
 }
 
 // FPDU returns a segment in its frame.
@@ -58,4 +58,23 @@ func ParseFPDU(b []byte, withCRC bool) (segment []byte, n int, intact bool) {
 		return nil, end + CRCSize, false
 	}
 	return b[LengthSize : LengthSize+size], end + CRCSize, true
+}
+
+// Sizes returns the lengths of the segment and trailer in the FPDU whose length starts b.
+func Sizes(b []byte) (segment, trailer int) {
+	segment = int(binary.BigEndian.Uint16(b))
+	return segment, padding(segment) + CRCSize
+}
+
+// Sum is the CRC of an FPDU that arrives in parts.
+type Sum uint32
+
+// Add takes the next part before the trailer.
+func (s *Sum) Add(b []byte) { *s = Sum(crc32.Update(uint32(*s), castagnoli, b)) }
+
+// Matches reports whether the FPDU that ends with this trailer is intact.
+func (s Sum) Matches(trailer []byte) bool {
+	pad := len(trailer) - CRCSize
+	s.Add(trailer[:pad])
+	return uint32(s) == binary.LittleEndian.Uint32(trailer[pad:])
 }

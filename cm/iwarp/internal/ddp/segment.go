@@ -2,7 +2,11 @@
 // fields inside them.
 package ddp
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/wv/wv/cm/internal/soft"
+)
 
 // Opcode is an RDMAP message type.
 type Opcode uint8
@@ -84,35 +88,34 @@ func (h Header) Put(b []byte) int {
 	return UntaggedSize
 }
 
-// Parse splits a segment. It reads each header byte once, so b may be memory that
-// the peer can still change.
-func Parse(b []byte) (h Header, payload []byte, fault Fault) {
+// Parse splits a segment.
+func Parse(b []byte) (h Header, payload []byte, fault soft.Fault) {
 	if len(b) < TaggedSize {
-		return h, nil, BadLength
+		return h, nil, soft.BadLength
 	}
 	ddp, rdmap := b[0], b[1]
 	tagged := ddp&flagTagged != 0
 	h = Header{Op: Opcode(rdmap & 0x0f), Last: ddp&flagLast != 0, Key: binary.BigEndian.Uint32(b[2:])}
 	switch {
 	case ddp&3 != ddpVersion && tagged:
-		return h, nil, BadTaggedVersion
+		return h, nil, soft.BadTaggedVersion
 	case ddp&3 != ddpVersion:
-		return h, nil, BadUntaggedVersion
+		return h, nil, soft.BadUntaggedVersion
 	case rdmap>>6 > rdmapVersion: // RFC 5040 admits version 0
-		return h, nil, BadRDMAPVersion
+		return h, nil, soft.BadRDMAPVersion
 	case h.Op > OpTerminate || h.Op.Tagged() != tagged:
-		return h, nil, BadOpcode
+		return h, nil, soft.BadOpcode
 	case tagged:
 		h.Offset = binary.BigEndian.Uint64(b[6:])
-		return h, b[TaggedSize:], OK
+		return h, b[TaggedSize:], soft.OK
 	case len(b) < UntaggedSize:
-		return h, nil, BadLength
+		return h, nil, soft.BadLength
 	case binary.BigEndian.Uint32(b[6:]) != h.Op.queue():
-		return h, nil, BadQueue
+		return h, nil, soft.BadQueue
 	}
 	h.MSN = binary.BigEndian.Uint32(b[10:])
 	h.Offset = uint64(binary.BigEndian.Uint32(b[14:]))
-	return h, b[UntaggedSize:], OK
+	return h, b[UntaggedSize:], soft.OK
 }
 
 // ReadRequest is the payload of an OpReadRequest. The sink is the requester's buffer.

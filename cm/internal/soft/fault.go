@@ -1,15 +1,14 @@
-package ddp
+package soft
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/guard"
 )
 
-// Fault is the reason in a Terminate message. In hex its digits read layer, error
-// type and two for the code (RFC 5040 section 4.8, RFC 5041 section 7.2, RFC 5044
+// Fault is the reason in a Terminate. The numbers are iWARP's: in hex their digits read layer,
+// error type and two for the code (RFC 5040 section 4.8, RFC 5041 section 7.2, RFC 5044
 // section 8).
 type Fault uint16
 
@@ -84,46 +83,4 @@ func (f Fault) Err() error {
 		return fmt.Errorf("%w: %s", kind, text)
 	}
 	return fmt.Errorf("%w: layer %d, type %d, code %#02x", kind, f>>12, f>>8&0xf, f&0xff)
-}
-
-const (
-	hasLength      = 0x80
-	hasHeader      = 0x40
-	hasReadRequest = 0x20
-)
-
-// Terminate returns the segment that reports f. It quotes the headers of culprit,
-// the segment at fault, as far as they are there.
-func Terminate(f Fault, culprit []byte) []byte {
-	b := make([]byte, UntaggedSize+4, 2*UntaggedSize+6+ReadRequestSize)
-	Header{Op: OpTerminate, Last: true, MSN: 1}.Put(b)
-	binary.BigEndian.PutUint16(b[UntaggedSize:], uint16(f))
-	if len(culprit) < TaggedSize {
-		return b
-	}
-	quoted, flags := UntaggedSize, byte(hasLength|hasHeader)
-	if culprit[0]&flagTagged != 0 {
-		quoted = TaggedSize
-	} else if Opcode(culprit[1]&0x0f) == OpReadRequest && len(culprit) >= UntaggedSize+ReadRequestSize {
-		quoted, flags = UntaggedSize+ReadRequestSize, flags|hasReadRequest
-	}
-	if len(culprit) < quoted {
-		return b
-	}
-	b[UntaggedSize+2] = flags
-	b = binary.BigEndian.AppendUint16(b, uint16(len(culprit)))
-	return append(b, culprit[:quoted]...)
-}
-
-// ParseTerminate returns the error that a Terminate's payload reports.
-func ParseTerminate(payload []byte) error {
-	f := BadLength
-	if len(payload) >= 3 {
-		kind := payload[0]
-		if payload[2]&0x07 != 0 { // siw on little-endian hosts reverses its bit-fields
-			kind = kind<<4 | kind>>4
-		}
-		f = Fault(kind)<<8 | Fault(payload[1])
-	}
-	return fmt.Errorf("terminated by the peer: %w", f.Err())
 }

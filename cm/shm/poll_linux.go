@@ -1,0 +1,41 @@
+package shm
+
+import "github.com/wv/wv/cm/internal/soft"
+
+// pollable is a conn with the methods of [cm.Poller]. While it is polled the peer sends no
+// newsReady, so neither side's link has anything to do.
+type pollable struct{ *conn }
+
+func (c pollable) Poll() (progress bool) {
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	if c.Phase != soft.Open || c.QP.Closed() {
+		return false
+	}
+	if !c.polled {
+		c.setPolled(1)
+	}
+	// If the waiter is not after the next message, it may be after something behind that.
+	progress = c.progress(true)
+	if !progress && c.stalled {
+		progress = c.progress(false)
+	}
+	c.Shut()
+	return progress
+}
+
+func (c pollable) Rest() {
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	if c.polled && !c.QP.Closed() {
+		c.setPolled(0)
+		c.progress(false) // for all that came without news
+		c.Shut()
+	}
+}
+
+// setPolled stores 1 or 0.
+func (c *conn) setPolled(polled uint32) {
+	c.polled = polled != 0
+	c.touch(func() { c.in.lane.polled.Store(polled) })
+}

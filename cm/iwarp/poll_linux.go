@@ -168,12 +168,16 @@ func (c *conn) readToInbox() (full bool, err error) {
 
 // readv fills first and then second, and returns syscall.EAGAIN instead of waiting.
 func readv(fd int, first, second []byte) (int, error) {
-	vector := [...]unix.Iovec{{Base: unsafe.SliceData(first)}, {Base: unsafe.SliceData(second)}}
-	vector[0].SetLen(len(first))
-	vector[1].SetLen(len(second))
-	msg := unix.Msghdr{Iov: &vector[0]}
-	msg.SetIovlen(len(vector))
-	n, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), 0)
+	var n uintptr
+	var errno unix.Errno
+	if second == nil {
+		n, _, errno = unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&first[0])), uintptr(len(first)), 0, 0, 0)
+	} else {
+		vector := [...]unix.Iovec{{Base: &first[0]}, {Base: &second[0]}}
+		vector[0].SetLen(len(first))
+		vector[1].SetLen(len(second))
+		n, _, errno = unix.RawSyscall(unix.SYS_READV, uintptr(fd), uintptr(unsafe.Pointer(&vector)), uintptr(len(vector)))
+	}
 	switch {
 	case errno == unix.EAGAIN:
 		return 0, syscall.EAGAIN

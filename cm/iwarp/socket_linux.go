@@ -56,15 +56,7 @@ func (s *socket) sendmsg(fd uintptr) (done bool) {
 		flags |= unix.MSG_EOR
 	}
 	for len(b.parts) > 0 {
-		vector := b.vector[:len(b.parts)]
-		for i, part := range b.parts {
-			vector[i].Base = &part[0]
-			vector[i].SetLen(len(part))
-		}
-		msg := unix.Msghdr{Iov: &vector[0]}
-		msg.SetIovlen(len(vector))
-		n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&msg)), flags)
-		clear(vector)
+		n, errno := b.sendOnce(fd, flags)
 		switch errno {
 		case 0:
 			b.advance(int(n))
@@ -77,6 +69,24 @@ func (s *socket) sendmsg(fd uintptr) (done bool) {
 		}
 	}
 	return true
+}
+
+// sendOnce never waits, so the scheduler need not know of it.
+func (b *batch) sendOnce(fd, flags uintptr) (n uintptr, errno unix.Errno) {
+	if only := b.parts[0]; len(b.parts) == 1 { // which spares the kernel two copies of headers
+		n, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&only[0])), uintptr(len(only)), flags, 0, 0)
+		return n, errno
+	}
+	vector := b.vector[:len(b.parts)]
+	defer clear(vector)
+	for i, part := range b.parts {
+		vector[i].Base = &part[0]
+		vector[i].SetLen(len(part))
+	}
+	msg := unix.Msghdr{Iov: &vector[0]}
+	msg.SetIovlen(len(vector))
+	n, _, errno = unix.RawSyscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&msg)), flags)
+	return n, errno
 }
 
 func (b *batch) advance(n int) {

@@ -3,51 +3,37 @@ package poll
 import (
 	"context"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/wv/wv/internal/fifo"
 )
 
-// maxSources is how many connections a queue's waiter polls in turn. It leaves more than
-// that to their background goroutines.
-const maxSources = 4
-
-type sources [maxSources]*Source
-
 // Queue holds what several connections have produced, for goroutines that wait for any of them.
 type Queue[T any] struct {
-	spinner  Spinner
-	ready    atomic.Bool // a Wait would return
-	sleepers atomic.Int32
-	wake     chan struct{}
+	source Source // of recent
+	recent recent
+	ready  atomic.Bool // a Wait would return
+	wake   chan struct{}
 
-	mu      sync.Mutex // no other lock is taken with it held
-	values  fifo.Queue[T]
-	closed  bool
-	recent  sources // newest first
-	crowded bool    // one has dropped out of recent since the last Wait
-	leased  sources // what the last waiter polled
+	mu     sync.Mutex // no other lock is taken with it held; also guards part of recent
+	values fifo.Queue[T]
+	closed bool
 }
 
 // NewQueue returns an empty queue.
-func NewQueue[T any]() *Queue[T] { return &Queue[T]{wake: make(chan struct{}, 1)} }
+func NewQueue[T any]() *Queue[T] {
+	q := &Queue[T]{wake: make(chan struct{}, 1)}
+	q.source.Poller, q.recent.noting = &q.recent, &q.mu
+	return q
+}
 
 // Expect notes that a value will come from s, which may be nil. It reports false if the queue is closed.
 func (q *Queue[T]) Expect(s *Source) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.note(s)
+	q.recent.note(s)
 	return !q.closed
-}
-
-func (q *Queue[T]) note(s *Source) {
-	if s != nil && !slices.Contains(q.recent[:], s) {
-		q.crowded = q.crowded || q.recent[maxSources-1] != nil
-		copy(q.recent[1:], q.recent[:])
-		q.recent[0] = s
-	}
 }
 
 // Push adds a value, which has come from s unless that is nil. It never blocks, and also
@@ -55,7 +41,7 @@ func (q *Queue[T]) note(s *Source) {
 func (q *Queue[T]) Push(v T, s *Source) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.note(s)
+	q.recent.note(s)
 	q.values.Push(v)
 	if q.values.Len() == 1 {
 		q.signal()
@@ -75,7 +61,7 @@ func (q *Queue[T]) signal() {
 	if !q.ready.Load() {
 		q.ready.Store(true)
 	}
-	if q.sleepers.Load() > 0 {
+	if q.source.sleepers.Load() > 0 {
 		select {
 		case q.wake <- struct{}{}:
 			Woke()
@@ -98,7 +84,11 @@ func (q *Queue[T]) Wait(ctx context.Context, out []T) (int, error) {
 		if err := ctx.Err(); err != nil {
 			return 0, err
 		}
-		if hit := q.spin(ctx); !hit {
+		hit := false
+		if alone := q.source.sleepers.Load() == 0; alone && q.recent.few() {
+			hit = q.source.Spin(q.ready.Load, ctx.Done())
+		}
+		if !hit {
 			q.sleep(ctx)
 		}
 	}
@@ -118,44 +108,10 @@ func (q *Queue[T]) take(out []T) (n int, closed bool) {
 	return n, q.closed
 }
 
-// spin reports whether polling has made the queue ready. If not, every source is resting.
-func (q *Queue[T]) spin(ctx context.Context) bool {
-	q.mu.Lock()
-	now, before := q.recent, q.leased
-	if q.crowded {
-		now, q.crowded = sources{}, false
-	}
-	q.leased = now
-	q.mu.Unlock()
-	for _, s := range before {
-		if s != nil && !slices.Contains(now[:], s) {
-			s.Rest()
-		}
-	}
-	if now[0] == nil {
-		return false
-	}
-	polled := false
-	hit := q.spinner.Spin(func() (progress bool) {
-		polled = true
-		for i := 0; i < maxSources && now[i] != nil; i++ {
-			progress = now[i].Poller.Poll() || progress
-		}
-		return progress
-	}, q.ready.Load, ctx.Done())
-	for i := 0; i < maxSources && now[i] != nil; i++ {
-		if polled {
-			now[i].leave(func() bool { return hit && q.sleepers.Load() == 0 && now[i].sleepers.Load() == 0 })
-		} else {
-			now[i].Rest()
-		}
-	}
-	return hit
-}
-
 func (q *Queue[T]) sleep(ctx context.Context) {
-	q.sleepers.Add(1)
-	defer q.sleepers.Add(-1)
+	q.source.Sleep(1)
+	defer q.source.Sleep(-1)
+	q.source.Rest()
 	if !q.ready.Load() {
 		select {
 		case <-q.wake:

@@ -69,11 +69,7 @@ func (s *Source) leave(mayKeep func() bool) {
 }
 
 // Rest hands the connection back to its background goroutine, unless that has it.
-func (s *Source) Rest() {
-	if s.lease.Load() != unleased {
-		s.Poller.Rest()
-	}
-}
+func (s *Source) Rest() { s.Poller.Rest() }
 
 func (s *Source) arm() {
 	if timer := s.timer.Load(); timer != nil {

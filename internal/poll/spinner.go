@@ -6,6 +6,8 @@
 //
 //   - It gives up after 100 µs without progress. Each such miss doubles the number of waits that
 //     it then skips, up to 1,024, and each hit halves it.
+//   - It offers its core to other threads every 10 µs, and at once while they take it: the peer
+//     may be waiting for that very core. If a busy program takes it, thousands of waits are skipped.
 //   - It stops when another waiter has been woken, and does not start while many are.
 //   - One processor is always left to the rest of the program, so with only one nobody polls.
 package poll
@@ -22,8 +24,12 @@ const (
 	// patience outlasts a wake-up, or two sides that had once slept would never meet awake.
 	patience = 100 * time.Microsecond
 	maxSkips = 1024
-	// pollsPerLook spreads the cost of reading the clock.
-	pollsPerLook = 16
+
+	yieldInterval = 10 * time.Microsecond
+	// A yield that takes longer than idleYield has let another thread run, and one that takes
+	// longer than slowYield has given a busy program a time slice.
+	idleYield, slowYield      = 1500 * time.Nanosecond, 500 * time.Microsecond
+	lostPerSkip, maxLostSkips = 500 * time.Nanosecond, 16 << 10
 )
 
 // process is what all waiters share. Neither word is written by one that finds its result ready.
@@ -44,6 +50,7 @@ type Spinner struct {
 	taken atomic.Bool // guards the rest
 
 	skips, backoff int32
+	sharing        bool  // the last yield has let another thread run
 	wakeUps        int32 // as last seen
 	spare          int32 // processors besides the one that is left alone
 }
@@ -63,32 +70,46 @@ func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
 	if spinning > s.spare {
 		return false
 	}
-	var idleSince time.Duration
-	for polls := 1; process.wakeUps.Load() == s.wakeUps; polls++ {
-		if progress := poll(); progress {
-			idleSince = 0
-		}
+	var idleSince, yielded time.Duration
+	for process.wakeUps.Load() == s.wakeUps && !ended(cancel) {
+		progress := poll()
 		if done() {
 			s.backoff /= 2
 			return true
 		}
-		if polls%pollsPerLook != 0 {
-			continue
-		}
-		select {
-		case <-cancel:
-			return false
-		default:
-		}
-		switch now := time.Since(epoch); {
-		case idleSince == 0:
-			idleSince = now
+		now := time.Since(epoch)
+		switch {
+		case progress || idleSince == 0:
+			idleSince, yielded = now, now
 		case now-idleSince > patience:
-			s.skips, s.backoff = s.backoff, min(2*s.backoff+1, maxSkips)
+			s.miss(0)
 			return false
+		case s.sharing || now-yielded > yieldInterval:
+			yield()
+			yielded = time.Since(epoch)
+			s.sharing = yielded-now > idleYield
+			if lost := yielded - now; lost > slowYield {
+				s.miss(lost)
+				return done()
+			}
 		}
 	}
 	return false
+}
+
+func ended(cancel <-chan struct{}) bool {
+	select {
+	case <-cancel:
+		return true
+	default:
+		return false
+	}
+}
+
+// miss puts the next spin off, all the more if a yield has lost the processor for long.
+func (s *Spinner) miss(lost time.Duration) {
+	s.skips = max(s.backoff, int32(min(lost/lostPerSkip, maxLostSkips)))
+	s.backoff, s.sharing = min(2*s.backoff+1, maxSkips), false
 }
 
 func (s *Spinner) due() bool {

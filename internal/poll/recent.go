@@ -1,0 +1,111 @@
+package poll
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+const (
+	// maxRecent is how many connections one waiter polls in turn. To ask more would take
+	// longer than to sleep, so then their background goroutines serve them all.
+	maxRecent = 64
+	// A connection is recent until that many values have come from others.
+	recentValues = 1024
+)
+
+// recent is the connections that a queue's latest values have come from, as one Poller.
+type recent struct {
+	noting       *sync.Mutex // guards the next three
+	noted        []note
+	values       uint64 // counts the notes
+	crowdedUntil uint64 // the count from which to look again whether they are few
+
+	state atomic.Uint64 // counts the changes of members, twice; odd while there are few
+
+	mu      sync.Mutex // is held while polling, and so comes before the connections' locks
+	seen    uint64     // the state that polling has the members of
+	polling []*Source
+}
+
+type note struct {
+	source *Source
+	values uint64 // at its latest
+}
+
+// note needs r.noting.
+func (r *recent) note(s *Source) {
+	if s == nil {
+		return
+	}
+	r.values++
+	if r.values < r.crowdedUntil {
+		return
+	}
+	i := slices.IndexFunc(r.noted, func(n note) bool { return n.source == s })
+	if i >= 0 {
+		r.noted[i].values = r.values
+		if r.values%recentValues != 0 {
+			return
+		}
+	} else {
+		r.noted = append(r.noted, note{s, r.values})
+	}
+	r.noted = slices.DeleteFunc(r.noted, func(n note) bool { return r.values-n.values > recentValues })
+	few := uint64(1)
+	if len(r.noted) > maxRecent {
+		clear(r.noted)
+		r.noted, r.crowdedUntil, few = r.noted[:0], r.values+16*recentValues, 0
+	}
+	r.state.Store(r.state.Load()&^1 + 2 + few)
+}
+
+// few reports whether there are any, and not too many.
+func (r *recent) few() bool { return r.state.Load()&1 != 0 }
+
+// Poll leaves alone a connection for which another waiter sleeps.
+func (r *recent) Poll() (progress bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.state.Load() != r.seen {
+		r.update()
+	}
+	for _, s := range r.polling {
+		if s.sleepers.Load() > 0 {
+			continue
+		}
+		progress = s.Poller.Poll() || progress
+		if s.sleepers.Load() > 0 {
+			s.Rest()
+		}
+	}
+	return progress
+}
+
+func (r *recent) update() {
+	var room [maxRecent]*Source
+	members := room[:0]
+	r.noting.Lock()
+	r.seen = r.state.Load()
+	for _, n := range r.noted {
+		members = append(members, n.source)
+	}
+	r.noting.Unlock()
+	for _, s := range r.polling {
+		if !slices.Contains(members, s) {
+			s.Rest()
+		}
+	}
+	clear(r.polling)
+	r.polling = append(r.polling[:0], members...)
+}
+
+func (r *recent) Rest() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.polling {
+		s.Rest()
+	}
+	clear(r.polling)
+	r.polling, r.seen = r.polling[:0], 0
+}

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package poll
+
+// No transport is polled here.
+func yield() {}

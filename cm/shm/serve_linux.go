@@ -41,7 +41,10 @@ func (l *link) spin() bool {
 	if l.t.NoSpin {
 		return false
 	}
-	runtime.Gosched() // the goroutines that the last news has readied run first
+	handshake := slices.ContainsFunc(l.notices, func(n notice) bool { return n.news != newsReady })
+	if handshake || l.spinner.Crowded() {
+		runtime.Gosched() // the goroutines that the last news has readied run first
+	}
 	return l.spinner.Spin(func() bool { return false }, func() bool { return !l.inbox.isEmpty() }, nil)
 }
 

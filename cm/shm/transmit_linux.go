@@ -108,7 +108,7 @@ func (c *conn) sendRun() bool {
 		return false
 	case small && size <= room/2:
 		c.sendInline(size)
-	case room >= pooledSize && c.findPoolRoom(min(cacheLine+payload, chunkSize)):
+	case room >= pooledSize && c.findPoolRoom(min(cacheLine+payload, maxRun)):
 		c.sendPooled()
 	case room >= 2*descriptorSize && c.loans.Len() == 0:
 		c.sendInline(min(room, maxPayload) &^ (wordSize - 1))

@@ -97,6 +97,9 @@ func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
 	return false
 }
 
+// Crowded reports whether a waiter has been woken since the last Spin, which the caller made.
+func (s *Spinner) Crowded() bool { return process.wakeUps.Load() != s.wakeUps }
+
 func ended(cancel <-chan struct{}) bool {
 	select {
 	case <-cancel:

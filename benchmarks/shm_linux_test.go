@@ -26,11 +26,6 @@ import (
 // asShmServer, set in the environment, makes the test binary act as "wvsim serve".
 const asShmServer = "BENCHMARKS_AS_SHM_SERVER"
 
-func init() {
-	abstract := func(*testing.B) string { return fmt.Sprint("@wv-benchmarks/", os.Getpid()) }
-	dataPaths = append(dataPaths, dataPath{"shm", shm.Driver{}, "unix", abstract})
-}
-
 // TestShmServer is the other process of BenchmarkShmCycles. It serves until its input ends.
 func TestShmServer(t *testing.T) {
 	if os.Getenv(asShmServer) == "" {

@@ -87,8 +87,8 @@ func (b *Batch) ready() bool {
 
 // Post starts the pieces, in order, and leaves the batch empty. The request completes when
 // they all have, and its N is their bytes together. All that [Endpoint.Send] says holds for
-// the batch as for one transfer: if any piece is refused, none is started, and nothing takes
-// effect after a piece that fails.
+// the batch as for one transfer: if any piece's arguments are at fault, none is started, and
+// nothing takes effect after a piece that fails.
 //
 // The batch may be filled again once the request is complete. A piece that is added sooner
 // fails the next Post with [ErrState], and so does a Post that comes sooner. Neither disturbs

@@ -47,7 +47,10 @@ func (t *transfer) postChain() (all bool, err error) {
 	p := t.queue.ep.provider
 	from := t.issued
 	chain := t.pieces[from:min(len(t.pieces), from+t.chainLimit)]
-	for i := 0; i < len(chain) && (p.stages || len(chain[i].op.More) >= p.maxBuffers); i++ {
+	for i := 0; i < len(chain); i++ {
+		if !p.stages && len(chain[i].op.More) < p.maxBuffers {
+			continue
+		}
 		if err := chain[i].stage(p); err != nil {
 			if i == 0 {
 				return false, err

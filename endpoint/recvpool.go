@@ -21,7 +21,7 @@ import (
 //
 // Where messages can wait ([cm.Limits.EarlyMessages]), one that finds the pool empty does, and
 // no endpoint gets a buffer while it holds as many as are free. So one client has at most half
-// of the pool, and cannot starve the others. Elsewhere, keep a buffer free for every message
+// of the pool, rounded up, and cannot starve the others. Elsewhere, keep a buffer free for every message
 // that the peers may send.
 type RecvPool struct {
 	provider *Provider
@@ -72,7 +72,7 @@ func (p *Provider) NewRecvPool(count, size int) (*RecvPool, error) {
 func (p *Provider) newRecvPool(count, size int) (*RecvPool, error) {
 	pooler, ok := p.transport.(cm.Pooler)
 	switch {
-	case !ok:
+	case !ok || !p.limits.RecvPools:
 		return nil, errors.ErrUnsupported
 	case count < 1 || size < 1:
 		return nil, fmt.Errorf("the pool is %d buffers of %d bytes, want at least 1 of each", count, size)

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -201,7 +202,7 @@ func TestSlabWaitsForBothSides(t *testing.T) {
 	assert.NotContains(t, string(first), "earlier")
 }
 
-// Connections whose peers receive nothing hold chunks, until the pool has none.
+// The others even get by with an empty pool.
 func TestStalledConnectionsHoldUpNoOther(t *testing.T) {
 	client, ln := newSpy(t), must(provider(t, Driver{}).Listen(anyPort))
 	a, b := pair(t, client.provider, ln)
@@ -212,7 +213,8 @@ func TestStalledConnectionsHoldUpNoOther(t *testing.T) {
 		active, passive := pair(t, client.provider, ln)
 		stalled, sends = append(stalled, passive), append(sends, active.Send(data))
 	}
-	var taken []int // stands in for hundreds more
+	eventually(t, "stalled connections that hold no chunk", func() bool { return l.chunksOut() == 0 })
+	var taken []int
 	for offset, ok := l.borrow(0); ok; offset, ok = l.borrow(0) {
 		taken = append(taken, offset)
 	}
@@ -231,6 +233,28 @@ func TestStalledConnectionsHoldUpNoOther(t *testing.T) {
 		}
 	}
 	eventually(t, "the chunks' return", func() bool { return l.chunksOut() == len(taken) })
+}
+
+func TestUnusedChunksGiveTheirPagesBack(t *testing.T) {
+	client := newSpy(t)
+	a, b := pair(t, client.provider, must(provider(t, Driver{}).Listen(anyPort)))
+	l, data, got := client.link(), noise(1, maxInFlight), make([]byte, maxInFlight)
+	resident := func() bool {
+		pool := l.header.pools[l.side][:]
+		pages := make([]byte, len(pool)/os.Getpagesize())
+		_, _, errno := syscall.Syscall(syscall.SYS_MINCORE, uintptr(unsafe.Pointer(&pool[0])), uintptr(len(pool)), uintptr(unsafe.Pointer(&pages[0])))
+		assert.Zero(t, errno)
+		return slices.Max(pages) > 0
+	}
+	for range 2 {
+		require.NoError(t, irp.WaitAll(forever, b.Recv(got), a.Send(data)))
+		require.True(t, string(data) == string(got))
+		require.True(t, resident())
+		eventually(t, "the chunks' return", func() bool { return l.chunksOut() == 0 })
+		l.trim()
+		l.trim()
+		require.False(t, resident())
+	}
 }
 
 func TestOnlyAllowedUsersConnect(t *testing.T) {

@@ -137,7 +137,7 @@ func (q *QP) draw(whole bool) bool {
 	m, p := q.member, q.member.pool
 	p.mu.Lock()
 	free := len(p.free)
-	fair := m.holds < free && (whole || free > len(p.holders)/2)
+	fair := m.holds < free && (whole || free > max(len(p.holders)/2, 1))
 	if p.closed || free == 0 || q.Early && !fair {
 		if q.early.messages.Len() > 0 && !m.waiter.Linked() {
 			m.list().PushBack(&m.waiter, m)

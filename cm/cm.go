@@ -83,7 +83,8 @@ type ID interface {
 
 	// Post starts a transfer or a chain. Each completes once unless Post returns an error:
 	// ErrLimit, which changes nothing, or else why the connection has ended. The caller
-	// does not count: after ErrLimit it tries again when an earlier transfer has completed.
+	// does not count: after ErrLimit it tries again when an earlier transfer has completed,
+	// unless the error also matches [errors.ErrUnsupported].
 	// Receives may be posted at any time, the others after EventEstablished.
 	// Receives complete in posting order, and so do the others among themselves.
 	// None succeeds before EventEstablished.

@@ -26,6 +26,14 @@ func (ep *Endpoint) pollSource() *poll.Source {
 // Source lets package irp poll for the transfer.
 func (t *transfer) Source() *poll.Source { return t.queue.ep.pollSource() }
 
+// Source does the same for a Flush. The other watchers may wait for long.
+func (w *watcher) Source() *poll.Source {
+	if w.op != opFlush {
+		return nil
+	}
+	return w.ep.pollSource()
+}
+
 func (p *poller) Poll() (progress bool) {
 	if open := p.gate.Enter(); open {
 		defer p.gate.Leave()

@@ -141,6 +141,9 @@ func (q *queue) issue(t *transfer) (wait bool, err error) {
 			continue
 		}
 		q.posted--
+		if errors.Is(err, errors.ErrUnsupported) {
+			return false, err
+		}
 		if ahead = max(ahead, q.posted); ahead > 0 {
 			// A NIC needs each receive in time, while the others can go in batches.
 			q.resumeAt = ahead - 1

@@ -54,7 +54,7 @@ type Message struct {
 	Bytes []byte
 	// Ended is true if this is no message, but the end of the endpoint's connection. That
 	// follows all its messages, and Err is then what NotifyDisconnect would give. An endpoint
-	// that is freed first has none.
+	// that is freed before its end has none, and after Free the provider's Close tells of a loss too.
 	Ended bool
 	Err   error
 

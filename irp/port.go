@@ -38,6 +38,9 @@ func (r *Request) Notify(p *Port, tag uint64) error {
 	if open := p.queue.Expect(source); !open {
 		return errPortClosed
 	}
+	if source != nil && p.queue.Crowded() {
+		source.Rest()
+	}
 	r.seq.mu.Lock()
 	defer r.seq.mu.Unlock()
 	o := r.observers()

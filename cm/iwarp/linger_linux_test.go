@@ -2,6 +2,7 @@ package iwarp_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -262,4 +263,16 @@ func TestServerThatFreesAtOnceWaitsForTheFirstMark(t *testing.T) {
 		client.write(introduction)
 		time.Sleep(time.Millisecond)
 	}
+}
+
+func TestBatchWithAReadThatAPeerCannotServeChangesNothing(t *testing.T) {
+	ctx, request := testnet.Context(t), usualRequest
+	request.IRD = 0
+	ep, client, _ := accepted(t, listen(t, provider(t, iwarp.Driver{})), request)
+	client.write(message(1, "first"))
+	b := ep.NewBatch()
+	b.Send([]byte("never"))
+	b.Read(make([]byte, 1), cm.Remote{Len: 1})
+	require.ErrorIs(t, b.Post().Wait(ctx), errors.ErrUnsupported)
+	assert.Equal(t, endpoint.Connected, ep.State())
 }

@@ -70,13 +70,16 @@ func (c *conn) Poll() (progress bool) {
 		return progress
 	}
 	s.setPolled(true)
+	var got, full bool
 	for again := true; again && !c.reading; again = s.missed {
 		s.missed = false
-		got, _ := c.takeIn()
+		got, full = c.takeIn()
 		progress = progress || got
 	}
-	if c.stalled {
-		c.tickBy(past) // so that the reader takes over
+	// The reader takes over to push back. And if a Rest came meanwhile, the wake-up for what is
+	// still unread has been spent.
+	if c.stalled || full && !s.polled {
+		c.tickBy(past)
 	}
 	return progress
 }

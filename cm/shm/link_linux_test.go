@@ -235,6 +235,26 @@ func TestStalledConnectionsHoldUpNoOther(t *testing.T) {
 	eventually(t, "the chunks' return", func() bool { return l.chunksOut() == len(taken) })
 }
 
+// Some sizes leave the ring too little room for a segment, just as the last answer comes.
+func TestBatchesOfAnySizeGetByWithAnEmptyPool(t *testing.T) {
+	client, server := newSpy(t), provider(t, Driver{})
+	a, _ := pair(t, client.provider, must(server.Listen(anyPort)))
+	for lent := true; lent; {
+		_, lent = client.link().borrow(0)
+	}
+	remote, batch := must(server.Alloc(maxPayload, cm.RemoteWrite)).Remote(), a.NewBatch()
+	for size := wordSize; size <= maxPayload; size += wordSize {
+		for range 200 {
+			batch.Write(make([]byte, size), remote)
+		}
+		select {
+		case <-batch.Post().Done(): // so that nobody polls
+		case <-time.After(patience / 4):
+			require.FailNow(t, "a hang", "with pieces of %d bytes", size)
+		}
+	}
+}
+
 func TestUnusedChunksGiveTheirPagesBack(t *testing.T) {
 	client := newSpy(t)
 	a, b := pair(t, client.provider, must(provider(t, Driver{}).Listen(anyPort)))

@@ -34,11 +34,12 @@ func (c *conn) sendRecords() {
 		c.reclaim()
 	}
 	for c.maySend() {
-		sent := c.sendRun()
-		if !sent && c.reclaim() > 0 {
-			continue
-		}
-		if !sent {
+		consumed := c.out.consumed
+		if sent := c.sendRun(); !sent {
+			c.reclaim()
+			if c.out.consumed != consumed {
+				continue // the answer that is due may be the very news at hand
+			}
 			c.askForRoom()
 			return
 		}
@@ -62,7 +63,7 @@ func (c *conn) maySend() bool {
 	if kind == soft.Send {
 		c.reclaim()
 	}
-	return kind != soft.Send && !c.QP.Closed()
+	return kind != soft.Send
 }
 
 func (c *conn) askForRoom() {
@@ -79,18 +80,16 @@ func (c *conn) ringDoorbell() {
 	}
 }
 
-// reclaim returns how many more bytes of the ring the peer has consumed, and gives back the
-// chunks that it is done with. Asking costs a cache miss, so it is left until there is a need.
-func (c *conn) reclaim() int {
-	before := c.out.consumed
+// reclaim learns what the peer has consumed, and gives back the chunks that it is done with.
+// Asking costs a cache miss, so it is left until there is a need.
+func (c *conn) reclaim() {
 	if err := c.out.refresh(); err != nil {
 		c.fail(err)
-		return 0
+		return
 	}
 	for c.loans.Len() > 0 && c.loans.At(0).until <= c.out.consumed {
 		c.link.pool.giveBack(c.loans.Pop().offset)
 	}
-	return int(c.out.consumed - before)
 }
 
 // sendRun reports whether there was room. A small segment goes in the ring, unless more

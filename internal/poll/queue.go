@@ -36,6 +36,9 @@ func (q *Queue[T]) Expect(s *Source) bool {
 	return !q.closed
 }
 
+// Crowded reports whether its waiters leave the connections to their background goroutines.
+func (q *Queue[T]) Crowded() bool { return !q.recent.few() }
+
 // Push adds a value, which has come from s unless that is nil. It never blocks, and also
 // works after Close.
 func (q *Queue[T]) Push(v T, s *Source) {

@@ -67,9 +67,7 @@ func (r *recent) few() bool { return r.state.Load()&1 != 0 }
 func (r *recent) Poll() (progress bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.state.Load() != r.seen {
-		r.update()
-	}
+	r.update()
 	for _, s := range r.polling {
 		if s.sleepers.Load() > 0 {
 			continue
@@ -83,6 +81,9 @@ func (r *recent) Poll() (progress bool) {
 }
 
 func (r *recent) update() {
+	if r.state.Load() == r.seen {
+		return
+	}
 	var room [maxRecent]*Source
 	members := room[:0]
 	r.noting.Lock()
@@ -100,12 +101,12 @@ func (r *recent) update() {
 	r.polling = append(r.polling[:0], members...)
 }
 
+// Rest includes those that another waiter has polled, and may not be back for.
 func (r *recent) Rest() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.update()
 	for _, s := range r.polling {
 		s.Rest()
 	}
-	clear(r.polling)
-	r.polling, r.seen = r.polling[:0], 0
 }

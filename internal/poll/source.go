@@ -50,13 +50,14 @@ func (s *Source) Spin(done func() bool, cancel <-chan struct{}) bool {
 		return s.Poller.Poll()
 	}, done, cancel)
 	if polled {
-		s.leave(func() bool { return hit && s.sleepers.Load() == 0 && s.queues.Load() == 0 })
+		s.leave(hit)
 	}
 	return hit
 }
 
 // leave follows polling. The waiter keeps the lease only if it expects to be back.
-func (s *Source) leave(mayKeep func() bool) {
+func (s *Source) leave(hit bool) {
+	mayKeep := func() bool { return hit && s.sleepers.Load() == 0 && s.queues.Load() == 0 }
 	if mayKeep() && s.lease.Load() != used {
 		if earlier := s.lease.Swap(used); earlier == unleased {
 			s.arm()

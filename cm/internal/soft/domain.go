@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"sync"
+	"sync/atomic"
 
 	"github.com/wv/wv/cm"
 )
@@ -25,8 +26,9 @@ type region struct {
 
 	// mu is held, shared, while one segment is copied and never for longer. So closing a
 	// region waits for no peer.
-	mu  sync.RWMutex
-	buf []byte // nil once closed
+	mu     sync.RWMutex
+	buf    []byte
+	closed atomic.Bool
 }
 
 // Register implements [cm.Transport.Register].
@@ -64,7 +66,8 @@ func (r *region) Close() error {
 	r.domain.mu.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.buf = nil
+	r.closed.Store(true)
+	r.buf = nil // a queue pair may keep r
 	return nil
 }
 
@@ -81,24 +84,17 @@ var (
 // those take no lock of the whole domain.
 func (q *QP) open(key uint32, addr, n uint64, right cm.Access, refuse refusals) ([]byte, Fault) {
 	r := q.region
-	if r != nil && r.key == key {
-		r.mu.RLock()
-		if r.buf == nil { // and its key may be in use again
-			r.mu.RUnlock()
-			q.region = nil
-			return q.open(key, addr, n, right, refuse)
-		}
-	} else {
+	if r == nil || r.key != key || r.closed.Load() { // a closed one's key may be in use again
 		r = q.Domain.find(key)
 		if r == nil {
 			return nil, refuse.key
 		}
 		q.region = r
-		r.mu.RLock()
 	}
+	r.mu.RLock()
 	var fault Fault
 	switch {
-	case r.buf == nil && r.size > 0:
+	case r.closed.Load():
 		fault = refuse.key
 	case r.access&right == 0:
 		fault = AccessDenied

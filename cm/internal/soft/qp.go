@@ -19,6 +19,7 @@ package soft
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -133,7 +134,7 @@ func (q *QP) Post(op *cm.Op) error {
 	}
 	for op := op; op != nil && q.outbound == 0; op = op.Next {
 		if fetches(op) {
-			return fmt.Errorf("%w: the peer serves no reads", cm.ErrLimit)
+			return fmt.Errorf("%w: the peer serves no reads: %w", cm.ErrLimit, errors.ErrUnsupported)
 		}
 	}
 	for ; op != nil; op = op.Next {

@@ -10,7 +10,7 @@
 // the race detector, which sees a buffer that is touched too late, and with a check
 // for leaked goroutines.
 //
-// The suite learns how transports differ from [cm.Limits] alone.
+// The suite learns how transports differ from [cm.Limits] and the optional interfaces alone.
 package cmtest
 
 import (
@@ -59,6 +59,10 @@ func Run(t *testing.T, config Config) {
 		{"MessageTooLong", testMessageTooLong},
 		{"AccessFaults", testAccessFaults},
 		{"DeregisterUnderWrites", testDeregisterUnderWrites},
+		{"Chains", testChains},
+		{"Gather", testGather},
+		{"Pools", testPools},
+		{"Polling", testPolling},
 
 		{"EndBeforeRequest", testEndBeforeRequest},
 		{"EndDuringHandshake", testEndDuringHandshake},

@@ -5,6 +5,8 @@ import (
 	"flag"
 	"os"
 	"os/exec"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,6 +27,7 @@ type variant struct {
 	fabric *sim.Fabric
 	limits func(*cm.Limits)
 	id     func(cm.ID, cm.Sink) cm.ID
+	pool   func(cm.RecvPool) cm.RecvPool // without it there are no pools
 }
 
 func (v variant) Open() (_ cm.Transport, err error) {
@@ -34,6 +37,7 @@ func (v variant) Open() (_ cm.Transport, err error) {
 
 func (v variant) Limits() cm.Limits {
 	limits := v.Transport.Limits()
+	limits.RecvPools = v.pool != nil
 	if v.limits != nil {
 		v.limits(&limits)
 	}
@@ -46,6 +50,11 @@ func (v variant) NewID(sink cm.Sink) (cm.ID, error) {
 		id = v.id(id, sink)
 	}
 	return id, err
+}
+
+func (v variant) NewRecvPool(buffers []byte, size int, memory cm.Registration) (cm.RecvPool, error) {
+	pool, err := v.Transport.(cm.Pooler).NewRecvPool(buffers, size, memory)
+	return v.pool(pool), err
 }
 
 // poster is an id with a Post of its own.
@@ -63,10 +72,14 @@ func posting(post func(cm.ID, *cm.Op) error) func(cm.ID, cm.Sink) cm.ID {
 func TestSuiteKeepsWithinLimits(t *testing.T) {
 	driver := variant{
 		fabric: sim.NewFabric(sim.Config{}),
-		limits: func(l *cm.Limits) { l.QueueDepth, l.MaxMessage, l.MaxUnregistered = 16, 100_000, 512 },
+		limits: func(l *cm.Limits) {
+			l.QueueDepth, l.MaxMessage, l.MaxUnregistered, l.MaxChain, l.MaxBuffers = 16, 100_000, 512, 5, 3
+		},
 		id: posting(func(id cm.ID, op *cm.Op) error {
-			if len(op.Buf) > 100_000 || len(op.Buf) > 512 && op.Memory == nil {
-				return errors.New("the suite broke a limit")
+			for op, length := op, 1; op != nil; op, length = op.Next, length+1 {
+				if op.Len() > 100_000 || op.Len() > 512 && op.Memory == nil || length > 5 || len(op.More) >= 3 {
+					return errors.New("the suite broke a limit")
+				}
 			}
 			return id.Post(op)
 		}),
@@ -87,6 +100,26 @@ type lateEvent struct {
 func (l lateEvent) Destroy() {
 	l.sink.Event(cm.Event{Kind: cm.EventEnded})
 	l.ID.Destroy()
+}
+
+type forgetfulPool struct{ cm.RecvPool }
+
+func (forgetfulPool) Post(int) {}
+
+// restless is an id that holds its Sends from Poll on, and does not heed Rest.
+type restless struct {
+	cm.ID
+	polled atomic.Bool
+}
+
+func (r *restless) Poll() bool { return !r.polled.Swap(true) }
+func (r *restless) Rest()      {}
+
+func (r *restless) Post(op *cm.Op) error {
+	if r.polled.Load() && op.Kind == cm.OpSend {
+		return nil
+	}
+	return r.ID.Post(op)
 }
 
 var faults = map[string]struct {
@@ -118,6 +151,39 @@ var faults = map[string]struct {
 			return id.Post(op)
 		})},
 		"WriteRead/active", "the peer's memory",
+	},
+	"chain that loses its head": {
+		variant{id: posting(func(id cm.ID, op *cm.Op) error {
+			if op.Done == nil {
+				op = op.Next
+			}
+			return id.Post(op)
+		})},
+		"Chains/order/active", "the peer's memory",
+	},
+	"ErrLimit after a part of the chain": {
+		variant{id: posting(func(id cm.ID, op *cm.Op) error {
+			if op.Next == nil {
+				return id.Post(op)
+			}
+			return errors.Join(cm.ErrLimit, id.Post(&cm.Op{Kind: op.Kind, Buf: op.Buf, Remote: op.Remote}))
+		})},
+		"Chains/full", "the peer's memory",
+	},
+	"Send that gathers backwards": {
+		variant{id: posting(func(id cm.ID, op *cm.Op) error {
+			slices.Reverse(op.More)
+			return id.Post(op)
+		})},
+		"Gather/active", "gathered message",
+	},
+	"pool that takes no slot back": {
+		variant{pool: func(p cm.RecvPool) cm.RecvPool { return forgetfulPool{p} }},
+		"Pools/shared", "no receive posted",
+	},
+	"Rest that does nothing": {
+		variant{id: func(id cm.ID, _ cm.Sink) cm.ID { return &restless{ID: id} }},
+		"Polling/Rest/active", "timed out",
 	},
 }
 

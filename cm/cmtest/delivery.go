@@ -9,12 +9,12 @@ import (
 // onSettled needs e.mu.
 func (e *end) onSettled(event cm.Event) {
 	switch {
-	case !e.unsettled:
+	case !e.unsettled && !e.maySettle:
 		e.suite.breach("event %q, and none is due", event.Kind)
 	case len(e.others) > 0 && e.others[0].accepted:
 		e.suite.breach("event %q before a %v was complete", event.Kind, e.others[0].Kind)
 	default:
-		e.unsettled = false
+		e.unsettled, e.maySettle = false, false
 		e.verdict <- event.Err
 	}
 }

@@ -29,6 +29,7 @@ type end struct {
 	mu                      sync.Mutex
 	last                    cm.EventKind
 	connected, unsettled    bool
+	maySettle               bool // a transfer with no Done may have succeeded
 	disconnected, destroyed bool
 	recvs, others           []*transfer // not yet complete, in posting order
 }

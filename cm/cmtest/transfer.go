@@ -1,6 +1,7 @@
 package cmtest
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/stretchr/testify/require"
@@ -14,6 +15,11 @@ type transfer struct {
 	end      *end
 	accepted bool // Post has returned nil; guarded by end.mu
 
+	// These also cover the earlier transfers of a chain for which its result stands.
+	memory  []cm.Registration
+	pushes  bool // there is a Send or Write
+	chained bool // there are such transfers, which may succeed although it fails
+
 	done chan struct{}
 	n    int
 	err  error
@@ -26,32 +32,74 @@ func (e *end) queue(kind cm.OpKind) *[]*transfer {
 	return &e.others
 }
 
-// try posts a transfer. One goroutine at a time may post to each of the two queues.
-func (e *end) try(kind cm.OpKind, b []byte, remote cm.Remote) (*transfer, error) {
+// prepare returns a transfer that is not yet posted.
+func (e *end) prepare(kind cm.OpKind, b []byte, remote cm.Remote) *transfer {
 	t := &transfer{end: e, done: make(chan struct{})}
 	t.Op = cm.Op{Kind: kind, Buf: b, Remote: remote, Done: t}
-	if len(b) > e.suite.limits.MaxUnregistered || e.registerAll && len(b) > 0 {
-		var err error
-		if t.Memory, err = e.device.Register(b, cm.Local); err != nil {
-			return nil, err
+	return t
+}
+
+// try posts a transfer. One goroutine at a time may post to each of the two queues.
+func (e *end) try(kind cm.OpKind, b []byte, remote cm.Remote) (*transfer, error) {
+	t := e.prepare(kind, b, remote)
+	return t, e.tryChain(t)
+}
+
+// tryChain posts transfers as one chain. Those with no Done have no result to wait for.
+func (e *end) tryChain(chain ...*transfer) error {
+	var told []*transfer
+	pushes := false
+	var memory []cm.Registration
+	var err error
+	for i, t := range chain {
+		if i > 0 {
+			chain[i-1].Next = &t.Op
+		}
+		err = errors.Join(err, t.register(&memory))
+		pushes = pushes || t.Kind == cm.OpSend || t.Kind == cm.OpWrite
+		if t.Done != nil {
+			t.memory, t.pushes, t.chained = memory, pushes, i > 0 && chain[i-1].Done == nil
+			told, memory, pushes = append(told, t), nil, false
 		}
 	}
+	queue := e.queue(chain[0].Kind)
 	e.mu.Lock()
-	*e.queue(kind) = append(*e.queue(kind), t)
+	*queue = append(*queue, told...)
 	e.mu.Unlock()
 
-	err := e.id.Post(&t.Op)
-
-	e.mu.Lock()
-	t.accepted = err == nil
-	refused := err != nil && t.dequeue() >= 0
-	e.mu.Unlock()
-	if refused {
-		t.deregister()
-	} else if err != nil {
-		e.suite.breach("a %v completed although Post failed with: %w", kind, err)
+	if err == nil {
+		err = e.id.Post(&chain[0].Op)
 	}
-	return t, err
+
+	for _, t := range told {
+		e.mu.Lock()
+		t.accepted = err == nil
+		refused := err != nil && t.dequeue() >= 0
+		e.mu.Unlock()
+		if refused {
+			t.deregister()
+		} else if err != nil {
+			e.suite.breach("a %v completed although Post failed with: %w", t.Kind, err)
+		}
+	}
+	return err
+}
+
+// register gives t's buffers a Memory if they need one, and adds each to made.
+func (t *transfer) register(made *[]cm.Registration) (err error) {
+	needed := t.Len() > t.end.suite.limits.MaxUnregistered || t.end.registerAll
+	cover := func(b []byte, memory *cm.Registration) {
+		if needed && len(b) > 0 && err == nil {
+			if *memory, err = t.end.device.Register(b, cm.Local); err == nil {
+				*made = append(*made, *memory)
+			}
+		}
+	}
+	cover(t.Buf, &t.Memory)
+	for i := range t.More {
+		cover(t.More[i].Buf, &t.More[i].Memory)
+	}
+	return err
 }
 
 // dequeue returns the place that t had in its queue, or -1. It needs end.mu.
@@ -67,11 +115,10 @@ func (t *transfer) dequeue() int {
 }
 
 func (t *transfer) deregister() {
-	if t.Memory == nil {
-		return
-	}
-	if err := t.Memory.Close(); err != nil {
-		t.end.suite.breach("closing a transfer's Memory: %w", err)
+	for _, memory := range t.memory {
+		if err := memory.Close(); err != nil {
+			t.end.suite.breach("closing a transfer's Memory: %w", err)
+		}
 	}
 }
 
@@ -87,12 +134,13 @@ func (t *transfer) Complete(n int, err error) {
 			e.suite.breach("a %v completed ahead of %d posted earlier", t.Kind, i)
 		case err == nil && !e.connected:
 			e.suite.breach("a %v succeeded before EventEstablished", t.Kind)
-		case err == nil && t.Kind != cm.OpRecv && n != len(t.Buf):
-			e.suite.breach("a %v of %d bytes reported %d", t.Kind, len(t.Buf), n)
+		case err == nil && t.Kind != cm.OpRecv && n != t.Len():
+			e.suite.breach("a %v of %d bytes reported %d", t.Kind, t.Len(), n)
 		}
-		if err == nil && (t.Kind == cm.OpSend || t.Kind == cm.OpWrite) {
+		if err == nil && t.pushes {
 			e.unsettled = e.suite.limits.CompletesEarly
 		}
+		e.maySettle = e.maySettle || t.pushes && t.chained
 		t.deregister()
 		t.n, t.err = n, err
 		close(t.done)

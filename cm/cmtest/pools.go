@@ -1,0 +1,240 @@
+package cmtest
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+)
+
+// pool is a receive pool of the server, and what its receivers have been told.
+type pool struct {
+	suite    *suite
+	inner    cm.RecvPool
+	listener *listener
+	buffers  []byte
+	size     int
+	held     []atomic.Bool // by slot
+	members  []*member
+	close    func() // ends the members' connections first
+}
+
+// member is an id of a pool, and the Receiver that holds it to the contract.
+type member struct {
+	*end
+	pool     *pool
+	arrivals chan arrival
+}
+
+type arrival struct{ slot, n int }
+
+func (s *suite) newPool(count, size int) *pool {
+	p := &pool{suite: s, listener: s.listen(), buffers: make([]byte, count*size), size: size, held: make([]atomic.Bool, count)}
+	memory, err := s.server.Register(p.buffers, cm.Local)
+	require.NoError(s, err)
+	s.server.releases = append(s.server.releases, func() { assert.NoError(s, memory.Close()) })
+	require.Implements(s, (*cm.Pooler)(nil), s.server.Transport)
+	p.inner, err = s.server.Transport.(cm.Pooler).NewRecvPool(p.buffers, size, memory)
+	require.NoError(s, err)
+	p.close = sync.OnceFunc(func() {
+		for _, m := range p.members {
+			if !m.isDestroyed() {
+				m.disconnect()
+			}
+		}
+		assert.NoError(s, p.inner.Close())
+	})
+	s.Cleanup(p.close)
+	return p
+}
+
+func (e *end) isDestroyed() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.destroyed
+}
+
+func (p *pool) attach(e *end) *member {
+	m := &member{end: e, pool: p, arrivals: make(chan arrival, len(p.held))}
+	require.NoError(p.suite, p.inner.Attach(e.id, m))
+	p.members = append(p.members, m)
+	return m
+}
+
+// connect returns a connection whose passive side is a member.
+func (p *pool) connect() (*end, *member) {
+	s := p.suite
+	s.Helper()
+	active := s.client.newID()
+	passive, dialed := p.listener.call(active, nil)
+	m := p.attach(passive)
+	require.NoError(s, passive.accept(nil))
+	require.NoError(s, dialed())
+	return active, m
+}
+
+// Received implements [cm.Receiver].
+func (m *member) Received(slot, n int) {
+	p := m.pool
+	m.sinkCall(cm.OpRecv, func() {
+		switch {
+		case slot < 0 || slot >= len(p.held) || n > p.size:
+			p.suite.breach("a message of %d bytes in slot %d", n, slot)
+		case p.held[slot].Swap(true):
+			p.suite.breach("slot %d was used again before its Post", slot)
+		case !m.connected:
+			p.suite.breach("a message before EventEstablished")
+		case m.disconnected:
+			p.suite.breach("a message after Disconnect")
+		default:
+			m.arrivals <- arrival{slot, n} // has room for every slot
+		}
+	})
+}
+
+// expect waits for the next message, and returns its slot.
+func (m *member) expect(want []byte) (slot int) {
+	p := m.pool
+	p.suite.Helper()
+	a, err := receive(p.suite, m.arrivals, "a message from the pool")
+	require.NoError(p.suite, err)
+	p.suite.same(want, p.buffers[a.slot*p.size:][:a.n], "message")
+	return a.slot
+}
+
+func (p *pool) post(slot int) {
+	p.held[slot].Store(false)
+	p.inner.Post(slot)
+}
+
+// checkFree takes every slot. Each goes to an id of its own, as a pool may limit an id's share.
+func (p *pool) checkFree() {
+	p.suite.Helper()
+	for i := range p.held {
+		a, m := p.connect()
+		a.send(pattern(8, i)).succeed()
+		m.expect(pattern(8, i))
+	}
+}
+
+func testPools(s *suite) {
+	if !s.limits.RecvPools {
+		s.Skip("no receive pools")
+	}
+	s.run("shared", testPoolIsShared)
+	s.run("active side", testPoolOnTheActiveSide)
+	s.run("empty", testEmptyPool)
+	s.run("too long", testPoolMessageTooLong)
+	s.run("ends", testPoolOutlivesItsMembers)
+	s.run("Close", testPoolClose)
+}
+
+func testPoolIsShared(s *suite) {
+	const ids = 3
+	sizes := []int{s.size(70_001), 0, 1, 4097}
+	p := s.newPool(ids*len(sizes), sizes[0])
+	var senders []*end
+	for range ids {
+		a, _ := p.connect()
+		senders = append(senders, a)
+	}
+	for round := range 3 {
+		for i, size := range sizes {
+			for j, a := range senders {
+				a.send(pattern(size, round*100+i*ids+j)).succeed()
+			}
+		}
+		for i, size := range sizes {
+			for j, m := range p.members {
+				p.post(m.expect(pattern(size, round*100+i*ids+j)))
+			}
+		}
+	}
+	p.members[0].tell(senders[0])
+}
+
+func testPoolOnTheActiveSide(s *suite) {
+	p := s.newPool(2, 8)
+	l, err := s.client.listen(s.anyPort())
+	require.NoError(s, err)
+	m := p.attach(s.server.newID())
+	passive := l.connect(m.end)
+	m.tell(passive)
+	passive.send([]byte("reply")).succeed()
+	m.expect([]byte("reply"))
+}
+
+func testEmptyPool(s *suite) {
+	p := s.newPool(1, 8)
+	a, m := p.connect()
+	a.send(pattern(8, 0)).succeed()
+	slot := m.expect(pattern(8, 0))
+	if !s.limits.EarlyMessages {
+		s.faulted(errors.Join(a.send(pattern(8, 1)).wait(), a.ended(), m.ended()), cm.ErrNoReceive)
+		s.same(pattern(8, 0), p.buffers, "a slot that is held")
+		return
+	}
+	const held = 3
+	for i := range held {
+		a.send(pattern(8, i+1)).succeed()
+	}
+	a.destroy()
+	event, err := m.next(cm.EventEnded)
+	require.NoError(s, errors.Join(err, event.Err))
+	require.Equal(s, held, event.Held)
+	for i := range held {
+		s.same(pattern(8, i), p.buffers, "a slot that is held")
+		p.post(slot)
+		slot = m.expect(pattern(8, i+1))
+	}
+}
+
+func testPoolMessageTooLong(s *suite) {
+	p := s.newPool(2, 100)
+	for range 3 {
+		a, m := p.connect()
+		a.send(pattern(101, 1))
+		require.ErrorIs(s, m.ended(), cm.ErrTooLong)
+		_ = a.ended() // a NIC may not say why
+		require.Empty(s, m.arrivals)
+	}
+	p.checkFree()
+}
+
+// Each connection ends while a long message may be on its way into a slot.
+func testPoolOutlivesItsMembers(s *suite) {
+	message := pattern(s.size(1<<20), 1)
+	p := s.newPool(3, len(message))
+	for i := range 6 {
+		a, m := p.connect()
+		a.send(message)
+		if i%2 == 0 {
+			a.disconnect()
+			_ = m.ended()
+		}
+		together(a.destroy, m.destroy)
+		if len(m.arrivals) > 0 {
+			p.post(m.expect(message))
+		}
+	}
+	p.checkFree()
+}
+
+func testPoolClose(s *suite) {
+	message := pattern(s.size(256<<10), 1)
+	p := s.newPool(8, len(message))
+	a, m := p.connect()
+	for range s.depth(4) {
+		a.send(message)
+	}
+	m.expect(message)
+	p.close()
+	clear(p.buffers)
+	_ = a.ended()
+	together(a.destroy, m.destroy)
+	s.same(make([]byte, len(p.buffers)), p.buffers, "the buffers after Close")
+}

@@ -36,7 +36,7 @@ func TestSimModel(t *testing.T) {
 	})
 }
 
-const modelBacklog = 2
+const modelBacklog, modelBuffers, modelMessage = 2, 3, 8
 
 // errRejected stands for a *cm.RejectError.
 var errRejected = errors.New("rejected")
@@ -46,6 +46,8 @@ type model struct {
 	hosts    [2]*modelHost
 	ends     []*modelEnd
 	requests []*modelRequest
+	port     *irp.Port
+	tagged   []*modelRequest // by their tags at the port
 }
 
 type modelHost struct {
@@ -55,6 +57,7 @@ type modelHost struct {
 	listener *endpoint.Listener
 	other    *modelHost
 	backlog  []*modelEnd
+	pool     modelPool
 	// dead and deaf are why the provider and its listener refuse calls, or nil.
 	dead, deaf error
 }
@@ -68,18 +71,23 @@ type modelEnd struct {
 	peer            *modelEnd
 	handshake       *modelRequest
 	recvs, watchers []*modelRequest
+	batch           *endpoint.Batch
+	posted          *modelRequest // the batch's last
+	pooled          bool
+	arrivals        [][]byte // due from the pool, where nil is the end
 }
 
 type modelRequest struct {
-	req       *irp.Request
-	end       *modelEnd
-	want      error
-	buf, data []byte // a receive's buffer, and the message due in it
-	callbacks atomic.Int64
+	req         *irp.Request
+	end         *modelEnd
+	want        error
+	buf, data   []byte // a receive's buffer, and the message due in it
+	callbacks   atomic.Int64
+	completions int // at the port
 }
 
 func newModel(t *rapid.T) *model {
-	m := &model{fabric: sim.NewFabric(sim.Config{})}
+	m := &model{fabric: sim.NewFabric(sim.Config{}), port: irp.NewPort()}
 	for i, addr := range []string{"a:1", "b:1"} {
 		h := &modelHost{addr: addr, nic: m.fabric.NewDevice()}
 		config := endpoint.Config{Sync: rapid.Bool().Draw(t, "sync"), Workers: 2, Backlog: modelBacklog, ConnectTimeout: timeout}
@@ -89,6 +97,8 @@ func newModel(t *rapid.T) *model {
 		h.provider, err = endpoint.Open(h.nic, config)
 		require.NoError(t, err)
 		h.listener, err = h.provider.Listen(addr)
+		require.NoError(t, err)
+		h.pool.RecvPool, err = h.provider.NewRecvPool(modelBuffers, modelMessage)
 		require.NoError(t, err)
 	}
 	m.hosts[0].other, m.hosts[1].other = m.hosts[1], m.hosts[0]
@@ -136,6 +146,10 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		"Recv":           onEnd(m.recv),
 		"Send":           onEnd(m.send),
 		"message":        onEnd(m.message),
+		"Batch":          onEnd(m.batch),
+		"RecvFrom":       onEnd(m.recvFrom),
+		"Release":        onHost(m.release),
+		"RecvPool.Close": rarely(m.closePool),
 		"Notify":         onEnd(m.notify),
 		"Flush":          onEnd(m.flush),
 		"Disconnect":     onEnd(m.disconnect),
@@ -150,6 +164,8 @@ func (m *model) actions() map[string]func(*rapid.T) {
 
 func (m *model) check(t *rapid.T) {
 	synctest.Wait()
+	m.checkPort(t)
+	m.checkPools(t)
 	endpoints, requests := map[*modelHost]int{}, map[*modelHost]int{}
 	for i, e := range m.ends {
 		if e.ep != nil {
@@ -163,10 +179,11 @@ func (m *model) check(t *rapid.T) {
 		matches(t, r.want, r.req.Err())
 		if r.pending() {
 			requests[r.end.host]++
-			require.Zero(t, r.callbacks.Load(), "request %d", i)
+			require.Zero(t, int(r.callbacks.Load())+r.completions, "request %d", i)
 			continue
 		}
 		require.EqualValues(t, 1, r.callbacks.Load(), "request %d", i)
+		require.Equal(t, 1, r.completions, "request %d", i)
 		if r.data != nil {
 			require.Equal(t, r.data, r.buf[:r.req.N()])
 		}
@@ -188,7 +205,8 @@ func matches(t *rapid.T, want, got error) {
 func (m *model) expect(e *modelEnd, req *irp.Request, want error) *modelRequest {
 	r := &modelRequest{req: req, end: e, want: want}
 	req.OnComplete(func(error) { r.callbacks.Add(1) })
-	m.requests = append(m.requests, r)
+	_ = req.Notify(m.port, uint64(len(m.tagged))) // check would miss its completion
+	m.requests, m.tagged = append(m.requests, r), append(m.tagged, r)
 	synctest.Wait()
 	return r
 }
@@ -222,6 +240,9 @@ func (e *modelEnd) end(cause error) {
 		return
 	}
 	e.state, e.cause = endpoint.Disconnected, cause
+	if e.pooled {
+		e.arrivals = append(e.arrivals, nil)
+	}
 	settle(cause, e.watchers...)
 	if cause == nil {
 		cause = cm.ErrDisconnected
@@ -246,6 +267,7 @@ func (e *modelEnd) hangUp(cause error) {
 
 func (e *modelEnd) free() {
 	settle(net.ErrClosed, slices.Concat(e.recvs, e.watchers, []*modelRequest{e.handshake})...)
+	e.pooled = false // so the pool tells of no end
 	e.hangUp(nil)
 	e.state = endpoint.Freed
 }
@@ -287,6 +309,9 @@ func (m *model) call(t *rapid.T, h *modelHost) {
 func (m *model) establish(t *rapid.T, h *modelHost) {
 	m.call(t, h)
 	if e := m.getRequest(t, h.other); e != nil {
+		if rapid.Bool().Draw(t, "from the pool") {
+			m.recvFrom(t, e)
+		}
 		m.accept(t, e)
 	}
 }
@@ -328,11 +353,15 @@ func (m *model) reject(t *rapid.T, e *modelEnd) {
 }
 
 func (m *model) recv(_ *rapid.T, e *modelEnd) {
-	buf := make([]byte, 8)
+	buf := make([]byte, modelMessage)
 	r := m.expect(e, e.ep.Recv(buf), irp.ErrPending)
-	if r.buf = buf; e.over() {
+	r.buf = buf
+	switch {
+	case e.over():
 		r.want = e.refusal()
-	} else {
+	case e.pooled:
+		r.want = endpoint.ErrState
+	default:
 		e.recvs = append(e.recvs, r)
 	}
 }
@@ -344,25 +373,38 @@ func (m *model) message(t *rapid.T, e *modelEnd) {
 	m.send(t, e)
 }
 
+func (m *model) drawMessage(t *rapid.T) []byte {
+	return pattern(rapid.IntRange(0, modelMessage+2).Draw(t, "size"), rapid.Byte().Draw(t, "content"))
+}
+
 func (m *model) send(t *rapid.T, e *modelEnd) {
-	data := pattern(rapid.IntRange(0, 10).Draw(t, "size"), byte(len(m.requests)))
+	data := m.drawMessage(t)
 	r := m.expect(e, e.ep.Send(data), nil)
-	defer func() { e.sendFailed = e.sendFailed || r.want != nil }()
-	switch {
+	r.want = e.deliver(data)
+}
+
+// deliver returns the result of a Send.
+func (e *modelEnd) deliver(data []byte) (err error) {
+	defer func() { e.sendFailed = e.sendFailed || err != nil }()
+	switch to := e.peer; {
 	case e.state != endpoint.Connected:
-		r.want = e.refusal()
-		return
-	case len(e.peer.recvs) == 0:
-		r.want = cm.ErrNoReceive
-	case len(data) > len(e.peer.recvs[0].buf):
-		r.want = cm.ErrTooLong
+		return e.refusal()
+	case to.pooled && to.host.pool.taken == modelBuffers, !to.pooled && len(to.recvs) == 0:
+		err = cm.ErrNoReceive
+	case len(data) > modelMessage:
+		err = cm.ErrTooLong
+	case to.pooled:
+		to.arrivals = append(to.arrivals, data)
+		to.host.pool.taken++
+		return nil
 	default:
-		in := e.peer.recvs[0]
-		in.want, in.data, e.peer.recvs = nil, data, e.peer.recvs[1:]
-		return
+		in := to.recvs[0]
+		in.want, in.data, to.recvs = nil, data, to.recvs[1:]
+		return nil
 	}
-	e.end(r.want)
-	e.peer.end(r.want)
+	e.end(err)
+	e.peer.end(err)
+	return err
 }
 
 // Nothing is ever in flight, so a Flush has its result at once.
@@ -430,6 +472,7 @@ func (h *modelHost) closeListener() {
 func (m *model) close(t *rapid.T, h *modelHost) {
 	require.NoError(t, h.provider.Close())
 	h.dead = net.ErrClosed
+	h.pool.closed = true
 	h.closeListener()
 	for _, e := range m.ends {
 		if e.host == h {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"sync"
@@ -28,6 +29,8 @@ type actor struct {
 	nic       *sim.Device
 	provider  *endpoint.Provider
 	listener  *endpoint.Listener
+	port      *irp.Port
+	pool      *endpoint.RecvPool // nil if it posts its own receive
 	done      <-chan struct{}
 	callbacks atomic.Int64
 
@@ -49,8 +52,39 @@ func (a *actor) note(req *irp.Request) *irp.Request {
 	req.OnComplete(func(error) { a.callbacks.Add(1) })
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	_ = req.Notify(a.port, uint64(len(a.reqs))) // checkPort would miss its completion
 	a.reqs = append(a.reqs, req)
 	return req
+}
+
+// expectMessage reports whether the endpoint is ready for one.
+func (a *actor) expectMessage(ep *endpoint.Endpoint) bool {
+	if a.pool != nil {
+		return ep.RecvFrom(a.pool) == nil
+	}
+	a.note(ep.Recv(make([]byte, 8)))
+	return true
+}
+
+func (a *actor) checkPort(t *testing.T) {
+	a.port.Close()
+	completions := make([]irp.Completion, len(a.reqs)+1)
+	n, _ := a.port.Wait(t.Context(), completions)
+	require.Equal(t, len(a.reqs), n, "one completion for each request")
+	for _, c := range completions[:n] {
+		assert.Equal(t, a.reqs[c.Tag].Err(), c.Err)
+	}
+}
+
+// checkPool allows the one message and then the end, or a part of that.
+func (a *actor) checkPool(t *testing.T) {
+	require.NoError(t, a.pool.Close())
+	var ends []bool
+	for m, err := a.pool.Next(t.Context()); err == nil; m, err = a.pool.Next(t.Context()) {
+		ends = append(ends, m.Ended)
+		require.NoError(t, m.Release())
+	}
+	assert.Contains(t, [][]bool{nil, {false}, {true}, {false, true}}, ends)
 }
 
 func (a *actor) do(req *irp.Request) bool { return a.note(req).Wait(context.Background()) == nil }
@@ -80,10 +114,9 @@ func (p *play) runClient(remote cm.Remote) {
 		return
 	}
 	defer ep.Free()
-	if ep.Bind(":0") != nil {
+	if ep.Bind(":0") != nil || !a.expectMessage(ep) {
 		return
 	}
-	a.note(ep.Recv(make([]byte, 8)))
 	if a.do(ep.Connect("server:1", noData)) {
 		a.note(ep.NotifyDisconnect())
 		p.established()
@@ -98,7 +131,9 @@ func (p *play) runServer(ctx context.Context) {
 		return
 	}
 	defer ep.Free()
-	a.note(ep.Recv(make([]byte, 8)))
+	if !a.expectMessage(ep) {
+		return
+	}
 	if p.reject {
 		_ = ep.Reject(nil)
 		return
@@ -139,6 +174,15 @@ var transfers = map[string]func(*endpoint.Endpoint, cm.Remote) *irp.Request{
 	"Flush": func(ep *endpoint.Endpoint, r cm.Remote) *irp.Request {
 		ep.Write(make([]byte, 8), r)
 		return ep.Flush()
+	},
+	"Batch": func(ep *endpoint.Endpoint, r cm.Remote) *irp.Request {
+		b := ep.NewBatch()
+		b.Read(make([]byte, 8), r)
+		for range 1024 { // which makes it two chains
+			b.Write(nil, r)
+		}
+		b.Send(make([]byte, 4), make([]byte, 4))
+		return b.Post()
 	},
 }
 
@@ -218,13 +262,22 @@ var blows = map[string]blow{
 	"removal": {errs: []error{cm.ErrDeviceRemoved, cm.ErrDisconnected}, strike: func(a *actor) { a.nic.Remove() }},
 }
 
-func TestSimTeardownAtEveryStep(t *testing.T) {
-	for stepName, step := range steps() {
+func TestSimTeardownAtEveryStep(t *testing.T) { strikeEverywhere(t, steps(), blows, false) }
+
+func TestSimTeardownAtEveryStepWithPools(t *testing.T) {
+	steps, blows := steps(), maps.Clone(blows)
+	delete(steps, "server in Post") // it posts nothing
+	blows["pool's Close"] = blow{errs: []error{cm.ErrDisconnected}, strike: func(a *actor) { _ = a.pool.Close() }}
+	strikeEverywhere(t, steps, blows, true)
+}
+
+func strikeEverywhere(t *testing.T, steps map[string]step, blows map[string]blow, pools bool) {
+	for stepName, step := range steps {
 		for blowName, blow := range blows {
 			for _, side := range []string{"client", "server"} {
 				t.Run(stepName+"/"+blowName+" of "+side, func(t *testing.T) {
 					testnet.Modes(t, func(t *testing.T, sync bool) {
-						synctest.Test(t, func(t *testing.T) { strikeAt(t, step, blow, side, sync) })
+						synctest.Test(t, func(t *testing.T) { strikeAt(t, step, blow, side, sync, pools) })
 					})
 				})
 			}
@@ -232,7 +285,7 @@ func TestSimTeardownAtEveryStep(t *testing.T) {
 	}
 }
 
-func strikeAt(t *testing.T, step step, blow blow, side string, sync bool) {
+func strikeAt(t *testing.T, step step, blow blow, side string, sync, pools bool) {
 	fabric, p := endpointtest.Fabric(t, sim.Config{}), &play{transfer: step.transfer, established: func() {}}
 	for name, a := range map[string]*actor{"client": &p.client, "server": &p.server} {
 		a.nic = fabric.NewDevice()
@@ -241,6 +294,12 @@ func strikeAt(t *testing.T, step step, blow blow, side string, sync bool) {
 		a.listener, err = a.provider.Listen(name + ":1")
 		require.NoError(t, err)
 		defer a.listener.Close()
+		a.port = irp.NewPort()
+		if pools {
+			a.pool, err = a.provider.NewRecvPool(1, 8)
+			require.NoError(t, err)
+			defer a.checkPool(t)
+		}
 	}
 	region := register(t, p.server.provider, make([]byte, 8), cm.RemoteRead|cm.RemoteWrite)
 	defer region.Close()
@@ -291,5 +350,6 @@ func strikeAt(t *testing.T, step step, blow blow, side string, sync bool) {
 	for _, a := range []*actor{&p.client, &p.server} {
 		assert.EqualValues(t, len(a.reqs), a.callbacks.Load(), "one callback for each request")
 		assert.Zero(t, a.provider.Stats().Requests)
+		a.checkPort(t)
 	}
 }

@@ -1,9 +1,9 @@
 // Package endpointtest opens providers for tests, and fails a test that leaks.
 //
 // When the test ends, the code under test must have freed every endpoint that it
-// received, closed its listeners and regions, and ended its goroutines. Closing the
-// provider does not count, since a service that leaks one endpoint for each client
-// would pass. The failure names the place where each leaked object was made.
+// received, closed its listeners, regions and receive pools, and ended its goroutines.
+// Closing the provider does not count, since a service that leaks one endpoint for each
+// client would pass. The failure names the place where each leaked object was made.
 //
 // It works on every transport, in parallel tests and inside testing/synctest.
 package endpointtest

@@ -2,6 +2,7 @@ package endpointtest_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/endpoint/endpointtest"
+	"github.com/wv/wv/irp"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -70,6 +72,11 @@ func TestNamesEachLeakAndItsOrigin(t *testing.T) {
 		"request": {"request", func(p *endpoint.Provider) string {
 			ep := must(p.NewEndpoint())
 			return here(ep.Recv(nil))
+		}},
+		"pool": {"receive pool", func(p *endpoint.Provider) string { return here(p.NewRecvPool(1, 8)) }},
+		"pool behind Close": {"receive pool", func(p *endpoint.Provider) string {
+			defer p.Close()
+			return here(p.NewRecvPool(1, 8))
 		}},
 		"incoming endpoint": {"endpoint", func(p *endpoint.Provider) string {
 			l, client := must(p.Listen(":1")), must(p.NewEndpoint())
@@ -150,6 +157,49 @@ func TestWaitsForAServiceThatIsStopping(t *testing.T) {
 			assert.NoError(t, region.Close())
 			time.Sleep(time.Second)
 		}()
+	})
+}
+
+// keepsFaults is a device whose faults outlast the test's end.
+type keepsFaults struct{ cm.Driver }
+
+func (keepsFaults) Clear() {}
+
+func TestNamesTheLastPostOfAPendingBatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		trial := &trial{TB: t}
+		nic := endpointtest.Fabric(trial, sim.Config{}).NewDevice()
+		p := endpointtest.Open(trial, keepsFaults{nic}, endpoint.Config{})
+		l, client := must(p.Listen(":1")), must(p.NewEndpoint())
+		connect := client.Connect(":1", cm.Params{})
+		require.NoError(t, irp.WaitAll(t.Context(), must(l.GetRequest(t.Context())).Accept(cm.Params{}), connect))
+		b := client.NewBatch()
+		require.NoError(t, b.Post().Wait(t.Context()))
+		nic.Stall()
+		origin := here(b.Post())
+		assert.Contains(t, strings.Join(trial.end(), "\n"), "leaked request, made at\n\t"+origin)
+	})
+}
+
+// A batch and a port hold nothing, and a pool's Close takes back its messages.
+func TestDoesNotBlameWhatNeedsNoClosing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		trial := &trial{TB: t}
+		p := trial.open()
+		pool, l, client := must(p.NewRecvPool(2, 8)), must(p.Listen(":1")), must(p.NewEndpoint())
+		connect := client.Connect(":1", cm.Params{})
+		server := must(l.GetRequest(t.Context()))
+		require.NoError(t, server.RecvFrom(pool))
+		require.NoError(t, irp.WaitAll(t.Context(), server.Accept(cm.Params{}), connect))
+		b := client.NewBatch()
+		b.Send([]byte("posted"))
+		require.NoError(t, b.Post().Notify(irp.NewPort(), 0))
+		must(pool.Next(t.Context()))
+		b.Send([]byte("not posted"))
+		client.Free()
+		server.Free()
+		require.NoError(t, errors.Join(l.Close(), pool.Close()))
+		assert.Empty(t, trial.end())
 	})
 }
 

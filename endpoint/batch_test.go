@@ -340,3 +340,60 @@ func TestNetBatchWithARegionOfAnotherProvider(t *testing.T) {
 		n.MayLose = true
 	})
 }
+
+// fewBuffers is sim with a limit on gathering. Unlike smallNIC, it needs no registrations.
+type fewBuffers struct {
+	cm.Driver
+	cm.Transport
+}
+
+type fewBuffersID struct{ cm.ID }
+
+func (d fewBuffers) Open() (_ cm.Transport, err error) {
+	d.Transport, err = d.Driver.Open()
+	return d, err
+}
+
+func (d fewBuffers) Limits() cm.Limits {
+	limits := d.Transport.Limits()
+	limits.MaxBuffers = 2
+	return limits
+}
+
+func (d fewBuffers) NewID(sink cm.Sink) (cm.ID, error) {
+	id, err := d.Transport.NewID(sink)
+	return fewBuffersID{id}, err
+}
+
+func (id fewBuffersID) Post(first *cm.Op) error {
+	for op := first; op != nil; op = op.Next {
+		if len(op.More) > 1 {
+			return errors.New("a Send has more than MaxBuffers")
+		}
+	}
+	return id.ID.Post(first)
+}
+
+func TestSimBatchKeepsToMaxBuffersInEveryPiece(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		n.Driver = fewBuffers{Driver: n.Driver}
+		mixedBatches(t, n.Pair(t), []int{0, 1, 100})
+	})
+}
+
+// Only the device can tell that it has no room for a message, so earlier pieces have started.
+func TestSimBatchBreaksOffAtAPieceThatCannotBeRegistered(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		_, c := onSmallNIC(t, n, endpoint.Config{MaxRegistered: smallBounce})
+		target := register(t, c.Server, make([]byte, 2), cm.RemoteWrite)
+		c.Passive.Recv(make([]byte, smallMessage))
+		b := c.Active.NewBatch()
+		b.Write([]byte{1}, target.Remote())
+		b.Send(make([]byte, smallMessage))
+		b.Write([]byte{1}, at(target.Remote(), 1, 1))
+		err := result(t, b.Post())
+		require.ErrorIs(t, err, cm.ErrLimit)
+		require.ErrorIs(t, err, cm.ErrDisconnected)
+		assert.Equal(t, []byte{1, 0}, target.Bytes())
+	})
+}

@@ -39,6 +39,20 @@ var memoryUses = map[string]func(t *testing.T, c testnet.Pair, bad []byte) []*ir
 	"Read": func(t *testing.T, c testnet.Pair, bad []byte) []*irp.Request {
 		return []*irp.Request{c.Passive.Read(bad, register(t, c.Client, make([]byte, len(bad)), cm.RemoteRead).Remote())}
 	},
+	"gathered Send": func(_ *testing.T, c testnet.Pair, bad []byte) []*irp.Request {
+		c.Active.Recv(make([]byte, len(bad)+4))
+		b := c.Passive.NewBatch()
+		b.Send([]byte("good"), bad)
+		return []*irp.Request{b.Post()}
+	},
+	"Read in a batch": func(t *testing.T, c testnet.Pair, bad []byte) []*irp.Request {
+		remote := register(t, c.Client, make([]byte, len(bad)), cm.RemoteRead).Remote()
+		b := c.Passive.NewBatch()
+		for _, piece := range [][]byte{make([]byte, 1), bad, make([]byte, 1)} {
+			b.Read(piece, remote)
+		}
+		return []*irp.Request{b.Post()}
+	},
 	"the peer's Write": func(t *testing.T, c testnet.Pair, bad []byte) []*irp.Request {
 		c.Active.Write(make([]byte, len(bad)), expose(t, c, bad))
 		return []*irp.Request{c.Active.NotifyDisconnect(), c.Passive.NotifyDisconnect()}

@@ -447,3 +447,32 @@ func TestNetPoolTeardownUnderTraffic(t *testing.T) {
 		}
 	})
 }
+
+// withoutPools has the method of a [cm.Pooler], and limits that deny it.
+type withoutPools struct {
+	cm.Driver
+	cm.Transport
+	cm.Pooler
+}
+
+func (d withoutPools) Open() (_ cm.Transport, err error) {
+	d.Transport, err = d.Driver.Open()
+	d.Pooler, _ = d.Transport.(cm.Pooler)
+	return d, err
+}
+
+func (d withoutPools) Limits() cm.Limits {
+	limits := d.Transport.Limits()
+	limits.RecvPools = false
+	return limits
+}
+
+func TestSimPoolNeedsTheLimit(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		n.Driver = withoutPools{Driver: n.Driver}
+		p := n.Provider(t, defaults)
+		_, err := p.NewRecvPool(1, 1)
+		require.ErrorIs(t, err, errors.ErrUnsupported)
+		assert.Zero(t, p.Stats().Alive)
+	})
+}

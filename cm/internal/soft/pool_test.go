@@ -1,0 +1,207 @@
+package soft
+
+import (
+	"flag"
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/wv/wv/cm"
+)
+
+const slotSize = 8
+
+// sharedPool is a pool whose members are given their segments by hand.
+type sharedPool struct {
+	cm.RecvPool
+	t       require.TestingT
+	buffers []byte
+}
+
+// client is a queue pair of a sharedPool, and the peer that sends to it.
+type client struct {
+	cm.ID
+	pool   *sharedPool
+	qp     QP
+	offset int
+	slots  []int // that it holds, oldest first
+	got    []string
+	end    *cm.Event
+}
+
+func newSharedPool(t require.TestingT, count int) *sharedPool {
+	p := &sharedPool{t: t, buffers: make([]byte, count*slotSize)}
+	var err error
+	p.RecvPool, err = Pools{}.NewRecvPool(p.buffers, slotSize, nil)
+	require.NoError(t, err)
+	return p
+}
+
+func (p *sharedPool) join() *client {
+	c := &client{pool: p}
+	c.qp.Config = Config{Sink: c, Early: true}
+	require.NoError(p.t, p.Attach(c, c))
+	c.qp.Start(1, 1)
+	return c
+}
+
+func (c *client) WithQP(f func(*QP)) { f(&c.qp) }
+func (c *client) Event(e cm.Event)   { c.end = &e }
+
+func (c *client) Received(slot, n int) {
+	c.slots, c.got = append(c.slots, slot), append(c.got, string(c.pool.buffers[slot*slotSize:][:n]))
+}
+
+func (c *client) segment(payload string, last bool) (taken bool) {
+	taken = c.qp.Deliver(&Segment{Kind: Send, Offset: uint64(c.offset), Payload: []byte(payload), Last: last})
+	if taken {
+		c.offset += len(payload)
+	}
+	if last {
+		c.offset = 0
+	}
+	return taken
+}
+
+func (c *client) send(messages ...string) {
+	for _, message := range messages {
+		require.True(c.pool.t, c.segment(message, true))
+	}
+}
+
+func (c *client) release() {
+	slot := c.slots[0]
+	c.slots = c.slots[1:]
+	c.pool.Post(slot)
+}
+
+func TestUnfinishedMessagesStarveNobody(t *testing.T) {
+	for count := 1; count <= 8; count++ {
+		p := newSharedPool(t, count)
+		var stalled []*client
+		for range 2 * count {
+			c := p.join()
+			c.segment("be", false)
+			stalled = append(stalled, c)
+		}
+		honest := p.join()
+		honest.segment("who", false)
+		honest.segment("le", true)
+		require.Equal(t, []string{"whole"}, honest.got, "in a pool of %d", count)
+		honest.release()
+		for _, c := range stalled {
+			c.segment("gun", true)
+			require.Equal(t, []string{"begun"}, c.got)
+			c.release()
+		}
+	}
+}
+
+func TestOneWhoHoldsNothingIsServedFirst(t *testing.T) {
+	p := newSharedPool(t, 3)
+	greedy, other, late := p.join(), p.join(), p.join()
+	greedy.send("1", "2", "3", "4")
+	other.send("a")
+	late.send("x")
+	require.Equal(t, []string{"1", "2"}, greedy.got)
+	require.Empty(t, late.got)
+	greedy.release()
+	assert.Equal(t, []string{"x"}, late.got)
+	assert.Len(t, greedy.got, 2)
+}
+
+func TestFloodIsPushedBack(t *testing.T) {
+	c := newSharedPool(t, 2).join()
+	taken := 0
+	for taken < 4*maxEarlyMessages && c.segment("flood", true) {
+		taken++
+	}
+	assert.Equal(t, 1+maxEarlyMessages, taken)
+}
+
+func TestHeldMessageIsNoLongerThanASlot(t *testing.T) {
+	p := newSharedPool(t, 1)
+	p.join().send("holder")
+	c := p.join()
+	c.segment("12345678", false)
+	require.Nil(t, c.end)
+	c.segment("9", false)
+	require.NotNil(t, c.end)
+	assert.ErrorIs(t, c.end.Err, cm.ErrTooLong)
+}
+
+func TestBrokenMessageGivesItsSlotToAWaiter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newSharedPool(t, 2)
+		broken, holder, waiting := p.join(), p.join(), p.join()
+		broken.segment("be", false)
+		holder.send("holder")
+		waiting.send("waiting")
+		require.Empty(t, waiting.got)
+		broken.qp.End(nil)
+		synctest.Wait()
+		assert.Equal(t, []string{"waiting"}, waiting.got)
+		assert.Error(t, broken.end.Err)
+		assert.NoError(t, p.Close())
+	})
+}
+
+func TestAttachRefusesAnotherTransportsID(t *testing.T) {
+	assert.ErrorContains(t, newSharedPool(t, 1).Attach(struct{ cm.ID }{}, nil), "not of the pool's transport")
+}
+
+// After each random step, no slot is shared or lost, and no message waits that may have one.
+func TestPoolKeepsItsInvariants(t *testing.T) {
+	if flag.Lookup("rapid.seed").Value.String() == "0" {
+		require.NoError(t, flag.Set("rapid.seed", "1"))
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		count := rapid.IntRange(1, 6).Draw(t, "slots")
+		p := newSharedPool(t, count)
+		clients, sent := []*client{p.join(), p.join(), p.join(), p.join()}, map[*client][]string{}
+		on := func(f func(*rapid.T, *client)) func(*rapid.T) {
+			return func(t *rapid.T) { f(t, clients[rapid.IntRange(0, len(clients)-1).Draw(t, "client")]) }
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"send": on(func(t *rapid.T, c *client) {
+				if !c.qp.Closed() {
+					message := rapid.StringMatching("[a-z]{0,8}").Draw(t, "message")
+					cut := rapid.IntRange(0, len(message)).Draw(t, "cut")
+					if cut > 0 {
+						c.segment(message[:cut], false)
+					}
+					c.send(message[cut:])
+					sent[c] = append(sent[c], message)
+				}
+			}),
+			"release": on(func(_ *rapid.T, c *client) {
+				if len(c.slots) > 0 {
+					c.release()
+				}
+			}),
+			"end": on(func(_ *rapid.T, c *client) {
+				c.qp.End(nil)
+				clients = append(clients, p.join())
+			}),
+			"": func(t *rapid.T) {
+				var held []int
+				for _, c := range clients {
+					held = append(held, c.slots...)
+				}
+				slices.Sort(held)
+				require.Len(t, slices.Compact(held), len(held), "a slot is shared")
+				for _, c := range clients {
+					require.True(t, slices.Equal(sent[c][:len(c.got)], c.got), "sent %q, got %q", sent[c], c.got)
+					require.LessOrEqual(t, len(c.slots), (count+1)/2)
+					if len(c.got) < len(sent[c]) {
+						require.GreaterOrEqual(t, len(c.slots), count-len(held), "a message waits for no reason")
+					}
+				}
+			},
+		})
+	})
+}

@@ -36,6 +36,9 @@ func (e *end) audit() {
 	if e.revoked && !poisoned(e.window) {
 		e.fail("a region was written after its Close")
 	}
+	if e.port != nil {
+		e.auditPort()
+	}
 	for _, req := range e.requests {
 		req.settle(req.Err())
 		if !poisoned(req.buf) {
@@ -80,6 +83,10 @@ func (e *end) flow() flow {
 
 func (e *end) account() account {
 	a := account{Placed: e.placed, HungUp: e.hungUp.Load(), EndedNil: e.ended != nil && e.ended.result == nil}
+	if in := e.inbox; in != nil {
+		a.Received, a.Told = in.received, errors.Is(in.end, cm.ErrUndelivered)
+		a.EndedNil = a.EndedNil || in.ended && in.end == nil && e.connected()
+	}
 	for _, req := range e.requests {
 		a.Told = a.Told || errors.Is(req.result, cm.ErrUndelivered)
 		if req.transfer == nil || req.result != nil {
@@ -113,6 +120,9 @@ func (e *end) auditSuccess() {
 			e.fail("a rejected connect gave: %w", e.handshake.result)
 		}
 	default:
+		if e.inbox != nil && len(e.inbox.due) > 0 {
+			e.fail("%d messages never came from the pool", len(e.inbox.due))
+		}
 		for _, req := range e.requests {
 			if req.result != nil && (req.transfer != nil || req == e.handshake) {
 				e.fail("failed for no reason: %w", req.result)

@@ -24,6 +24,10 @@ type request struct {
 	behind []transfer
 	// afterEnd marks a receive that was posted when NotifyDisconnect had succeeded.
 	afterEnd bool
+	// A piece of a batch shares its Request: others is the bytes of the other pieces, and
+	// follows marks all but the first.
+	others  int
+	follows bool
 
 	end     *end
 	settled sync.Once
@@ -40,6 +44,9 @@ func (e *end) track(req *request) *request {
 	e.requests = append(e.requests, req)
 	number := int64(len(e.requests))
 	e.mu.Unlock()
+	if e.port != nil && !req.follows {
+		e.notify(req, int(number-1))
+	}
 
 	e.onComplete(req, func(err error) {
 		req.settle(err)
@@ -81,6 +88,9 @@ func (e *end) onComplete(req *request, f func(error)) {
 }
 
 func (r *request) wait(ctx context.Context) error {
+	if r.end.port != nil {
+		r.end.waitAtPort(ctx, r.Request)
+	}
 	err := r.Wait(ctx)
 	r.settle(err)
 	return err
@@ -106,9 +116,10 @@ func (r *request) settle(err error) {
 func (r *request) checkData() {
 	e := r.end
 	e.round.counts.Transfers.Add(1)
-	e.round.counts.Bytes.Add(int64(r.N()))
-	if r.N() != len(r.data) || !bytes.Equal(r.buf[:r.N()], r.data) {
-		e.fail("wrong data in a %v of %d bytes, which reports %d", r.kind, len(r.data), r.N())
+	n := r.N() - r.others
+	e.round.counts.Bytes.Add(int64(n))
+	if n != len(r.data) || !bytes.Equal(r.buf[:n], r.data) {
+		e.fail("wrong data in a %v of %d bytes, which reports %d", r.kind, len(r.data), n)
 	}
 	switch {
 	case r.afterEnd:

@@ -29,7 +29,11 @@ type end struct {
 	steps     int
 	handshake *request
 	ended     *request // its NotifyDisconnect
-	setUp     error    // why it had no endpoint, or Reject failed
+	setUp     error    // why it had no endpoint, or RecvFrom or Reject failed
+
+	inbox  *inbox                // nil unless it receives from its host's pool
+	port   *irp.Port             // nil unless it waits there
+	ported map[*irp.Request]bool // those whose completions the port has given
 
 	hungUp     atomic.Bool // it called Disconnect while the connection was up
 	inCallback atomic.Bool
@@ -43,6 +47,9 @@ type end struct {
 
 func (r *round) newEnd(h *host, p *plan, role string, number int) *end {
 	e := &end{plan: p, round: r, host: h, name: fmt.Sprint(role, " ", number), done: make(chan struct{})}
+	if p.usesPort {
+		e.port, e.ported = irp.NewPort(), map[*irp.Request]bool{}
+	}
 	var err error
 	if e.region, err = h.Register(p.window, cm.RemoteRead|cm.RemoteWrite); r.ok(err) {
 		e.remote = e.region.Remote()
@@ -84,6 +91,9 @@ func (e *end) live(shake func() *irp.Request) {
 	defer finished()
 	ctx := e.round.ctx
 
+	if e.inbox != nil && !e.joinPool() {
+		return
+	}
 	var receives []*request
 	if !e.receivesLate {
 		receives = e.receive()
@@ -102,8 +112,8 @@ func (e *end) live(shake func() *irp.Request) {
 	e.track(&request{Request: e.ep.NotifyDisconnect()}).Cancel() // changes nothing else
 
 	var own []*request
-	for i := range e.transfers {
-		own = append(own, e.transfer(i))
+	for len(own) < len(e.transfers) {
+		own = append(own, e.issue(len(own), e.batchEnd(len(own)))...)
 	}
 	if e.receivesLate {
 		receives = e.receive()
@@ -111,6 +121,9 @@ func (e *end) live(shake func() *irp.Request) {
 	for _, req := range append(own, receives...) {
 		_ = req.wait(ctx) // audit judges the results
 		e.step(req)
+	}
+	if e.inbox != nil {
+		e.awaitMessages(ctx)
 	}
 
 	finished()
@@ -133,11 +146,11 @@ func (e *end) live(shake func() *irp.Request) {
 	}
 }
 
-// receive posts a receive for each of the peer's Sends.
+// receive posts a receive for each of the peer's Sends, unless they go to a pool.
 func (e *end) receive() (receives []*request) {
 	last := 0
 	for i, t := range e.peer.transfers {
-		if t.kind != cm.OpSend {
+		if t.kind != cm.OpSend || e.inbox != nil {
 			continue
 		}
 		req := &request{
@@ -150,37 +163,6 @@ func (e *end) receive() (receives []*request) {
 		receives, last = append(receives, e.track(req)), i
 	}
 	return receives
-}
-
-func (e *end) transfer(i int) *request {
-	t := &e.transfers[i]
-	req := &request{transfer: t, buf: make([]byte, len(t.data))}
-	if t.kind != cm.OpRead {
-		copy(req.buf, t.data)
-	}
-	var region *endpoint.Region
-	if t.registered {
-		region, _ = e.host.Register(req.buf, cm.Local) // a transfer can do without
-	}
-	remote := e.peer.remote.Slice(uint64(t.offset), e.peer.remote.Len)
-	switch t.kind {
-	case cm.OpSend:
-		req.Request = e.ep.Send(req.buf)
-	case cm.OpWrite:
-		req.Request = e.ep.Write(req.buf, remote)
-	case cm.OpFlush:
-		req.Request, req.behind = e.ep.Flush(), e.transfers[:i]
-	default:
-		req.Request = e.ep.Read(req.buf, remote)
-	}
-	e.track(req)
-	if region != nil {
-		e.round.ok(region.Close())
-	}
-	if e.step(req); t.awaited {
-		_ = req.wait(e.round.ctx)
-	}
-	return req
 }
 
 // step has the mishap happen if its time has come. The latest request may be nil.
@@ -213,6 +195,9 @@ func (e *end) disrupt(latest *request) {
 		e.closeRegion()
 	case closeListener:
 		e.round.closeListener()
+	case closePool:
+		e.host.closedEarly.Store(true)
+		e.round.closePool(e.host)
 	case closeProvider, shutdown:
 		e.closeProvider()
 	}

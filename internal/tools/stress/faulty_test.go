@@ -29,12 +29,21 @@ type faultyDriver struct {
 
 func (d faultyDriver) Open() (cm.Transport, error) {
 	t, err := d.Driver.Open()
-	return faultyTransport{t, d}, err
+	pooler, _ := t.(cm.Pooler)
+	return faultyTransport{t, unwrapping{pooler}, d}, err
 }
 
 type faultyTransport struct {
 	cm.Transport
+	cm.Pooler
 	faults faultyDriver
+}
+
+// Limits has each transfer posted alone and in one buffer, so that a poster sees it all.
+func (t faultyTransport) Limits() cm.Limits {
+	limits := t.Transport.Limits()
+	limits.MaxChain, limits.MaxBuffers = 1, 1
+	return limits
 }
 
 func (t faultyTransport) NewID(sink cm.Sink) (cm.ID, error) {
@@ -52,6 +61,8 @@ type faultyID struct {
 	realID
 	post poster
 }
+
+func (id faultyID) unwrap() cm.ID { return id.ID }
 
 func (id faultyID) Post(op *cm.Op) error { return id.post(id.realID, op) }
 

@@ -18,7 +18,8 @@ func (d narrowDriver) Open() (cm.Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	narrow := narrowTransport{t, d.depth}
+	pooler, _ := t.(cm.Pooler)
+	narrow := narrowTransport{t, unwrapping{pooler}, d.depth}
 	if lingerer, ok := t.(cm.Lingerer); ok {
 		return struct {
 			narrowTransport
@@ -30,7 +31,28 @@ func (d narrowDriver) Open() (cm.Transport, error) {
 
 type narrowTransport struct {
 	cm.Transport
-	depth int
+	cm.Pooler // is not called unless the limits have RecvPools
+	depth     int
+}
+
+// unwrapping gives a transport's pools its own ids, in place of those that wrap them.
+type unwrapping struct{ cm.Pooler }
+
+type unwrappingPool struct{ cm.RecvPool }
+
+func (u unwrapping) NewRecvPool(buffers []byte, size int, memory cm.Registration) (cm.RecvPool, error) {
+	pool, err := u.Pooler.NewRecvPool(buffers, size, memory)
+	return unwrappingPool{pool}, err
+}
+
+func (p unwrappingPool) Attach(id cm.ID, receiver cm.Receiver) error {
+	for {
+		wrapper, ok := id.(interface{ unwrap() cm.ID })
+		if !ok {
+			return p.RecvPool.Attach(id, receiver)
+		}
+		id = wrapper.unwrap()
+	}
 }
 
 func (t narrowTransport) Limits() cm.Limits {
@@ -53,23 +75,34 @@ type narrowID struct {
 	receives, others atomic.Int64
 }
 
+func (id *narrowID) unwrap() cm.ID { return id.ID }
+
+// Post takes a chain whole or not at all. It posts a copy, whose last result gives the room back.
 func (id *narrowID) Post(op *cm.Op) error {
 	posted := &id.others
 	if op.Kind == cm.OpRecv {
 		posted = &id.receives
 	}
-	if posted.Load() >= int64(id.limits.QueueDepth) {
+	var chain []cm.Op
+	for ; op != nil && len(chain) <= id.limits.QueueDepth; op = op.Next {
+		chain = append(chain, *op)
+	}
+	length := int64(len(chain))
+	if posted.Load()+length > int64(id.limits.QueueDepth) {
 		return cm.ErrLimit
 	}
-	counted, done := *op, op.Done
-	counted.Done = completer(func(n int, err error) {
-		posted.Add(-1)
+	for i := range length - 1 {
+		chain[i].Next = &chain[i+1]
+	}
+	done := chain[length-1].Done
+	chain[length-1].Done = completer(func(n int, err error) {
+		posted.Add(-length)
 		done.Complete(n, err)
 	})
-	posted.Add(1)
-	err := id.ID.Post(&counted)
+	posted.Add(length)
+	err := id.ID.Post(&chain[0])
 	if err != nil {
-		posted.Add(-1)
+		posted.Add(-length)
 	}
 	return err
 }

@@ -19,6 +19,8 @@ type plan struct {
 	window []byte
 	// receivesLate posts the receives after the other transfers, not before the handshake.
 	receivesLate bool
+	pooled       bool // it takes its messages from a pool, if the transport has them
+	usesPort     bool
 	mishap       mishap
 	ending       ending
 }
@@ -30,6 +32,7 @@ type transfer struct {
 	offset     int  // in the peer's window
 	registered bool // its buffer is a region, which is closed while it is under way
 	awaited    bool // the next waits for it
+	batched    bool // it is in a batch, with those next to it that are too
 }
 
 // mishap is an untimely call.
@@ -48,6 +51,7 @@ const (
 	free
 	closeRegion
 	closeListener
+	closePool
 	closeProvider
 	shutdown
 )
@@ -111,6 +115,8 @@ func newPlans(rng *rand.Rand, limits cm.Limits, name []byte) (active, passive *p
 
 func (p *plan) fill(rng *rand.Rand, limits cm.Limits, peer *plan) {
 	p.receivesLate = limits.EarlyMessages && rng.IntN(3) == 0
+	p.pooled, p.usesPort = rng.IntN(3) == 0, rng.IntN(3) == 0
+	batches := rng.IntN(2) == 0
 	peer.window = []byte{0} // a region cannot be empty
 	count := rng.IntN(12)
 	if !limits.EarlyMessages {
@@ -123,16 +129,17 @@ func (p *plan) fill(rng *rand.Rand, limits cm.Limits, peer *plan) {
 			data:       randomData(rng, min(most, limits.MaxMessage)),
 			registered: rng.IntN(4) == 0,
 			awaited:    !p.receivesLate && rng.IntN(3) == 0, // two ends that both push back would wait for ever
+			batched:    batches && rng.IntN(5) > 0,
 		})
 	}
 	if rng.IntN(10+limits.QueueDepth/4) == 0 { // the longer a burst takes, the rarer it is
-		p.addBurst(rng, limits, peer)
+		p.addBurst(rng, limits, peer, batches)
 	}
 	if p.endsInWrite() {
 		p.add(peer, transfer{kind: cm.OpFlush}) // or the peer might leave before the Write has come
 	}
 	if rng.IntN(3) == 0 {
-		rare := pick(rng, free, closeListener, closeProvider, shutdown)
+		rare := pick(rng, free, closeListener, closePool, closeProvider, shutdown)
 		p.mishap = mishap{
 			call:  pick(rng, cancelRequest, cancelRequest, disconnect, disconnect, free, free, free, closeRegion, rare),
 			after: rng.IntN(pick(rng, 3, 2*len(p.transfers)+4)),
@@ -143,16 +150,16 @@ func (p *plan) fill(rng *rand.Rand, limits cm.Limits, peer *plan) {
 
 // addBurst adds far more Writes than a queue holds, and then a Send as their notice. Where
 // messages can wait, as many more Sends follow, and so the peer posts that many receives.
-func (p *plan) addBurst(rng *rand.Rand, limits cm.Limits, peer *plan) {
+func (p *plan) addBurst(rng *rand.Rand, limits cm.Limits, peer *plan, batched bool) {
 	count := 3*limits.QueueDepth + 1 + rng.IntN(limits.QueueDepth)
 	for range count {
-		p.add(peer, transfer{kind: cm.OpWrite, data: randomData(rng, 256)})
+		p.add(peer, transfer{kind: cm.OpWrite, data: randomData(rng, 256), batched: batched})
 	}
 	if !limits.EarlyMessages {
 		count = 1
 	}
 	for range count {
-		p.add(peer, transfer{kind: cm.OpSend, data: randomData(rng, 16)})
+		p.add(peer, transfer{kind: cm.OpSend, data: randomData(rng, 16), batched: batched})
 	}
 }
 
@@ -165,7 +172,7 @@ func (p *plan) add(peer *plan, t transfer) {
 	case cm.OpWrite:
 		peer.window = append(peer.window, make([]byte, len(t.data))...)
 	case cm.OpFlush:
-		t.data = nil
+		t.data, t.batched = nil, false
 	}
 	p.transfers = append(p.transfers, t)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -37,8 +38,12 @@ type round struct {
 
 type host struct {
 	*endpoint.Provider
-	closedEarly atomic.Bool
-	closing     closing // set when the round closes it
+	closedEarly atomic.Bool // it or its pool
+	closing     closing     // set when the round closes it
+
+	pool    *endpoint.RecvPool // nil if no end wants one
+	members sync.Map           // of *end, by its endpoint
+	serving sync.WaitGroup
 }
 
 func newRound(s Stress, rng *rand.Rand, counts *Counts) *round {
@@ -93,12 +98,15 @@ func (r *round) open(h *host, driver cm.Driver) bool {
 }
 
 func (r *round) play(faults []fault) {
+	var passives []*end
 	for i := range 1 + r.rng.IntN(10) {
 		activePlan, passivePlan := newPlans(r.rng, r.client.Limits(), append(r.token[:], byte(i)))
 		active, passive := r.newEnd(&r.client, activePlan, "client", i), r.newEnd(&r.server, passivePlan, "server", i)
 		active.peer, passive.peer = passive, active
-		r.actives = append(r.actives, active)
+		r.actives, passives = append(r.actives, active), append(passives, passive)
 	}
+	r.openPool(&r.client, slices.Clone(r.actives))
+	r.openPool(&r.server, passives)
 	var stop context.CancelFunc
 	r.ctx, stop = context.WithCancel(context.Background())
 	defer stop()
@@ -115,6 +123,10 @@ func (r *round) play(faults []fault) {
 	actives.Wait()
 	r.closeListener()
 	r.running.Wait()
+	for _, h := range [...]*host{&r.client, &r.server} {
+		r.closePool(h)
+		h.serving.Wait()
+	}
 	for _, e := range r.actives {
 		e.closeRegion()
 		e.peer.closeRegion()

@@ -34,8 +34,13 @@ type script struct {
 	// that are pending after that are left to the ending.
 	Gap, SendFor time.Duration
 
-	// Posted is how many receives it keeps posted. It may be none.
+	// Batches has each message and its Writes go as one batch.
+	Batches bool
+
+	// Posted is how many receives it keeps posted, which may be none. With Pooled they are
+	// the buffers of a receive pool.
 	Posted int
+	Pooled bool
 	// Pace is the pause after each receive, for the first SlowFor.
 	Pace, SlowFor time.Duration
 
@@ -160,5 +165,8 @@ func pair(rng *rand.Rand, limits cm.Limits, sender, receiver *script) {
 	sender.In, receiver.In = receiver.Out, sender.Out
 	sender.Listens = rng.IntN(2) == 0
 	receiver.Listens = !sender.Listens
-	sender.Sync, receiver.Sync = rng.IntN(2) == 0, rng.IntN(2) == 0
+	for _, s := range [...]*script{sender, receiver} {
+		s.Sync, s.Batches = rng.IntN(2) == 0, rng.IntN(2) == 0
+		s.Pooled = rng.IntN(2) == 0 && s.Posted > 0 && limits.RecvPools
+	}
 }

@@ -24,7 +24,8 @@ type side struct {
 	ep       *endpoint.Endpoint
 	remote   cm.Remote // the peer's region
 	ended    *irp.Request
-	receives []receive // those posted, the oldest first
+	receives []receive          // those posted, the oldest first
+	pool     *endpoint.RecvPool // in place of those
 
 	// issued counts the calls of Send, each just before it is made.
 	issued atomic.Int64
@@ -63,8 +64,8 @@ func (s *side) establish(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	for range s.Posted {
-		s.post(make([]byte, s.In.Size))
+	if err := s.expectMessages(); err != nil {
+		return err
 	}
 	var params cm.Params
 	params.PrivateData, _ = s.region.Remote().AppendBinary([]byte(s.Token)) // never fails
@@ -79,6 +80,19 @@ func (s *side) establish(ctx context.Context) (err error) {
 	s.ended = s.ep.NotifyDisconnect()
 	s.update(func(r *record) { r.Established = true })
 	return s.remote.UnmarshalBinary(bytes.TrimPrefix(s.ep.PrivateData(), []byte(s.Token)))
+}
+
+func (s *side) expectMessages() (err error) {
+	if !s.Pooled {
+		for range s.Posted {
+			s.post(make([]byte, s.In.Size))
+		}
+		return nil
+	}
+	if s.pool, err = s.provider.NewRecvPool(s.Posted, max(s.In.Size, 1)); err != nil {
+		return err
+	}
+	return s.ep.RecvFrom(s.pool)
 }
 
 func (s *side) getRequest(ctx context.Context) (*endpoint.Endpoint, error) {
@@ -174,7 +188,7 @@ func (s *side) end() error {
 func (s *side) flush() {
 	err := s.ep.Flush().Wait(context.Background())
 	s.update(func(r *record) {
-		r.Account.Told = errors.Is(err, cm.ErrUndelivered)
+		r.Account.Told = r.Account.Told || errors.Is(err, cm.ErrUndelivered)
 		if err == nil {
 			r.Account.Flushed = int(s.issued.Load())
 		}

@@ -48,6 +48,8 @@ type Counts struct {
 	Connections, Transfers, Bytes atomic.Int64
 	// Requests counts those of every kind and result.
 	Requests atomic.Int64
+	// Batches were posted, Completions came from ports, and Pooled messages from receive pools.
+	Batches, Completions, Pooled atomic.Int64
 	// Disruptions are the untimely calls of Cancel, Disconnect, Free, Close and Shutdown.
 	Disruptions atomic.Int64
 	// Faults were injected into the fabric.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/sim"
+	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/testnet"
 )
 
@@ -53,6 +54,9 @@ func TestPromisesHold(t *testing.T) {
 			require.NoError(t, err)
 			assert.Positive(t, counts.Connections.Load())
 			assert.Positive(t, counts.Transfers.Load())
+			assert.Positive(t, counts.Batches.Load())
+			assert.Positive(t, counts.Completions.Load())
+			assert.Equal(t, transport.Net(t).Provider(t, endpoint.Config{}).Limits().RecvPools, counts.Pooled.Load() > 0)
 			assert.Positive(t, counts.Disruptions.Load())
 			assert.Equal(t, strings.HasSuffix(transport.Name, "sim"), counts.Faults.Load() > 0)
 		})
@@ -61,12 +65,7 @@ func TestPromisesHold(t *testing.T) {
 
 func TestFaultyTransportsAreCaught(t *testing.T) {
 	for want, post := range map[string]poster{
-		"wrong data in a recv": func(id realID, op *cm.Op) error {
-			if op.Kind == cm.OpSend {
-				op.Buf = make([]byte, len(op.Buf))
-			}
-			return id.Post(op)
-		},
+		"wrong data in": zeroSends,
 		"a lost message": func(id realID, op *cm.Op) error {
 			if op.Kind != cm.OpSend {
 				return id.Post(op)
@@ -110,6 +109,14 @@ func TestALeakedGoroutineIsCaught(t *testing.T) {
 	assert.ErrorContains(t, err, "TestALeakedGoroutineIsCaught")
 }
 
+// zeroSends has each Send carry zeros.
+func zeroSends(id realID, op *cm.Op) error {
+	if op.Kind == cm.OpSend {
+		op.Buf = make([]byte, len(op.Buf))
+	}
+	return id.Post(op)
+}
+
 // zeroWrites has each Write carry zeros.
 func zeroWrites(id realID, op *cm.Op) error {
 	if op.Kind == cm.OpWrite {
@@ -134,6 +141,8 @@ func TestFalseReportsAreCaught(t *testing.T) {
 		"when a later Flush succeeded": {post: zeroWrites},
 		"a nil end hides":              {post: zeroWrites},
 		"a silent loss":                {post: zeroWrites},
+		"wrong data in a recv":         {post: zeroSends},
+		"from the pool":                {post: zeroSends},
 		"a hole":                       {post: failWrites},
 		"a false alarm":                {event: reportLosses},
 	} {

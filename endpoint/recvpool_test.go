@@ -476,3 +476,22 @@ func TestSimPoolNeedsTheLimit(t *testing.T) {
 		assert.Zero(t, p.Stats().Alive)
 	})
 }
+
+func TestNetPoolOrCloseTellsOfALoss(t *testing.T) {
+	eachThatHolds(t, func(t *testing.T, n *testnet.Net) {
+		n.MayLose = true
+		for _, taken := range []bool{true, false} {
+			p := newPooled(t, n, 1, 8)
+			active, passive := p.connect()
+			succeed(t, passive.Send([]byte("unwanted")))
+			active.Free()
+			if taken {
+				require.ErrorIs(t, p.end(passive), cm.ErrUndelivered)
+				require.NoError(t, p.server.Close())
+			} else {
+				eventually(t, "the loss", func() bool { return p.server.Stats().Undelivered == 1 })
+				require.ErrorIs(t, p.server.Close(), cm.ErrUndelivered)
+			}
+		}
+	})
+}

@@ -82,11 +82,13 @@ func (e *end) flow() flow {
 }
 
 func (e *end) account() account {
-	a := account{Placed: e.placed, HungUp: e.hungUp.Load(), EndedNil: e.ended != nil && e.ended.result == nil}
-	if in := e.inbox; in != nil {
-		a.Received, a.Told = in.received, errors.Is(in.end, cm.ErrUndelivered)
-		a.EndedNil = a.EndedNil || in.ended && in.end == nil && e.connected()
+	var a account
+	if e.inbox != nil {
+		a = e.inbox.account
+		a.EndedNil = a.EndedNil && e.connected()
 	}
+	a.Placed, a.HungUp = e.placed, e.hungUp.Load()
+	a.EndedNil = a.EndedNil || e.ended != nil && e.ended.result == nil
 	for _, req := range e.requests {
 		a.Told = a.Told || errors.Is(req.result, cm.ErrUndelivered)
 		if req.transfer == nil || req.result != nil {

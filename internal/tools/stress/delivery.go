@@ -17,9 +17,16 @@ type account struct {
 	Sent, Wrote      int  // its Sends and Writes that succeeded
 	Flushed          int  // its Sends that came before a Flush that succeeded
 	Received, Placed int  // the peer's Sends that it received, and Writes that it found in place
-	Told             bool // Flush or NotifyDisconnect gave cm.ErrUndelivered
+	Told             bool // Flush, NotifyDisconnect or a pool gave cm.ErrUndelivered
+	ToldLate         bool // a pool gave it after Free, so Close may give it too
 	EndedNil         bool // NotifyDisconnect succeeded
 	HungUp           bool // it began to end the connection before it knew of any end
+}
+
+// noteEnd takes the end that a pool has just given.
+func (a *account) noteEnd(m endpoint.Message) {
+	lost, freed := errors.Is(m.Err, cm.ErrUndelivered), m.Endpoint.State() == endpoint.Freed
+	a.Told, a.ToldLate = a.Told || lost && !freed, lost && freed
 }
 
 // closing is what a provider had to say once it was closed.
@@ -86,21 +93,23 @@ func (r *findings) checkFlow(f flow) {
 // checkReports compares a provider's count of losses with what it has told, and with what may
 // have been lost.
 func (r *findings) checkReports(flows []flow, sender closing) {
-	var told, doubtful int
+	var told, late, doubtful int
 	for _, f := range flows {
 		if f.from.Told {
 			told++
+		} else if f.from.ToldLate {
+			late++
 		}
 		if !f.calm || !f.complete() {
 			doubtful++
-		} else if f.from.Told {
+		} else if f.from.Told || f.from.ToldLate {
 			r.fail("%s: a false alarm: all has arrived, and nothing was disturbed", f.name)
 		}
 	}
 	switch {
 	case sender.Undelivered > doubtful:
 		r.fail("a false alarm: %d connections count as undelivered, and only %d can be", sender.Undelivered, doubtful)
-	case sender.Undelivered < told, sender.Told != (sender.Undelivered > told):
+	case sender.Undelivered < told+late, sender.Told && sender.Undelivered == told, !sender.Told && sender.Undelivered > told+late:
 		r.fail("the reports disagree: %d connections told of a loss themselves, and the provider has %+v", told, sender)
 	}
 }

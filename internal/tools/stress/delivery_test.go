@@ -32,6 +32,8 @@ func TestTheRuleOfDelivery(t *testing.T) {
 		"the receiver hung up":     {flows: []flow{{from: three, to: hungUp}}, sender: reported},
 		"the transport hides":      {flows: []flow{{from: three, to: oneNil, masked: true}}, sender: reported},
 		"an alarm when disturbed":  {flows: []flow{{from: told, to: all}}, sender: counted},
+		"a pool and Close told":    {flows: []flow{{from: account{Sent: 3, ToldLate: true}, to: one}}, sender: reported},
+		"told twice":               {flows: []flow{{from: told, to: one}}, sender: reported, want: "the reports disagree"},
 		"nobody told":              {flows: []flow{short}, want: "a silent loss"},
 		"one report for two":       {flows: []flow{short, short}, sender: reported, want: "a silent loss"},
 		"too few counted":          {flows: []flow{short}, receiver: closing{Unreceived: 1}, want: "a silent loss"},

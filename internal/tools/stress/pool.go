@@ -16,9 +16,8 @@ type inbox struct {
 	due      []int         // the peer's Sends that are still to come, by their places in its plan
 	after    int           // the place of the last that came
 	complete chan struct{} // closed when none is due
-	received int
+	account  account       // as far as the pool has told
 	ended    bool
-	end      error
 }
 
 // openPool makes one pool for those of a host's ends that want it. Where messages can wait it
@@ -90,9 +89,10 @@ func (e *end) arrive(m endpoint.Message) {
 	case in.ended:
 		e.fail("the pool gave more after the end")
 	case m.Ended:
-		in.ended, in.end = true, m.Err
+		in.ended, in.account.EndedNil = true, m.Err == nil
+		in.account.noteEnd(m)
 	case len(in.due) == 0 || !bytes.Equal(m.Bytes, e.peer.transfers[in.due[0]].data):
-		e.fail("wrong data in message %d from the pool, of %d bytes", in.received, len(m.Bytes))
+		e.fail("wrong data in message %d from the pool, of %d bytes", in.account.Received, len(m.Bytes))
 	default:
 		if !e.holds(e.peer.transfers[in.after:in.due[0]]) {
 			e.fail("a write was not in place when a later send arrived")
@@ -100,7 +100,8 @@ func (e *end) arrive(m endpoint.Message) {
 		e.round.counts.Pooled.Add(1)
 		e.round.counts.Transfers.Add(1)
 		e.round.counts.Bytes.Add(int64(len(m.Bytes)))
-		in.after, in.due, in.received = in.due[0], in.due[1:], in.received+1
+		in.after, in.due = in.due[0], in.due[1:]
+		in.account.Received++
 		if len(in.due) == 0 {
 			close(in.complete)
 		}

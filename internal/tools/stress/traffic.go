@@ -110,9 +110,12 @@ func (s *side) receive(ctx context.Context) {
 func (s *side) receiveFromPool(take func(message []byte, afterEnd bool)) {
 	for {
 		m, err := s.pool.Next(context.Background())
-		if err != nil || m.Ended {
+		if err != nil {
 			s.checkFailure(err)
-			s.update(func(r *record) { r.Account.Told = r.Account.Told || errors.Is(m.Err, cm.ErrUndelivered) })
+			return
+		}
+		if m.Ended {
+			s.update(func(r *record) { r.Account.noteEnd(m) })
 			return
 		}
 		take(m.Bytes, false)

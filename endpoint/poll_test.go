@@ -43,6 +43,12 @@ func atPort(ep *endpoint.Endpoint) waiter {
 
 var waiters = map[string]func(*endpoint.Endpoint) waiter{"Await": awaiting, "Port": atPort}
 
+// spareProcessors lets waiters poll although the test's own goroutines keep waking each other.
+func spareProcessors(t *testing.T) {
+	before := runtime.GOMAXPROCS(32)
+	t.Cleanup(func() { runtime.GOMAXPROCS(before) })
+}
+
 // unattended shows that passive is served while nobody waits on it: only the peer waits.
 func unattended(t *testing.T, active *endpoint.Endpoint, source *endpoint.Region) {
 	t.Helper()
@@ -52,6 +58,7 @@ func unattended(t *testing.T, active *endpoint.Endpoint, source *endpoint.Region
 }
 
 func TestNetWaiterThatLeavesStrandsNoConnection(t *testing.T) {
+	spareProcessors(t)
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
 		for name, newWaiter := range waiters {
 			t.Run(name, func(t *testing.T) {
@@ -121,9 +128,8 @@ func (d *pollable) Poll() bool {
 
 func (d *pollable) Rest() { d.polled.Store(false) }
 
-// onPollable runs test with a processor to spare, without which nobody polls.
 func onPollable(t *testing.T, test func(t *testing.T, d *pollable, active, passive *endpoint.Endpoint)) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(64))
+	spareProcessors(t)
 	bubble(t, func(t *testing.T, n *testnet.Net) {
 		d := &pollable{Driver: n.Driver}
 		client := (&testnet.Net{Driver: d, Sync: n.Sync}).Provider(t, defaults)

@@ -61,9 +61,10 @@ func testChainOrder(s *suite, a, b *end) {
 		require.NoError(s, a.postChain(chain, shape.nth))
 		chain[length-1].succeed()
 		for i, t := range chain {
-			if t.Kind == cm.OpRead {
+			switch t.Kind {
+			case cm.OpRead:
 				s.same(source[i*slot:][:len(t.Buf)], t.Buf, "Read")
-			} else if t.Kind == cm.OpSend {
+			case cm.OpSend:
 				s.same(t.Buf, ins[i].succeed(), "message")
 			}
 		}

@@ -315,11 +315,11 @@ func TestNetDisconnectAfterThePeersDropsHeldMessages(t *testing.T) {
 func TestNetSendsPassAFlushWhoseAnswerIsStuck(t *testing.T) {
 	eachThatHolds(t, func(t *testing.T, n *testnet.Net) {
 		active, passive := testnet.Connect(t, n.Provider(t, defaults), n.Listen(t, n.Provider(t, defaults)))
-		backlog := passive.Send(make([]byte, 300<<10))
+		backlog := passive.Send(make([]byte, 3<<20))
 		first, second := passive.Recv(make([]byte, 8)), passive.Recv(make([]byte, 8))
 		succeed(t, active.Send([]byte("first")), first)
 		flush := active.Flush()
 		succeed(t, active.Send([]byte("second")), second)
-		succeed(t, active.Recv(make([]byte, 300<<10)), backlog, flush)
+		succeed(t, active.Recv(make([]byte, 3<<20)), backlog, flush)
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/irp"
@@ -180,6 +181,31 @@ func TestSimObserverThatSleepsEndsThePolling(t *testing.T) {
 				pollOnce(t, d, awaiting(active), passive)
 				require.True(t, d.polled.Load(), "a waiter that has its result is expected back")
 				observe(active.Recv(nil))
+				assert.False(t, d.polled.Load())
+			})
+		})
+	}
+}
+
+func TestSimNoWaiterSleepsBehindAnothersLease(t *testing.T) {
+	for name, sleep := range map[string]func(*testing.T, *endpoint.Endpoint) (awake <-chan struct{}){
+		"Flush": func(_ *testing.T, ep *endpoint.Endpoint) <-chan struct{} {
+			ep.Write(nil, cm.Remote{})
+			return ep.Flush().Done()
+		},
+		"a port that does not poll": func(t *testing.T, ep *endpoint.Endpoint) <-chan struct{} {
+			runtime.GOMAXPROCS(1)
+			wait := atPort(ep)(t.Context())
+			return background(func() { _ = wait() })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onPollable(t, func(t *testing.T, d *pollable, active, passive *endpoint.Endpoint) {
+				runtime.GOMAXPROCS(32)
+				pollOnce(t, d, awaiting(active), passive)
+				stall := d.Driver.(*sim.Fabric).Stall()
+				defer stall.Clear()
+				require.False(t, finished(sleep(t, active)))
 				assert.False(t, d.polled.Load())
 			})
 		})

@@ -85,7 +85,8 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 	if l, ok := t.(cm.Lingerer); ok {
 		l.LimitLingering(config.MaxEndpoints)
 	}
-	_, p.limits.RecvPools = t.(cm.Pooler)
+	_, pools := t.(cm.Pooler) // a wrapper may hide the method
+	p.limits.RecvPools = p.limits.RecvPools && pools
 	p.stages, p.maxBuffers = p.limits.MaxUnregistered < p.limits.MaxMessage, max(p.limits.MaxBuffers, 1)
 	return p, nil
 }

@@ -70,9 +70,8 @@ func (p *Provider) NewRecvPool(count, size int) (*RecvPool, error) {
 }
 
 func (p *Provider) newRecvPool(count, size int) (*RecvPool, error) {
-	pooler, ok := p.transport.(cm.Pooler)
 	switch {
-	case !ok || !p.limits.RecvPools:
+	case !p.limits.RecvPools:
 		return nil, errors.ErrUnsupported
 	case count < 1 || size < 1:
 		return nil, fmt.Errorf("the pool is %d buffers of %d bytes, want at least 1 of each", count, size)
@@ -94,7 +93,7 @@ func (p *Provider) newRecvPool(count, size int) (*RecvPool, error) {
 	if pool.region, err = p.memory.Open(buffers, cm.Local); err != nil {
 		return nil, err
 	}
-	if pool.inner, err = pooler.NewRecvPool(buffers, size, pool.region.Local()); err != nil {
+	if pool.inner, err = p.transport.(cm.Pooler).NewRecvPool(buffers, size, pool.region.Local()); err != nil {
 		return nil, errors.Join(err, pool.region.Close())
 	}
 	p.mu.Lock()

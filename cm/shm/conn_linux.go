@@ -42,7 +42,8 @@ type conn struct {
 
 func (t *transport) newConn(sink cm.Sink) *conn {
 	c := &conn{t: t}
-	c.QP.Config = soft.Config{Sink: sink, Domain: &t.Domain, Early: true, CompletesEarly: true, Peer: soft.Marking, Copy: copyOut, Slack: 2 * maxInFlight}
+	c.QP.Config = soft.Config{Sink: sink, Domain: &t.Domain, Early: true, CompletesEarly: true, Peer: soft.Marking, Copy: copyOut}
+	c.QP.MaxEarly, c.QP.Slack = maxEarly, 2*maxInFlight
 	c.Link = c
 	return c
 }

@@ -206,7 +206,7 @@ func TestSlabWaitsForBothSides(t *testing.T) {
 func TestStalledConnectionsHoldUpNoOther(t *testing.T) {
 	client, ln := newSpy(t), must(provider(t, Driver{}).Listen(anyPort))
 	a, b := pair(t, client.provider, ln)
-	l, data := client.link(), noise(1, 2*maxInFlight)
+	l, data := client.link(), noise(1, echoSize)
 	var stalled []*endpoint.Endpoint
 	var sends []*irp.Request
 	for range 4 {

@@ -65,10 +65,10 @@ const (
 	wantSink       = "sink"   // like echo, but only empty messages are answered
 	wantExit       = "exit"   // after sending lastWords
 	wantRejectExit = "reject" // and then exit
-	echoSize       = 2 << 20  // more than a connection holds for a slow receiver
+	echoSize       = 3 << 20  // more than a connection holds for a slow receiver
 )
 
-func lastWords() [][]byte { return [][]byte{noise(1, 10), noise(2, 300<<10), noise(3, 50<<10), nil} }
+func lastWords() [][]byte { return [][]byte{noise(1, 10), noise(2, 1200<<10), noise(3, 50<<10), nil} }
 
 func noise(seed uint64, n int) []byte {
 	b := make([]byte, n)

@@ -25,8 +25,8 @@ func TestDataBetweenProcesses(t *testing.T) {
 	require.NoError(t, exchange(forever, ep, data[:echoSize]))
 }
 
-// receiveLastWords posts no receive until the link has ended. They are more than a
-// connection takes in early, so by then it was pushing back.
+// receiveLastWords posts no receive until the link has ended. They are nearly as much as a
+// connection takes in early.
 func receiveLastWords(t *testing.T, ep *endpoint.Endpoint) {
 	eventually(t, "the link's end", func() bool { return held().segments == 0 })
 	for _, want := range lastWords() {

@@ -6,8 +6,12 @@ import (
 	"github.com/wv/wv/cm/internal/soft"
 )
 
-// maxInFlight is the most bytes of runs that a sender can have in a lane.
-const maxInFlight = maxLoans*chunkSize + ringSize
+const (
+	// maxInFlight is the most bytes of runs that a sender can have in a lane.
+	maxInFlight = maxLoans*chunkSize + ringSize
+	// maxEarly is how many bytes of messages a sender can count on being taken without a receive.
+	maxEarly = 1280 << 10
+)
 
 // receive handles the records that are there now, and reports whether it took anything. If it
 // is patient, it stops at a message that has no receive yet, which spares that a copy.

@@ -2,6 +2,7 @@ package soft
 
 import (
 	"bytes"
+	"cmp"
 	"sync"
 
 	"github.com/wv/wv/internal/fifo"
@@ -38,10 +39,12 @@ func (q *QP) Full() bool { return q.traffic != nil && !q.within(1, 0) }
 
 // HalfEmpty reports whether a sender that was stopped should go on. Waiting for half the room
 // lets it send in batches.
-func (q *QP) HalfEmpty() bool { return q.traffic == nil || q.within(1, -maxEarlyBytes/2) }
+func (q *QP) HalfEmpty() bool { return q.traffic == nil || q.within(1, -q.maxEarly()/2) }
 
 // hasRoom reports whether a segment with n bytes of payload can be held.
-func (q *QP) hasRoom(n int) bool { return q.early.unbound || q.within(n, q.Slack) }
+func (q *QP) hasRoom(n int) bool { return q.early.unbound || q.within(n, int(q.Slack)) }
+
+func (q *QP) maxEarly() int { return int(cmp.Or(q.MaxEarly, maxEarlyBytes)) }
 
 // within reports whether n more bytes would keep to the bounds. A pool's message is held until
 // it is whole, so there is always room for that.
@@ -50,7 +53,7 @@ func (q *QP) within(n, slack int) bool {
 	if e.bytes == nil || q.member != nil && e.messages.Len() == 0 {
 		return true
 	}
-	return e.bytes.Len()+n <= maxEarlyBytes+slack && e.messages.Len() < max(maxEarlyMessages+slack/minMessage, maxEarlyMessages/2)
+	return e.bytes.Len()+n <= q.maxEarly()+slack && e.messages.Len() < max(maxEarlyMessages+slack/minMessage, maxEarlyMessages/2)
 }
 
 func (e *early) add(b []byte) {

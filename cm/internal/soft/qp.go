@@ -46,8 +46,9 @@ type Config struct {
 	Early bool
 	// CompletesEarly is the field of [cm.Limits].
 	CompletesEarly bool
-	// Slack is how many bytes of early messages are held beyond the point where it is Full.
-	Slack int
+	// It is Full with MaxEarly bytes of early messages, or if that is 0 with 256 KiB. It then
+	// still takes Slack bytes more.
+	MaxEarly, Slack int32
 	// Peer is kept up to date by Deliver.
 	Peer Peer
 	// Copy, if set, replaces copy for filling the room of Next.

@@ -141,7 +141,7 @@ func TestServeOutlivesBadClients(t *testing.T) {
 		deaf, message := dial(t, p, addr), make([]byte, MaxEcho)
 		defer func() { // or else the server's Close waits to deliver its echoes
 			deaf.Disconnect()
-			assert.Error(t, deaf.Flush().Wait(t.Context()))
+			_ = deaf.Flush().Wait(t.Context()) // how much the server has by now varies
 		}()
 		for range 200 {
 			deaf.Send(message)

@@ -322,3 +322,15 @@ func inFirstUserNamespace() bool {
 	name, _ := os.Readlink("/proc/self/ns/user")
 	return name == "user:[4026531837]"
 }
+
+// The race detector cannot see through two mappings, and has to be told.
+func TestWriteThatIsConsumedHappensBeforeItsFlush(t *testing.T) {
+	client, server := provider(t, Driver{}), provider(t, Driver{})
+	a, _ := pair(t, client, must(server.Listen(anyPort)))
+	region := must(server.Alloc(8, cm.RemoteWrite))
+	require.NoError(t, a.Write([]byte("placed"), region.Remote()).Wait(forever))
+	time.Sleep(20 * time.Millisecond) // any other way to wait would order the two itself
+	a.Disconnect()
+	require.NoError(t, a.Flush().Wait(forever))
+	assert.Equal(t, "placed", string(region.Bytes()[:6]))
+}

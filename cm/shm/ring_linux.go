@@ -54,6 +54,7 @@ const spare = 2*wordSize + 2*(wordSize+descriptorSize)
 // refresh learns what the receiver has consumed.
 func (w *writer) refresh() error {
 	n, err := distance(w.consumed, &w.lane.head.word)
+	raceAcquire()
 	if w.consumed+uint64(n) > w.written {
 		return corrupt("ring index")
 	}
@@ -137,5 +138,6 @@ func (r *reader) pass(payload []byte) {
 // skip also gives the record back to the sender.
 func (r *reader) skip(payload []byte) {
 	r.pass(payload)
+	raceRelease()
 	r.lane.head.store(uint32(r.consumed % ringSize))
 }

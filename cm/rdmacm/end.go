@@ -9,15 +9,16 @@ import (
 	"github.com/wv/wv/workqueue"
 )
 
-// A connection ends in three steps, each of which any goroutine may take, once:
+// A connection ends in three steps:
 //
 //  1. end or Disconnect moves to the phase ending, in which nothing more is posted.
-//  2. finish takes the buffers back from the device, and completes the transfers.
-//  3. release gives up the kernel's objects.
+//  2. finish tells the peer, takes the buffers back from the device, and completes the
+//     transfers. Any goroutine may do that, also while a call is under way.
+//  3. release closes the kernel id, once Destroy has given it up.
 //
-// The last is put off while a call is under way or an event is awaited, and taken by
-// whoever ends that. So Disconnect and Destroy wait for neither. On iWARP they first wait
-// briefly for the peer: see delivery.go.
+// No call overlaps Destroy, so the calls use the kernel id with no lock or count. The last
+// step is put off only for the transport's own sake: while it queries a route or awaits an
+// event. On iWARP, Disconnect first waits briefly for the peer: see delivery.go.
 
 func (id *id) Disconnect() {
 	id.confirming.Do(id.confirm)
@@ -28,7 +29,12 @@ func (id *id) Disconnect() {
 	id.settle()
 }
 
-func (id *id) Destroy() { id.Disconnect() }
+func (id *id) Destroy() {
+	id.mu.Lock()
+	id.destroyed = true
+	id.mu.Unlock()
+	id.Disconnect()
+}
 
 // end is for an end that this side did not ask for. It needs id.mu.
 func (id *id) end(cause error) {
@@ -82,6 +88,7 @@ func (id *id) settle() {
 	id.device.Lock()
 	defer id.device.Unlock()
 	id.finish()
+	id.abandon()
 	id.release()
 }
 
@@ -95,12 +102,14 @@ func (id *id) finish() {
 		return
 	}
 	// An iWARP queue pair cannot be destroyed before its handshake is over.
-	inHandshake := t.iwarp && !id.established && (id.calling || id.awaiting)
+	inHandshake := t.iwarp && !id.established && id.awaiting
 	inUse, disconnect := id.recvs.posted+id.sends.posted+id.own.posted > 0, id.established && !id.peerGone
 	// InfiniBand repeats a lost DREQ only while the id lives, which keeps its port.
 	if disconnect && !t.iwarp && !id.bound {
 		id.awaiting = true
 	}
+	// Closing the kernel id answers a DREQ too, but the peer should not wait for Destroy.
+	owesDREP := id.established && id.peerGone && !t.iwarp && !id.destroyed && id.kernel.exists()
 	reported, closed := id.established && !id.silent, id.peerGone || id.halted
 	id.mu.Unlock()
 
@@ -120,7 +129,7 @@ func (id *id) finish() {
 		_ = id.qp.halt()
 		id.queue.drain() // before the queue pair goes, which may discard its completions
 	}
-	if disconnect && !t.iwarp {
+	if disconnect && !t.iwarp || owesDREP {
 		id.disconnect()
 	}
 	if !inHandshake {
@@ -168,16 +177,44 @@ func (id *id) disconnect() {
 	}
 }
 
+// abandon answers the peer's last step, if the handshake has ended on this side: a request
+// or reply with a reject, and an RTU with a DREQ. It needs id.device.
+func (id *id) abandon() {
+	if due := id.takeAnswer(); !due || !id.kernel.exists() {
+		return
+	}
+	// The kernel refuses a reject once the RTU has been sent or received.
+	if err := id.kernel.reject(nil); err != nil && !id.transport.iwarp {
+		_ = id.kernel.disconnect() // fails if the peer has gone already
+	}
+}
+
+// oweAnswer notes that the peer has taken a step of the handshake. It needs id.mu.
+func (id *id) oweAnswer() {
+	id.owesAnswer = id.phase != connected
+	if id.phase >= ending {
+		id.settleLater()
+	}
+}
+
+// takeAnswer reports whether the peer waits for an answer, which the caller must then give.
+func (id *id) takeAnswer() bool {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	due := id.owesAnswer
+	id.owesAnswer = false
+	return due
+}
+
 // release needs id.device.
 func (id *id) release() {
 	id.mu.Lock()
-	pending := id.calling || id.routing || id.awaiting
-	if pending && id.transport.iwarp {
+	if id.awaiting && id.transport.iwarp {
 		id.mu.Unlock()
 		return
 	}
 	var kernel cmID
-	if !pending {
+	if id.destroyed && !id.routing && !id.awaiting {
 		kernel, id.kernel = id.kernel, cmID{}
 		id.transport.forget(id.serial)
 	}

@@ -46,6 +46,7 @@ func (id *id) handle(e event) {
 			id.sink.Event(cm.Event{Kind: cm.EventResolved})
 		}
 	case eventResponse:
+		id.oweAnswer()
 		if id.phase == connecting {
 			id.phase, id.reads.out = replied, min(id.reads.out, e.reads.out)
 			id.sink.Event(cm.Event{Kind: cm.EventReply, Data: e.data})
@@ -53,6 +54,8 @@ func (id *id) handle(e event) {
 	case eventEstablished:
 		if t.iwarp {
 			id.answered()
+		} else {
+			id.oweAnswer()
 		}
 		switch id.phase {
 		case connecting:

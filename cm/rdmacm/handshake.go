@@ -15,27 +15,18 @@ import (
 )
 
 // call moves from one phase to another, and runs f without id.mu. The connection may
-// end meanwhile, but the kernel id stays until f has returned.
+// end meanwhile.
 func (id *id) call(from, to phase, f func() error) error {
 	id.mu.Lock()
 	if id.phase != from {
 		defer id.mu.Unlock()
 		return cmp.Or(id.endError(), cmerr.ErrOutOfOrder)
 	}
-	id.phase, id.calling = to, true
+	id.phase = to
 	id.mu.Unlock()
 
-	err := f()
-
-	id.mu.Lock()
-	id.calling = false
-	over := id.endError()
-	id.mu.Unlock()
-	if over != nil {
-		id.settle()
-	}
-	if err != nil {
-		return cmp.Or(id.transport.failed(), over, err)
+	if err := f(); err != nil {
+		return cmp.Or(id.transport.failed(), id.over(), err)
 	}
 	return nil
 }
@@ -162,7 +153,11 @@ func (id *id) offer(send func(cmID, uint32, readDepths, []byte) error, data []by
 	}
 	id.mu.Lock()
 	err = id.endError()
-	id.awaiting = err == nil && id.transport.iwarp
+	if err == nil {
+		// An accept cannot be taken back. After a reject the kernel would go on repeating
+		// the reply, and closing the id would wait a minute for that.
+		id.awaiting, id.owesAnswer = id.transport.iwarp, false
+	}
 	if id.phase == accepting {
 		data = id.mailbox.withKey(data)
 	}
@@ -171,28 +166,30 @@ func (id *id) offer(send func(cmID, uint32, readDepths, []byte) error, data []by
 		return err
 	}
 	if err = send(id.kernel, number, reads, data); err != nil {
-		id.stopWaiting()
+		id.mu.Lock()
+		defer id.mu.Unlock()
+		id.answered() // no event will come
 	}
 	return err
 }
 
-func (id *id) Establish() error {
-	return id.call(replied, replied, func() error {
-		// Before the reply, even the first state would lack the peer's access rights.
-		err := id.move(qpInit, qpReceiving, qpSending)
-		if err == nil {
-			err = id.kernel.establish()
-		}
-		if err != nil {
-			return answerError(err)
-		}
-		id.mu.Lock()
-		defer id.mu.Unlock()
-		if id.phase == replied {
-			id.establish(nil)
-		}
-		return nil
-	})
+func (id *id) Establish() error { return id.call(replied, replied, id.sendRTU) }
+
+func (id *id) sendRTU() error {
+	// Before the reply, even the first state would lack the peer's access rights.
+	err := id.move(qpInit, qpReceiving, qpSending)
+	if err == nil {
+		err = id.kernel.establish()
+	}
+	if err != nil {
+		return answerError(err)
+	}
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	if id.phase == replied {
+		id.establish(nil)
+	}
+	return nil
 }
 
 func (id *id) Reject(data []byte) error {
@@ -201,6 +198,9 @@ func (id *id) Reject(data []byte) error {
 		data, err := guard.Clone(data)
 		if err != nil {
 			return err
+		}
+		if due := id.takeAnswer(); !due {
+			return cmerr.ErrGaveUp
 		}
 		return answerError(id.kernel.reject(data))
 	})

@@ -47,10 +47,11 @@ type id struct {
 	mu     sync.Mutex // held while calling the sink
 	sink   cm.Sink
 	phase  phase
-	kernel cmID    // fixed while calling or routing is set
+	kernel cmID    // fixed from its making until Destroy
 	qp     verbsQP // written with both locks held
 
-	calling       bool // a call from Bind to Reject is under way
+	destroyed     bool // the kernel id is to be closed
+	owesAnswer    bool // the handshake's last step so far was the peer's
 	routing       bool // the query for a route is being started
 	awaiting      bool // the kernel owes an event, and closing its id before that would block or lose a message
 	bound         bool // by Bind
@@ -101,7 +102,7 @@ func (id *id) event(kind cm.EventKind, data []byte) cm.Event {
 // establish starts the data path. It needs id.mu.
 func (id *id) establish(data []byte) {
 	passive := id.phase == accepting
-	id.phase, id.established = connected, true
+	id.phase, id.established, id.owesAnswer = connected, true, false
 	data = id.exchangeKeys(passive, data)
 	id.sink.Event(id.event(cm.EventEstablished, data))
 	if id.transport.siw() {

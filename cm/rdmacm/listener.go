@@ -90,7 +90,7 @@ func (l *listener) offer(e event) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	t := l.transport
-	id := &id{transport: t, phase: requested, kernel: e.request, local: e.local, remote: e.remote}
+	id := &id{transport: t, phase: requested, owesAnswer: true, kernel: e.request, local: e.local, remote: e.remote}
 	id.reads = readDepths{in: t.readDepths().in, out: min(t.readDepths().out, e.reads.out)}
 	id.marked = t.iwarp && e.reads.marked()
 	id.mu.Lock()

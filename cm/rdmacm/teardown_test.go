@@ -193,14 +193,15 @@ func TestFloodOfRefusals(t *testing.T) {
 	defer l.Destroy()
 	before := countResources(t, n)
 
-	var connects []*irp.Request
+	connects := map[*endpoint.Endpoint]*irp.Request{}
 	for range 200 {
 		ep, err := client.NewEndpoint()
 		require.NoError(t, err)
-		connects = append(connects, ep.Connect(l.Addr().String(), cm.Params{}))
+		connects[ep] = ep.Connect(l.Addr().String(), cm.Params{})
 	}
-	for _, connect := range connects {
+	for ep, connect := range connects {
 		require.ErrorIs(t, connect.Wait(testnet.Context(t)), cm.ErrRefused)
+		ep.Free()
 	}
 	assert.EventuallyWithT(t, func(c *assert.CollectT) {
 		assert.Equal(c, before.IDs, countResources(t, n).IDs)

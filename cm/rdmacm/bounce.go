@@ -24,7 +24,7 @@ var bounceSizes = [...]int{64, 512, maxBounce}
 // Connections share it. Peers have no access to a slab and never learn its key, the
 // device is given only a transfer's own length, and a buffer is cleared after use.
 type bouncePool struct {
-	domain *domain
+	register func([]byte, cm.Access) (*registration, error)
 
 	mu    sync.Mutex
 	slabs []*registration
@@ -58,9 +58,12 @@ func (p *bouncePool) get(n int) (bounceBuffer, error) {
 	return b, nil
 }
 
+// grow needs p.mu, and releases it for the registration.
 func (p *bouncePool) grow(class int) error {
+	p.mu.Unlock()
 	slab := make([]byte, slabSize)
-	r, err := p.domain.register(slab, cm.Local)
+	r, err := p.register(slab, cm.Local)
+	p.mu.Lock()
 	if err != nil {
 		return err
 	}

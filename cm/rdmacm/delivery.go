@@ -93,12 +93,12 @@ func (id *id) fenceWrite() {
 // for a fence behind that. No more of the caller's transfers are started.
 func (id *id) confirm() {
 	id.mu.Lock()
-	live, queue := id.transport.iwarp && id.phase == connected, id.queue
+	live := id.transport.iwarp && id.phase == connected
 	id.mu.Unlock()
 	if !live {
 		return
 	}
-	queue.drain() // so that the counts are current
+	id.drain() // so that the counts are current
 	select {
 	case <-id.startClosing():
 	case <-time.After(answerTimeout):

@@ -118,6 +118,7 @@ func (id *id) finish() {
 	failed := reported && !t.iwarp && id.qp.exists() && id.qp.halted()
 	if failed || reported && t.iwarp && id.qp.exists() {
 		t.drainAsync()
+		id.handleInbox()
 	}
 
 	// iWARP disconnects through the queue pair. Elsewhere a DREQ starts the peer's
@@ -127,7 +128,7 @@ func (id *id) finish() {
 	}
 	if id.qp.exists() && (inUse || inHandshake) {
 		_ = id.qp.halt()
-		id.queue.drain() // before the queue pair goes, which may discard its completions
+		id.drain() // before the queue pair goes, which may discard its completions
 	}
 	if disconnect && !t.iwarp || owesDREP {
 		id.disconnect()

@@ -110,11 +110,9 @@ func (id *id) queryRoute() {
 	}
 }
 
-// nextAsync handles one event of the device.
+// nextAsync handles one event of the device, or leaves it in an id's inbox.
 func (t *transport) nextAsync() error {
-	t.async.Lock()
-	defer t.async.Unlock()
-	kind, s, err := t.context.nextAsync()
+	kind, err := t.fileAsync()
 	switch {
 	case err != nil:
 		return err
@@ -123,13 +121,21 @@ func (t *transport) nextAsync() error {
 	case kind == asyncCQFailed:
 		t.fail(fmt.Errorf("a completion queue of %s has failed", t.Name))
 	}
-	if id := t.findID(s); id != nil {
-		id.handleAsync(kind)
-	}
 	return nil
 }
 
-// drainAsync returns when every event that the device had raised has been handled.
+func (t *transport) fileAsync() (asyncKind, error) {
+	t.async.Lock()
+	defer t.async.Unlock()
+	kind, s, err := t.context.nextAsync()
+	if id := t.findID(s); id != nil {
+		id.inbox.fileEvent(kind)
+		id.handleInboxLater()
+	}
+	return kind, err
+}
+
+// drainAsync returns when every event that the device had raised for an id has been filed.
 func (t *transport) drainAsync() {
 	var err error
 	for err == nil {
@@ -137,9 +143,8 @@ func (t *transport) drainAsync() {
 	}
 }
 
+// handleAsync needs id.mu.
 func (id *id) handleAsync(kind asyncKind) {
-	id.mu.Lock()
-	defer id.mu.Unlock()
 	switch {
 	case kind == asyncFirstPacket:
 		if id.phase == accepting {

@@ -154,3 +154,14 @@ func TestCompletionQueueShrinksToFit(t *testing.T) {
 	_, _, err := largestCQ(upTo(530), 531, 4095)
 	require.ErrorIs(t, err, cm.ErrLimit)
 }
+
+func TestBouncePoolLendsWhileItRegisters(t *testing.T) {
+	p := new(bouncePool)
+	p.register = func([]byte, cm.Access) (*registration, error) {
+		require.True(t, p.mu.TryLock())
+		p.mu.Unlock()
+		return new(registration), nil
+	}
+	_, err := p.get(1)
+	require.NoError(t, err)
+}

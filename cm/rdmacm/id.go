@@ -40,7 +40,8 @@ type id struct {
 	// device is held for the slow calls that make, move and destroy the queue pair,
 	// and never while waiting for a peer. No reader takes it.
 	device sync.Mutex
-	queue  *completionQueue // of qp
+	queue  *completionQueue // of qp; set once, with both locks held
+	inbox  inbox
 
 	confirming sync.Once // overlapping Disconnects share one wait
 
@@ -87,6 +88,7 @@ func (t *transport) NewID(sink cm.Sink) (cm.ID, error) {
 }
 
 func (t *transport) add(id *id) error {
+	id.inbox.work.Func = id.handleInbox
 	return t.enrol(func(s serial) { id.serial, t.ids[s] = s, id })
 }
 

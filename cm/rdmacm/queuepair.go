@@ -11,15 +11,16 @@ func (id *id) makeQP() (number uint32, err error) {
 		return 0, err
 	}
 	t := id.transport
-	queue, err := t.queues.join()
+	queue, err := t.queues.reserve()
 	if err != nil {
 		return 0, err
 	}
 	qp, err := t.domain.pd.newQP(queue.verbs, id.serial, sendDepth, t.limits.QueueDepth)
 	if err != nil {
-		t.queues.leave(queue)
+		t.queues.unreserve(queue)
 		return 0, memoryError(fmt.Sprintf("a queue pair of depth %d", t.limits.QueueDepth), err)
 	}
+	queue.add(id)
 	var box mailbox
 	if id.marked {
 		box, err = t.domain.newMailbox()
@@ -73,7 +74,8 @@ func (id *id) destroyQP() {
 	_ = qp.close()
 	id.mailbox.close()
 	if used {
-		id.queue.drain() // so that its completions take no room from the next queue pair
+		id.drain() // so that its completions take no room from the next queue pair
 	}
-	id.transport.queues.leave(id.queue)
+	id.queue.remove(id)
+	id.transport.queues.unreserve(id.queue)
 }

@@ -166,14 +166,11 @@ func (id *id) feed(q *workQueue, depth int, bit tag) {
 // halt notes that the queue pair has stopped, and why if that is known. It needs id.mu.
 func (id *id) halt(fault error) {
 	id.halted, id.fault = true, cmp.Or(id.fault, fault)
-	id.advance()
 }
 
 // completed records a result. It may come before the event that establishes the
-// connection, and on siw a Send's may come before an earlier Read's.
+// connection, and on siw a Send's may come before an earlier Read's. It needs id.mu.
 func (id *id) completed(c *completion) {
-	id.mu.Lock()
-	defer id.mu.Unlock()
 	q := &id.sends
 	switch {
 	case c.tag()&recvBit != 0:
@@ -203,7 +200,6 @@ func (id *id) completed(c *completion) {
 	if x.fills() {
 		id.siw.heard()
 	}
-	id.advance()
 }
 
 // deliver completes the oldest transfers, while they have succeeded. It needs id.mu.

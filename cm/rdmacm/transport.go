@@ -24,16 +24,17 @@ const (
 
 // lanes run the slow calls that a reader must not wait for, each of which may hold a
 // thread. Each kind has its own, so that a flood of one does not delay the others.
-type lanes struct{ teardown, routes, refusals *workqueue.Queue }
+type lanes struct{ inboxes, teardown, routes, refusals *workqueue.Queue }
 
 func newLanes() lanes {
-	return lanes{teardown: workqueue.New(8), routes: workqueue.New(4), refusals: workqueue.New(2)}
+	return lanes{inboxes: workqueue.New(2), teardown: workqueue.New(8), routes: workqueue.New(4), refusals: workqueue.New(2)}
 }
 
-// close finishes the queued work, of which a route query may add a teardown.
+// close finishes the queued work, of which a route query or an inbox may add a teardown.
 func (l lanes) close() {
 	l.refusals.Close()
 	l.routes.Close()
+	l.inboxes.Close()
 	l.teardown.Close()
 }
 
@@ -47,11 +48,15 @@ type serial uint64
 // Lock order:
 //
 //	id.device
-//	  transport.async, completionQueue.mu
-//	    id.mu
-//	      transport.mu, bouncePool.mu, pinned.mu, the lanes
-//	listener.mu
 //	  id.mu
+//	    transport.mu, bouncePool.mu, pinned.mu, inbox.mu, the lanes
+//	  transport.async, completionQueue.mu
+//	    transport.mu, inbox.mu, the lanes
+//	  completionQueues.mu
+//	listener.mu
+//	  id.mu, of a new id
+//
+// Only an id's own two locks are held during a call that may wait for the device.
 type transport struct {
 	Device
 	attributes
@@ -63,7 +68,7 @@ type transport struct {
 	domain   domain
 	bounce   bouncePool
 	queues   completionQueues
-	async    sync.Mutex // held from reading an event of the device until it has been handled
+	async    sync.Mutex // held from reading an event of the device until it has been filed
 
 	undo     []func() error // in order of making
 	readers  []*reader
@@ -126,7 +131,7 @@ func (t *transport) start(depth int) (err error) {
 	if t.domain.pd, err = t.context.newPD(); err != nil {
 		return err
 	}
-	t.domain.siw, t.bounce.domain = t.siw(), &t.domain
+	t.domain.siw, t.bounce.register = t.siw(), t.domain.register
 	t.undo = append(t.undo, t.domain.pd.close, t.bounce.close)
 	if t.queues.channel, err = t.context.newChannel(); err != nil {
 		return err

@@ -1,0 +1,76 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/wv/wv/workqueue"
+)
+
+// inbox holds what the device has reported of one id, until the id has handled it.
+//
+// Connections share completion queues and the stream of asynchronous events. Handling a
+// report can take a device call, such as a post or a deregistration. So whoever reads a shared
+// queue only files its reports, and they are handled with no lock but the id's own.
+type inbox struct {
+	filled atomic.Bool
+	work   workqueue.Work // handles it in the background
+
+	mu      sync.Mutex // no other lock is taken with it held
+	reports reports
+
+	spare reports // guarded by id.mu
+}
+
+type reports struct {
+	completions []completion
+	events      []asyncKind
+}
+
+// fileCompletion reports whether the inbox was empty. If so, the caller sees to its handling.
+func (b *inbox) fileCompletion(c *completion) (first bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.reports.completions = append(b.reports.completions, *c)
+	return !b.filled.Swap(true)
+}
+
+func (b *inbox) fileEvent(kind asyncKind) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.reports.events = append(b.reports.events, kind)
+	b.filled.Store(true)
+}
+
+// take returns reports that are valid until the next call. It needs id.mu.
+func (b *inbox) take() reports {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.reports, b.spare = reports{b.spare.completions[:0], b.spare.events[:0]}, b.reports
+	b.filled.Store(false)
+	return b.spare
+}
+
+// handleInbox returns when all that had been filed is handled.
+func (id *id) handleInbox() {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	r := id.inbox.take()
+	for i := range r.completions {
+		id.completed(&r.completions[i])
+	}
+	for _, kind := range r.events {
+		id.handleAsync(kind)
+	}
+	id.advance()
+}
+
+func (id *id) handleInboxLater() { id.transport.lanes.inboxes.Insert(&id.inbox.work) }
+
+// drain handles the id's completions so far. It waits for no other id.
+func (id *id) drain() {
+	id.queue.collectFor(id)
+	id.handleInbox()
+}

@@ -1,0 +1,90 @@
+//go:build rdma && guest
+
+package rdmacm_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/testnet"
+)
+
+// stuck is a driver, and then its transport, whose receives of stuckSize bytes complete slowly.
+type stuck struct {
+	cm.Transport
+	driver          cm.Driver
+	entered, resume chan struct{}
+}
+
+func (s stuck) Open() (_ cm.Transport, err error) {
+	s.Transport, err = s.driver.Open()
+	return s, err
+}
+
+func (s stuck) NewID(sink cm.Sink) (cm.ID, error) {
+	id, err := s.Transport.NewID(sink)
+	return stuckID{id, s}, err
+}
+
+type stuckID struct {
+	cm.ID
+	stuck
+}
+
+// Post makes a receive's completion wait, as one does that ends a registration.
+func (id stuckID) Post(op *cm.Op) error {
+	if op.Kind == cm.OpRecv && len(op.Buf) == stuckSize {
+		op.Done = stuckCompleter{op.Done, id.stuck}
+	}
+	return id.ID.Post(op)
+}
+
+const stuckSize = 77
+
+type stuckCompleter struct {
+	cm.Completer
+	stuck
+}
+
+func (c stuckCompleter) Complete(n int, err error) {
+	close(c.entered)
+	<-c.resume
+	c.Completer.Complete(n, err)
+}
+
+// There are enough connections that some share the stuck one's completion queue.
+func TestFreeDoesNotWaitForAnotherEndpointsCompletion(t *testing.T) {
+	n, ctx := rxe(t), testnet.Context(t)
+	driver := stuck{driver: n.Driver, entered: make(chan struct{}), resume: make(chan struct{})}
+	client := (&testnet.Net{Driver: driver}).Provider(t, defaults)
+	l := n.Listen(t, n.Provider(t, defaults))
+	held, peer := testnet.Connect(t, client, l)
+	var others []*endpoint.Endpoint
+	for range 6 {
+		ep, _ := testnet.Connect(t, client, l)
+		ep.Recv(make([]byte, 8))
+		others = append(others, ep)
+	}
+	recv := held.Recv(make([]byte, stuckSize))
+	peer.Send([]byte("hello"))
+	<-driver.entered
+
+	freed := make(chan struct{})
+	go func() {
+		defer close(freed)
+		for _, ep := range others {
+			ep.Free()
+		}
+	}()
+	select {
+	case <-freed:
+	case <-ctx.Done():
+		t.Error("Free waits for another endpoint")
+	}
+	close(driver.resume)
+	<-freed
+	require.NoError(t, recv.Wait(testnet.Context(t)))
+}

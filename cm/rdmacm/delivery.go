@@ -85,7 +85,7 @@ func (id *id) exchangeKeys(passive bool, data []byte) []byte {
 func (id *id) fenceWrite() {
 	if id.phase == connected && id.mailbox.paired() && id.own.posted == id.own.Len() {
 		id.own.Push(transfer{role: asFence})
-		id.feed(&id.own, ownDepth, ownBit)
+		id.feedSends(&id.own, ownDepth, ownBit)
 	}
 }
 

@@ -165,3 +165,36 @@ func TestBouncePoolLendsWhileItRegisters(t *testing.T) {
 	_, err := p.get(1)
 	require.NoError(t, err)
 }
+
+func TestChainThatDoesNotFitChangesNothing(t *testing.T) {
+	tr := &transport{limits: cm.Limits{QueueDepth: 1}, presence: new(presence)}
+	tr.bounce.register = func([]byte, cm.Access) (*registration, error) { return new(registration), nil }
+	id := &id{transport: tr, phase: connected}
+	for _, size := range []int{maxBounce, maxBounce + 1} { // no room, and no registration
+		op := &cm.Op{Buf: make([]byte, maxBounce), Next: &cm.Op{Buf: make([]byte, size), Done: new(results)}}
+		require.ErrorIs(t, id.Post(op), cm.ErrLimit)
+		assert.Zero(t, id.sends.Len())
+		assert.Len(t, tr.bounce.free[classOf(maxBounce)], slabSize/maxBounce)
+	}
+}
+
+func TestWhatIsSignalledInsideAChain(t *testing.T) {
+	for name, c := range map[string]struct {
+		vendor    uint32
+		op        cm.Op
+		signalled bool
+	}{
+		"write":             {rxeVendor, cm.Op{Kind: cm.OpWrite, Buf: make([]byte, 4096)}, false},
+		"send":              {siwVendor, cm.Op{Kind: cm.OpSend, Buf: make([]byte, 4095)}, false},
+		"send that reports": {rxeVendor, cm.Op{Kind: cm.OpSend, Done: new(results)}, true},
+		"read":              {rxeVendor, cm.Op{Kind: cm.OpRead}, true},
+		"page on siw":       {siwVendor, cm.Op{Kind: cm.OpWrite, Buf: make([]byte, 4096)}, true},
+	} {
+		id := &id{transport: &transport{attributes: attributes{vendor: c.vendor}}}
+		c.op.Memory = new(registration)
+		x := transfer{op: &c.op, work: work{kind: c.op.Kind}}
+		require.NoError(t, id.transport.stage(&x))
+		require.NoError(t, id.describe(new(request), &x, 0))
+		assert.Equal(t, c.signalled, !x.unsignalled, name)
+	}
+}

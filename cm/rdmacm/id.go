@@ -65,6 +65,7 @@ type id struct {
 
 	recvs, sends workQueue
 	own          workQueue // the transport's, on iWARP; they share the device's send queue
+	requests     []request // scratch space for one post
 	mailbox      mailbox   // its memory comes and goes with qp
 	delivery     delivery
 	siw          siwState

@@ -122,7 +122,7 @@ func TestLockedMemoryLimit(t *testing.T) {
 		limit(t, unix.RLIMIT_MEMLOCK, 32<<10, func() {
 			withoutExemption(t, func() {
 				_, err := c.Client.Alloc(1<<20, cm.RemoteRead)
-				for _, err := range []error{err, c.Active.Send(make([]byte, 1<<20)).Err(), c.Active.Send([]byte("small")).Err()} {
+				for _, err := range []error{err, c.Active.Send(make([]byte, 1<<20)).Err(), c.Active.Send(make([]byte, 100)).Err()} {
 					assert.ErrorIs(t, err, cm.ErrLimit)
 					assert.ErrorContains(t, err, "the locked-memory limit is 32 KiB: raise it with ulimit -l")
 				}

@@ -19,11 +19,8 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t n, unsign
 	return ibv_reg_mr(pd, (void *)addr, n, access);
 }
 
-static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_cq *cq, uintptr_t serial, uint32_t sends, uint32_t recvs) {
-	struct ibv_qp_init_attr a = {
-		.qp_context = (void *)serial, .send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC,
-		.cap = {.max_send_wr = sends, .max_recv_wr = recvs, .max_send_sge = 1, .max_recv_sge = 1},
-	};
+static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_cq *cq, uintptr_t serial, struct ibv_qp_cap cap) {
+	struct ibv_qp_init_attr a = {.qp_context = (void *)serial, .send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .cap = cap};
 	return ibv_create_qp(pd, &a);
 }
 
@@ -38,12 +35,27 @@ static int post_recv(struct ibv_qp *qp, uint64_t tag, struct ibv_sge sge, int sg
 	return ibv_post_recv(qp, &wr, &bad);
 }
 
-static int post_send(struct ibv_qp *qp, uint64_t tag, struct ibv_sge sge, int sges, int opcode, uint64_t addr, uint32_t key) {
-	struct ibv_send_wr *bad, wr = {
-		.wr_id = tag, .sg_list = &sge, .num_sge = sges, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED,
-		.wr.rdma = {.remote_addr = addr, .rkey = key},
-	};
-	return ibv_post_send(qp, &wr, &bad);
+enum { max_chain = 32, max_buffers = 4, max_inline = 64 };
+
+// A send work request with no pointers. If it is inline, its one buffer is data.
+struct request {
+	uint64_t tag, addr;
+	uint32_t key, opcode, flags, sges;
+	struct ibv_sge sge[max_buffers];
+	uint8_t data[max_inline];
+};
+
+static int post_send(struct ibv_qp *qp, struct request *r, int n) {
+	struct ibv_send_wr *bad, wr[max_chain];
+	for (int i = 0; i < n; i++, r++) {
+		if (r->flags & IBV_SEND_INLINE)
+			r->sge[0].addr = (uintptr_t)r->data;
+		wr[i] = (struct ibv_send_wr){
+			.wr_id = r->tag, .next = i + 1 < n ? &wr[i + 1] : NULL, .sg_list = r->sge, .num_sge = r->sges,
+			.opcode = r->opcode, .send_flags = r->flags, .wr.rdma = {.remote_addr = r->addr, .rkey = r->key},
+		};
+	}
+	return ibv_post_send(qp, wr, &bad);
 }
 
 static struct ibv_cq *next_cq(struct ibv_comp_channel *channel) {
@@ -138,6 +150,7 @@ type attributes struct {
 	active            bool // a port is
 	maxWork, maxCQ    int
 	maxMessage        int
+	maxBuffers        int
 	readsIn, readsOut int
 }
 
@@ -156,7 +169,7 @@ func (c verbsContext) query() (attributes, error) {
 	}
 	a := attributes{
 		iwarp: c.device().iwarp(), vendor: uint32(d.vendor_id),
-		maxWork: int(d.max_qp_wr), maxCQ: int(d.max_cqe), maxMessage: maxMessage,
+		maxWork: int(d.max_qp_wr), maxCQ: int(d.max_cqe), maxMessage: maxMessage, maxBuffers: min(int(d.max_sge), maxBuffers),
 		readsIn: int(d.max_qp_rd_atom), readsOut: int(d.max_qp_init_rd_atom),
 	}
 	for i := range d.phys_port_cnt {
@@ -312,8 +325,14 @@ func (s workStatus) String() string { return C.GoString(C.ibv_wc_status_str(uint
 
 type verbsQP struct{ c *C.struct_ibv_qp }
 
-func (pd verbsPD) newQP(cq verbsCQ, s serial, sends, recvs int) (verbsQP, error) {
-	qp, errno := C.create_qp(pd.c, cq.c, C.uintptr_t(s), C.uint32_t(sends), C.uint32_t(recvs))
+// qpSize is what a queue pair has room for. The last two are for each send.
+type qpSize struct{ sends, recvs, buffers, inline int }
+
+func (pd verbsPD) newQP(cq verbsCQ, s serial, size qpSize) (verbsQP, error) {
+	qp, errno := C.create_qp(pd.c, cq.c, C.uintptr_t(s), C.struct_ibv_qp_cap{
+		max_send_wr: C.uint32_t(size.sends), max_send_sge: C.uint32_t(size.buffers), max_inline_data: C.uint32_t(size.inline),
+		max_recv_wr: C.uint32_t(size.recvs), max_recv_sge: 1,
+	})
 	if qp == nil {
 		return verbsQP{}, failed("ibv_create_qp", errno)
 	}
@@ -358,22 +377,57 @@ type work struct {
 	remote cm.Remote
 }
 
-var opcodes = [...]C.int{cm.OpSend: C.IBV_WR_SEND, cm.OpWrite: C.IBV_WR_RDMA_WRITE, cm.OpRead: C.IBV_WR_RDMA_READ}
-
-// post lists an empty buffer only if listEmpty is set: to some NICs a length of 0
-// means 2 GiB, while siw refuses a receive that lists nothing.
-func (qp verbsQP) post(t tag, w *work, listEmpty bool) error {
-	var sge C.struct_ibv_sge
-	var sges C.int
-	if len(w.buf) > 0 {
-		sge = C.struct_ibv_sge{addr: C.uint64_t(addressOf(w.buf)), length: C.uint32_t(len(w.buf)), lkey: C.uint32_t(w.key)}
+func sgeOf(b []byte, key uint32) C.struct_ibv_sge {
+	if len(b) == 0 {
+		return C.struct_ibv_sge{}
 	}
+	return C.struct_ibv_sge{addr: C.uint64_t(addressOf(b)), length: C.uint32_t(len(b)), lkey: C.uint32_t(key)}
+}
+
+// postRecv lists an empty buffer only if listEmpty is set: to some NICs a length of 0
+// means 2 GiB, while siw refuses a receive that lists nothing.
+func (qp verbsQP) postRecv(t tag, w *work, listEmpty bool) error {
+	var sges C.int
 	if len(w.buf) > 0 || listEmpty {
 		sges = 1
 	}
-	if w.kind == cm.OpRecv {
-		return returned("ibv_post_recv", C.post_recv(qp.c, C.uint64_t(t), sge, sges))
-	}
-	return returned("ibv_post_send",
-		C.post_send(qp.c, C.uint64_t(t), sge, sges, opcodes[w.kind], C.uint64_t(w.remote.Addr), C.uint32_t(w.remote.Key)))
+	return returned("ibv_post_recv", C.post_recv(qp.c, C.uint64_t(t), sgeOf(w.buf, w.key), sges))
+}
+
+const (
+	maxChain   = C.max_chain
+	maxBuffers = C.max_buffers
+	maxInline  = C.max_inline
+)
+
+// request is a Send, Write or Read as the device is given it.
+type request C.struct_request
+
+var opcodes = [...]C.uint32_t{cm.OpSend: C.IBV_WR_SEND, cm.OpWrite: C.IBV_WR_RDMA_WRITE, cm.OpRead: C.IBV_WR_RDMA_READ}
+
+// reset leaves the request unsignalled, and with no buffer.
+func (r *request) reset(t tag, kind cm.OpKind, remote cm.Remote) {
+	r.tag, r.opcode, r.flags, r.sges = C.uint64_t(t), opcodes[kind], 0, 0
+	r.addr, r.key = C.uint64_t(remote.Addr), C.uint32_t(remote.Key)
+}
+
+func (r *request) signal() { r.flags |= C.IBV_SEND_SIGNALED }
+
+// add lists one more of at most maxBuffers.
+func (r *request) add(b []byte, key uint32) {
+	r.sge[r.sges] = sgeOf(b, key)
+	r.sges++
+}
+
+// inline gives the request n bytes of its own, at most maxInline, for the caller to fill.
+func (r *request) inline(n int) []byte {
+	r.flags |= C.IBV_SEND_INLINE
+	r.sge[0], r.sges = C.struct_ibv_sge{length: C.uint32_t(n)}, 1
+	return (*[maxInline]byte)(unsafe.Pointer(&r.data))[:n]
+}
+
+// postSend takes from 1 to maxChain requests, and rings the doorbell once. After an error the
+// device may have any of them.
+func (qp verbsQP) postSend(chain []request) error {
+	return returned("ibv_post_send", C.post_send(qp.c, (*C.struct_request)(&chain[0]), C.int(len(chain))))
 }

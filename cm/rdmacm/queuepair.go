@@ -4,6 +4,18 @@ package rdmacm
 
 import "fmt"
 
+// probeInline returns how many bytes the device takes inline. Verbs tell that only by refusing
+// a queue pair that asks for more.
+func (t *transport) probeInline(cq verbsCQ) int {
+	for n := maxInline; n >= maxInline/4; n /= 2 {
+		if qp, err := t.domain.pd.newQP(cq, 0, qpSize{sends: 1, recvs: 1, buffers: t.maxBuffers, inline: n}); err == nil {
+			_ = qp.close() // fails only if the device has gone
+			return n
+		}
+	}
+	return 0
+}
+
 func (id *id) makeQP() (number uint32, err error) {
 	id.device.Lock()
 	defer id.device.Unlock()
@@ -15,7 +27,7 @@ func (id *id) makeQP() (number uint32, err error) {
 	if err != nil {
 		return 0, err
 	}
-	qp, err := t.domain.pd.newQP(queue.verbs, id.serial, sendDepth, t.limits.QueueDepth)
+	qp, err := t.domain.pd.newQP(queue.verbs, id.serial, t.qpSize)
 	if err != nil {
 		t.queues.unreserve(queue)
 		return 0, memoryError(fmt.Sprintf("a queue pair of depth %d", t.limits.QueueDepth), err)

@@ -19,6 +19,9 @@ const (
 	// one. A first completion queue of this size covers that page.
 	siwFirstQueueSize = 1 << 15
 
+	// siwLeastLent is the shortest unsignalled transfer that siw does not copy: the smallest page.
+	siwLeastLent = 4096
+
 	// siwReplyGap is how long the passive side waits for the active side to send
 	// first. siw fails a connection if data is queued right behind the reply.
 	siwReplyGap = 100 * time.Millisecond

@@ -12,17 +12,22 @@ import (
 
 // staging is the registered memory that a transfer holds beyond its caller's.
 type staging struct {
-	bounce  bounceBuffer
-	private *registration // made for this transfer alone
-	copied  bool          // the device works on a copy of the caller's buffer
+	bounce   bounceBuffer
+	private  *registration // made for this transfer alone
+	copied   bool          // the device works on a copy of the caller's buffer
+	gathered bool          // the device takes the Op's buffers, each under its own Memory
+	inline   bool          // the bytes are copied into the request
 }
+
+var errUnregistered = fmt.Errorf("%w: a transfer of more than %d bytes needs registered memory", cm.ErrLimit, maxBounce)
 
 // stage finds registered memory for a transfer. After an error it holds none.
 func (t *transport) stage(x *transfer) (err error) {
-	b := x.op.Buf
+	b, size := x.op.Buf, x.op.Len()
+	x.n, x.inline = size, size > 0 && size <= t.qpSize.inline && !x.fills()
 	memory, registered := x.op.Memory.(*registration)
 	switch {
-	case len(b) == 0:
+	case size == 0:
 		// A busy siw answers an empty Read wrongly. An empty Write has the same effect: none.
 		if x.kind == cm.OpRead && t.iwarp {
 			x.kind = cm.OpWrite
@@ -35,18 +40,52 @@ func (t *transport) stage(x *transfer) (err error) {
 			x.copied = true
 			err = t.stageIn(x, make([]byte, len(b)), cm.RemoteWrite)
 		}
-	case registered && (!memory.readOnly || !x.fills()):
+	case registered && len(x.op.More) == 0 && (!memory.readOnly || !x.fills()):
 		x.buf, x.key = b, memory.key
-	case len(b) <= maxBounce:
-		x.bounce, err = t.bounce.get(len(b))
+	case x.inline:
+	case len(x.op.More) > 0 && size > maxBounce:
+		x.gathered, err = true, t.checkGathered(x.op)
+	case size <= maxBounce:
+		x.bounce, err = t.bounce.get(size)
 		x.buf, x.key, x.copied = x.bounce.bytes, x.bounce.key, true
 	case registered: // the processor may write to some files that a device may not
 		x.copied = true
 		err = t.stageIn(x, make([]byte, len(b)), cm.Local)
 	default:
-		return fmt.Errorf("%w: a transfer of more than %d bytes needs registered memory", cm.ErrLimit, maxBounce)
+		return errUnregistered
 	}
 	return err
+}
+
+func (t *transport) checkGathered(op *cm.Op) error {
+	if len(op.More) >= t.maxBuffers {
+		return fmt.Errorf("%w: a Send has %d buffers, and the device gathers at most %d", cm.ErrLimit, 1+len(op.More), t.maxBuffers)
+	}
+	for i := range 1 + len(op.More) {
+		b := bufferOf(op, i)
+		if _, registered := b.Memory.(*registration); !registered && len(b.Buf) > 0 {
+			return errUnregistered
+		}
+	}
+	return nil
+}
+
+// bufferOf counts from the Op's own buffer.
+func bufferOf(op *cm.Op, i int) cm.Buffer {
+	if i == 0 {
+		return cm.Buffer{Buf: op.Buf, Memory: op.Memory}
+	}
+	return op.More[i-1]
+}
+
+// gather copies a Send's or Write's bytes.
+func gather(to []byte, op *cm.Op) error {
+	return guard.Do(func() {
+		n := copy(to, op.Buf)
+		for i := range op.More {
+			n += copy(to[n:], op.More[i].Buf)
+		}
+	})
 }
 
 // stageIn registers b for one transfer.
@@ -60,7 +99,7 @@ func (t *transport) stageIn(x *transfer, b []byte, access cm.Access) (err error)
 
 func (x *transfer) copyIn() (err error) {
 	if x.copied && !x.fills() {
-		_, err = guard.Copy(x.buf, x.op.Buf)
+		err = gather(x.buf, x.op)
 	}
 	return err
 }

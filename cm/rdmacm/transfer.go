@@ -4,10 +4,8 @@ package rdmacm
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/fifo"
 )
 
@@ -15,7 +13,7 @@ const (
 	// sendDepth is how many Sends, Writes and Reads the device holds for one connection.
 	// The rest wait in the workQueue, which keeps idle connections cheap. Receives go to
 	// the device at once, since a message cannot wait long for one, and on iWARP not at all.
-	sendDepth = 31
+	sendDepth = 63
 	// ownDepth is the part of sendDepth that iWARP keeps for the transport's own transfers.
 	ownDepth = 4
 )
@@ -47,15 +45,19 @@ const (
 type transfer struct {
 	work
 	staging
-	op     *cm.Op // nil for one of the transport's own
-	role   role
-	behind uint64 // the position of the caller's transfers that the device was given before it
-	done   bool   // the device has succeeded
-	n      int
-	err    error // why it has failed in spite of that
+	op          *cm.Op // nil for one of the transport's own
+	role        role
+	behind      uint64 // the position of the caller's transfers that the device was given before it
+	unsignalled bool   // a later completion stands for it
+	done        bool   // the device has succeeded
+	n           int
+	err         error // the fault in its buffer
 }
 
 func (x *transfer) fills() bool { return x.kind == cm.OpRecv || x.kind == cm.OpRead }
+
+// reports is false inside a chain, where a later transfer's result stands for this one.
+func (x *transfer) reports() bool { return x.op == nil || x.op.Done != nil }
 
 // workQueue holds transfers in posting order until they are complete.
 type workQueue struct {
@@ -66,47 +68,7 @@ type workQueue struct {
 	used   bool   // the device has been given any
 }
 
-func (id *id) Post(op *cm.Op) error {
-	t := transfer{op: op, work: work{kind: op.Kind, remote: op.Remote}}
-	if op.Kind == cm.OpFlush {
-		t.role = asFence
-	}
-	if err := id.transport.stage(&t); err != nil {
-		return cmp.Or(id.over(), id.transport.failed(), asLimit(err))
-	}
-	fault := t.copyIn()
-	id.mu.Lock()
-	defer id.mu.Unlock()
-	if fault != nil {
-		id.end(fault) // or later transfers would take effect without this one
-	}
-	q := &id.sends
-	if op.Kind == cm.OpRecv {
-		q = &id.recvs
-	}
-	if err := id.admit(op, q); err != nil {
-		t.unstage()
-		return err
-	}
-	q.Push(t)
-	id.advance()
-	return nil
-}
-
-func (id *id) admit(op *cm.Op, q *workQueue) error {
-	switch {
-	case id.phase >= ending:
-		return id.endError()
-	case op.Kind != cm.OpRecv && id.phase != connected:
-		return asLimit(cmerr.ErrOutOfOrder)
-	case q.Len() >= id.transport.limits.QueueDepth:
-		id.delivery.overflowed = id.delivery.overflowed || op.Kind == cm.OpRecv
-		return errQueueFull
-	case (op.Kind == cm.OpRead || op.Kind == cm.OpFlush) && id.reads.out == 0:
-		return fmt.Errorf("%w: the peer accepts no Reads", cm.ErrLimit)
-	}
-	return nil
-}
+func (q *workQueue) waiting() bool { return q.posted < q.Len() }
 
 // advance completes what is due, and gives the device what it can take. It needs id.mu.
 func (id *id) advance() {
@@ -114,12 +76,12 @@ func (id *id) advance() {
 		id.deliver()
 	}
 	if id.initialised {
-		id.feed(&id.recvs, id.transport.limits.QueueDepth, recvBit)
+		id.feedRecvs()
 	}
 	if id.phase == connected && (id.sends.waiting() || id.own.waiting()) && id.maySend() {
-		id.feed(&id.own, ownDepth, ownBit)
+		id.feedSends(&id.own, ownDepth, ownBit)
 		if id.delivery.closing == nil {
-			id.feed(&id.sends, id.transport.callerDepth(), 0)
+			id.feedSends(&id.sends, id.transport.callerDepth(), 0)
 		}
 	}
 	if id.own.Len() == 0 {
@@ -129,37 +91,6 @@ func (id *id) advance() {
 	// always ends with an event.
 	if id.halted && id.phase == connected && (id.fault != nil || !id.transport.iwarp) {
 		id.end(cmp.Or(id.fault, id.transport.unexplained()))
-	}
-}
-
-func (q *workQueue) waiting() bool { return q.posted < q.Len() }
-
-func (t *transport) callerDepth() int {
-	if t.iwarp {
-		return sendDepth - ownDepth
-	}
-	return sendDepth
-}
-
-func (id *id) feed(q *workQueue, depth int, bit tag) {
-	for q.waiting() && q.busy < depth && !id.halted && id.phase < ending {
-		t := tag(id.serial)<<serialShift | bit | tag(q.first+uint64(q.posted))&numberMask
-		x := q.At(q.posted)
-		x.behind = id.sends.first + uint64(id.sends.posted)
-		switch x.role {
-		case asFence:
-			x.work = id.mailbox.fence()
-		case asReceipt:
-			x.work = id.mailbox.writeReceipt(id.delivery.received)
-		}
-		err := id.qp.post(t, &x.work, id.transport.siw())
-		q.posted, q.busy, q.used = q.posted+1, q.busy+1, true
-		if err != nil {
-			id.halted = true
-			if !id.transport.siw() { // which fails a post only as it closes the connection
-				id.fault = cmp.Or(id.fault, err)
-			}
-		}
 	}
 }
 
@@ -184,11 +115,16 @@ func (id *id) completed(c *completion) {
 	}
 	q.busy--
 	x := q.At(i)
+	x.unsignalled = false
 	if c.result() != workDone {
 		id.halt(id.transport.workError(x.kind, c.result()))
 		return
 	}
-	x.done, x.n = true, len(x.buf)
+	x.done = true
+	for j := i - 1; j >= 0 && q.At(j).unsignalled; j-- {
+		q.At(j).unsignalled, q.At(j).done = false, true
+		q.busy--
+	}
 	switch {
 	case x.kind == cm.OpRecv:
 		x.n = min(x.n, c.bytes())
@@ -205,29 +141,60 @@ func (id *id) completed(c *completion) {
 // deliver completes the oldest transfers, while they have succeeded. It needs id.mu.
 func (id *id) deliver() {
 	for _, q := range [...]*workQueue{&id.recvs, &id.sends, &id.own} {
-		for q.Len() > 0 && q.At(0).done {
-			x := q.At(0)
-			x.err = x.copyOut()
-			if x.err != nil {
-				x.done, id.halted, id.fault = false, true, cmp.Or(id.fault, x.err)
-				break
-			}
-			if x.op != nil {
-				id.delivery.succeeded(x.op, q.first+1)
-			}
-			q.complete(nil)
+		for n := q.succeeded(); n > 0; n = q.succeeded() {
+			id.deliverChain(q, n)
 		}
 	}
+}
+
+// succeeded counts the oldest transfers up to the first that reports, if they all have succeeded.
+func (q *workQueue) succeeded() int {
+	for i := 0; i < q.Len() && q.At(i).done; i++ {
+		if q.At(i).reports() {
+			return i + 1
+		}
+	}
+	return 0
+}
+
+// deliverChain completes n transfers that have one result, or after a fault none. So delivery
+// counts only what the caller is told of.
+func (id *id) deliverChain(q *workQueue, n int) {
+	for i := range n {
+		if err := q.At(i).copyOut(); err != nil {
+			id.fail(q.At(i), err)
+			return
+		}
+	}
+	for range n {
+		if op := q.At(0).op; op != nil {
+			id.delivery.succeeded(op, q.first+1)
+		}
+		q.complete(nil)
+	}
+}
+
+// fail is for a transfer whose buffer is bad. It needs id.mu.
+func (id *id) fail(x *transfer, err error) {
+	x.done, x.err = false, err
+	id.halt(err)
 }
 
 // flush fails the transfers that are left, once the device has let go of them. It needs id.mu.
 func (id *id) flush() {
 	for _, q := range [...]*workQueue{&id.sends, &id.recvs, &id.own} {
+		var fault error // of the chain so far
 		for q.Len() > 0 {
-			q.complete(cmp.Or(q.At(0).err, id.endError()))
+			fault = cmp.Or(fault, q.At(0).err)
+			last := q.At(0).reports()
+			q.complete(cmp.Or(fault, id.endError()))
+			if last {
+				fault = nil
+			}
 		}
 		q.Queue = fifo.Queue[transfer]{}
 	}
+	id.requests = nil
 }
 
 // complete completes the oldest transfer.
@@ -237,9 +204,11 @@ func (q *workQueue) complete(err error) {
 	if x.op == nil {
 		return
 	}
-	if err != nil || x.role == asFence {
+	if err != nil {
 		x.n = 0
 	}
 	x.unstage()
-	x.op.Done.Complete(x.n, err)
+	if x.op.Done != nil {
+		x.op.Done.Complete(x.n, err)
+	}
 }

@@ -62,6 +62,7 @@ type transport struct {
 	attributes
 	presence *presence
 	limits   cm.Limits
+	qpSize   qpSize
 	subnets  []netip.Prefix // of Addrs
 	context  verbsContext
 	events   cmChannel
@@ -140,6 +141,7 @@ func (t *transport) start(depth int) (err error) {
 	if err = t.queues.start(t); err != nil {
 		return err
 	}
+	t.qpSize = qpSize{sends: sendDepth, recvs: t.limits.QueueDepth, buffers: t.maxBuffers, inline: t.probeInline(t.queues.all[0].verbs)}
 
 	if err = t.read(t.events.fd(), t.nextEvent); err != nil {
 		return err
@@ -176,6 +178,7 @@ func (t *transport) setLimits(depth int) error {
 		MaxUnregistered: maxBounce,
 		HidesCrashes:    true, // the kernel disconnects for a dead process as for a live one
 	}
+	t.limits.MaxChain, t.limits.MaxBuffers = min(maxChain, t.limits.QueueDepth), t.maxBuffers
 	if t.iwarp {
 		t.limits.ConnectData, t.limits.AcceptData, t.limits.PadsData = iwarpData, iwarpData-keySize, false
 		t.limits.HidesFaults, t.limits.CloseAwaitsHandshakes = true, true

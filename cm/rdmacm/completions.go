@@ -3,16 +3,20 @@
 package rdmacm
 
 import (
-	"fmt"
 	"sync"
+	"sync/atomic"
 )
 
 // completionQueue passes completions on to the inboxes of the ids that share it.
 type completionQueue struct {
-	transport *transport
-	verbs     verbsCQ
-	size      int
-	room      int // guarded by completionQueues.mu
+	transport   *transport
+	verbs       verbsCQ
+	size        int
+	room, users int // guarded by completionQueues.mu
+
+	// See poller.go.
+	resting atomic.Int32 // members that are not polled
+	armed   atomic.Bool  // the reader is sure to be notified, or has been
 
 	// mu keeps the completions in order, from the queue to the inboxes. Taking them from the
 	// queue is a read of shared memory, and does not wait for the device.
@@ -23,24 +27,28 @@ type completionQueue struct {
 
 func (q *completionQueue) add(id *id) {
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	q.members[id.serial] = id
+	q.mu.Unlock()
+	q.rest()
 }
 
 func (q *completionQueue) remove(id *id) {
+	id.endPolling()
+	q.resting.Add(-1)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	delete(q.members, id.serial)
 }
 
 // collect files every completion that was in the queue. It stops there, so that steady traffic
-// cannot hold its caller. It calls filled, with q.mu held, for each inbox that had been empty.
+// cannot hold its caller. It calls filled, with q.mu held, for each inbox that had been empty,
+// unless a waiter polls for it.
 func (q *completionQueue) collect(filled func(*id)) {
 	q.mu.Lock()
 	err := q.file(filled)
 	q.mu.Unlock()
 	if err != nil {
-		q.transport.fail(fmt.Errorf("%s has failed: %w", q.transport.Name, err))
+		q.fail(err)
 	}
 }
 
@@ -61,7 +69,7 @@ func (q *completionQueue) file(filled func(*id)) error {
 			if id == nil {
 				continue
 			}
-			if first := id.inbox.fileCompletion(&batch[i]); first {
+			if first := id.inbox.fileCompletion(&batch[i]); first && !id.attention.polled() {
 				filled(id)
 			}
 		}

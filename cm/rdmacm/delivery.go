@@ -98,7 +98,8 @@ func (id *id) confirm() {
 	if !live {
 		return
 	}
-	id.drain() // so that the counts are current
+	id.endPolling() // the reader must bring the answer
+	id.drain()      // so that the counts are current
 	select {
 	case <-id.startClosing():
 	case <-time.After(answerTimeout):

@@ -12,3 +12,6 @@ func EstablishWithPause(c cm.ID, pause func()) error {
 		return id.sendRTU()
 	})
 }
+
+// Armed reports whether the device will wake a reader for the id's next completion.
+func Armed(c cm.ID) bool { return c.(*id).queue.armed.Load() }

@@ -19,23 +19,6 @@ import (
 	"github.com/wv/wv/internal/testnet"
 )
 
-// pausing is a driver, and then its transport, whose outgoing ids pause inside Establish.
-type pausing struct {
-	cm.Transport
-	driver cm.Driver
-	pause  func()
-}
-
-func (p pausing) Open() (_ cm.Transport, err error) {
-	p.Transport, err = p.driver.Open()
-	return p, err
-}
-
-func (p pausing) NewID(sink cm.Sink) (cm.ID, error) {
-	id, err := p.Transport.NewID(sink)
-	return pausingID{id, p.pause}, err
-}
-
 type pausingID struct {
 	cm.ID
 	pause func()
@@ -47,11 +30,11 @@ func (id pausingID) Establish() error { return rdmacm.EstablishWithPause(id.ID, 
 func freeInsideEstablish(t *testing.T, hooks hook.Set) {
 	n := rxe(t)
 	paused, resume := make(chan struct{}), make(chan struct{})
-	driver := pausing{driver: n.Driver, pause: func() {
+	pause := func() {
 		close(paused)
 		<-resume
-	}}
-	client := (&testnet.Net{Driver: driver}).Provider(t, endpoint.Config{Hooks: hooks})
+	}
+	client := wrapped(t, n, endpoint.Config{Hooks: hooks}, func(id cm.ID) cm.ID { return pausingID{id, pause} })
 	l := n.Listen(t, n.Provider(t, defaults))
 	active, err := client.NewEndpoint()
 	require.NoError(t, err)

@@ -39,9 +39,10 @@ type id struct {
 
 	// device is held for the slow calls that make, move and destroy the queue pair,
 	// and never while waiting for a peer. No reader takes it.
-	device sync.Mutex
-	queue  *completionQueue // of qp; set once, with both locks held
-	inbox  inbox
+	device    sync.Mutex
+	queue     *completionQueue // of qp; set once, with both locks held
+	inbox     inbox
+	attention attention
 
 	confirming sync.Once // overlapping Disconnects share one wait
 

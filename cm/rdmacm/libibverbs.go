@@ -140,6 +140,7 @@ func (d verbsDevice) open() (verbsContext, error) {
 type verbsContext struct{ c *C.struct_ibv_context }
 
 func (c verbsContext) device() verbsDevice { return verbsDevice{c.c.device} }
+func (c verbsContext) vectors() int        { return int(c.c.num_comp_vectors) }
 func (c verbsContext) asyncFD() int        { return int(c.c.async_fd) }
 func (c verbsContext) close() error        { return returned("ibv_close_device", C.ibv_close_device(c.c)) }
 
@@ -279,8 +280,8 @@ func (ch verbsChannel) next() (verbsCQ, error) {
 
 type verbsCQ struct{ c *C.struct_ibv_cq }
 
-func (ch verbsChannel) newCQ(size int) (verbsCQ, error) {
-	cq, errno := C.ibv_create_cq(ch.c.context, C.int(size), nil, ch.c, 0)
+func (ch verbsChannel) newCQ(size, vector int) (verbsCQ, error) {
+	cq, errno := C.ibv_create_cq(ch.c.context, C.int(size), nil, ch.c, C.int(vector))
 	if cq == nil {
 		return verbsCQ{}, failed("ibv_create_cq", errno)
 	}

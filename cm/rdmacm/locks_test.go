@@ -12,22 +12,7 @@ import (
 	"github.com/wv/wv/internal/testnet"
 )
 
-// stuck is a driver, and then its transport, whose receives of stuckSize bytes complete slowly.
-type stuck struct {
-	cm.Transport
-	driver          cm.Driver
-	entered, resume chan struct{}
-}
-
-func (s stuck) Open() (_ cm.Transport, err error) {
-	s.Transport, err = s.driver.Open()
-	return s, err
-}
-
-func (s stuck) NewID(sink cm.Sink) (cm.ID, error) {
-	id, err := s.Transport.NewID(sink)
-	return stuckID{id, s}, err
-}
+type stuck struct{ entered, resume chan struct{} }
 
 type stuckID struct {
 	cm.ID
@@ -58,8 +43,8 @@ func (c stuckCompleter) Complete(n int, err error) {
 // There are enough connections that some share the stuck one's completion queue.
 func TestFreeDoesNotWaitForAnotherEndpointsCompletion(t *testing.T) {
 	n, ctx := rxe(t), testnet.Context(t)
-	driver := stuck{driver: n.Driver, entered: make(chan struct{}), resume: make(chan struct{})}
-	client := (&testnet.Net{Driver: driver}).Provider(t, defaults)
+	s := stuck{entered: make(chan struct{}), resume: make(chan struct{})}
+	client := wrapped(t, n, defaults, func(id cm.ID) cm.ID { return stuckID{id, s} })
 	l := n.Listen(t, n.Provider(t, defaults))
 	held, peer := testnet.Connect(t, client, l)
 	var others []*endpoint.Endpoint
@@ -70,7 +55,7 @@ func TestFreeDoesNotWaitForAnotherEndpointsCompletion(t *testing.T) {
 	}
 	recv := held.Recv(make([]byte, stuckSize))
 	peer.Send([]byte("hello"))
-	<-driver.entered
+	<-s.entered
 
 	freed := make(chan struct{})
 	go func() {
@@ -84,7 +69,7 @@ func TestFreeDoesNotWaitForAnotherEndpointsCompletion(t *testing.T) {
 	case <-ctx.Done():
 		t.Error("Free waits for another endpoint")
 	}
-	close(driver.resume)
+	close(s.resume)
 	<-freed
 	require.NoError(t, recv.Wait(testnet.Context(t)))
 }

@@ -40,6 +40,7 @@ func (id *id) makeQP() (number uint32, err error) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	id.qp, id.queue, id.mailbox = qp, queue, box
+	id.attention.Store(resting)
 	return qp.number(), err
 }
 

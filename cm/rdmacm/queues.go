@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -17,13 +18,13 @@ const (
 )
 
 // completionQueues are shared by the queue pairs. An overflow would be fatal to all
-// on that queue, so each reserves room for all that it can have outstanding. Each new
-// queue is twice the last, up to a limit, and stays until the transport closes.
+// on that queue, so each reserves room for all that it can have outstanding. The first
+// connections get a queue each, until every vector has one. From then on each new queue is
+// twice the last, up to a limit. All stay until the transport closes.
 type completionQueues struct {
 	transport *transport
-	channel   verbsChannel
-	share     int   // what one queue pair reserves
-	due       []*id // the reader's scratch space
+	vectors   []*vector
+	share     int // what one queue pair reserves
 
 	mu     sync.Mutex
 	all    []*completionQueue
@@ -36,6 +37,13 @@ func (qs *completionQueues) start(t *transport) error {
 	if t.siw() {
 		qs.size = siwFirstQueueSize
 	}
+	for number := range max(min(t.context.vectors(), runtime.GOMAXPROCS(0), maxVectors), 1) {
+		channel, err := t.context.newChannel()
+		if err != nil {
+			return err
+		}
+		qs.vectors = append(qs.vectors, &vector{queues: qs, number: number, channel: channel})
+	}
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	_, err := qs.grow()
@@ -45,13 +53,13 @@ func (qs *completionQueues) start(t *transport) error {
 // grow needs qs.mu, and releases it meanwhile. Nobody waits for another's queue, so a burst
 // makes several at once, of which only the first is a large one.
 func (qs *completionQueues) grow() (*completionQueue, error) {
-	size := qs.size
-	if qs.making > 0 {
+	size, number := qs.size, len(qs.all)+qs.making
+	if qs.making > 0 || number > 0 && number < len(qs.vectors) {
 		size = firstQueueSize
 	}
 	qs.making++
 	qs.mu.Unlock()
-	q, err := qs.newQueue(size)
+	q, err := qs.newQueue(qs.vectors[number%len(qs.vectors)], size)
 	qs.mu.Lock()
 	qs.making--
 	if err != nil {
@@ -62,14 +70,11 @@ func (qs *completionQueues) grow() (*completionQueue, error) {
 	return q, nil
 }
 
-func (qs *completionQueues) newQueue(size int) (*completionQueue, error) {
+func (qs *completionQueues) newQueue(v *vector, size int) (*completionQueue, error) {
 	// Devices add an entry, and then round up to a power of two.
-	verbs, size, err := largestCQ(qs.channel.newCQ, qs.share, min(max(size-1, qs.share), qs.transport.maxCQ))
+	verbs, size, err := largestCQ(v.newCQ, qs.share, min(max(size-1, qs.share), qs.transport.maxCQ))
 	if err != nil {
 		return nil, err
-	}
-	if err := verbs.arm(); err != nil {
-		return nil, errors.Join(err, verbs.close())
 	}
 	return &completionQueue{transport: qs.transport, verbs: verbs, size: size, room: size, members: make(map[serial]*id)}, nil
 }
@@ -89,22 +94,38 @@ func largestCQ(create func(size int) (verbsCQ, error), least, size int) (verbsCQ
 }
 
 // reserve finds room for a queue pair.
-func (qs *completionQueues) reserve() (q *completionQueue, err error) {
+func (qs *completionQueues) reserve() (*completionQueue, error) {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	if i := slices.IndexFunc(qs.all, func(q *completionQueue) bool { return q.room >= qs.share }); i >= 0 {
-		q = qs.all[i]
-	} else if q, err = qs.grow(); err != nil {
-		return nil, err
+	q := qs.leastUsed()
+	if q == nil || q.users > 0 && len(qs.all)+qs.making < len(qs.vectors) {
+		var err error
+		q, err = qs.grow()
+		if err != nil {
+			q = qs.leastUsed()
+		}
+		if q == nil {
+			return nil, err
+		}
 	}
-	q.room -= qs.share
+	q.room, q.users = q.room-qs.share, q.users+1
 	return q, nil
+}
+
+// leastUsed returns nil if no queue has room. It needs qs.mu.
+func (qs *completionQueues) leastUsed() (best *completionQueue) {
+	for _, q := range qs.all {
+		if q.room >= qs.share && (best == nil || q.users < best.users) {
+			best = q
+		}
+	}
+	return best
 }
 
 func (qs *completionQueues) unreserve(q *completionQueue) {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	q.room += qs.share
+	q.room, q.users = q.room+qs.share, q.users-1
 }
 
 func (qs *completionQueues) find(verbs verbsCQ) *completionQueue {
@@ -118,24 +139,8 @@ func (qs *completionQueues) close() error {
 	for _, q := range qs.all {
 		errs = append(errs, q.verbs.close())
 	}
+	for _, v := range qs.vectors {
+		errs = append(errs, v.channel.close())
+	}
 	return errors.Join(errs...)
-}
-
-// next handles one notification. It arms first, so that a completion is either
-// collected now or notified again.
-func (qs *completionQueues) next() error {
-	verbs, err := qs.channel.next()
-	if err == nil {
-		err = verbs.arm()
-	}
-	if err != nil {
-		return err
-	}
-	qs.find(verbs).collect(func(id *id) { qs.due = append(qs.due, id) })
-	for _, id := range qs.due {
-		id.handleInbox()
-	}
-	clear(qs.due)
-	qs.due = qs.due[:0]
-	return nil
 }

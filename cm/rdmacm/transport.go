@@ -133,11 +133,7 @@ func (t *transport) start(depth int) (err error) {
 		return err
 	}
 	t.domain.siw, t.bounce.register = t.siw(), t.domain.register
-	t.undo = append(t.undo, t.domain.pd.close, t.bounce.close)
-	if t.queues.channel, err = t.context.newChannel(); err != nil {
-		return err
-	}
-	t.undo = append(t.undo, t.queues.channel.close, t.queues.close)
+	t.undo = append(t.undo, t.domain.pd.close, t.bounce.close, t.queues.close)
 	if err = t.queues.start(t); err != nil {
 		return err
 	}
@@ -146,8 +142,10 @@ func (t *transport) start(depth int) (err error) {
 	if err = t.read(t.events.fd(), t.nextEvent); err != nil {
 		return err
 	}
-	if err = t.read(t.queues.channel.fd(), t.queues.next); err != nil {
-		return err
+	for _, v := range t.queues.vectors {
+		if err = t.read(v.channel.fd(), v.next); err != nil {
+			return err
+		}
 	}
 	return t.read(t.context.asyncFD(), t.nextAsync)
 }

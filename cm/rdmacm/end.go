@@ -103,7 +103,7 @@ func (id *id) finish() {
 	}
 	// An iWARP queue pair cannot be destroyed before its handshake is over.
 	inHandshake := t.iwarp && !id.established && id.awaiting
-	inUse, disconnect := id.recvs.posted+id.sends.posted+id.own.posted > 0, id.established && !id.peerGone
+	inUse, disconnect := id.recvs.posted+id.sends.posted+id.own.posted > 0 || id.attached != nil, id.established && !id.peerGone
 	// InfiniBand repeats a lost DREQ only while the id lives, which keeps its port.
 	if disconnect && !t.iwarp && !id.bound {
 		id.awaiting = true
@@ -127,7 +127,9 @@ func (id *id) finish() {
 		id.disconnect()
 	}
 	if id.qp.exists() && (inUse || inHandshake) {
-		_ = id.qp.halt()
+		if err := id.qp.halt(); err == nil {
+			id.awaitLastWQE()
+		}
 		id.drain() // before the queue pair goes, which may discard its completions
 	}
 	if disconnect && !t.iwarp || owesDREP {
@@ -150,7 +152,7 @@ func (id *id) conclude(failed, closed bool) {
 	}
 	id.siw.stop()
 	// With its RTU lost or late, the peer has been told that this message arrived.
-	if !id.established && !t.iwarp && id.recvs.Len() > 0 && id.recvs.At(0).done {
+	if !id.established && !t.iwarp && id.hasMessage() {
 		id.established = true
 		id.sink.Event(id.event(cm.EventEstablished, nil))
 	}
@@ -222,6 +224,7 @@ func (id *id) release() {
 	id.mu.Unlock()
 
 	id.destroyQP()
+	id.leavePool()
 	if kernel.exists() {
 		_ = kernel.close()
 	}

@@ -118,6 +118,8 @@ func (t *transport) nextAsync() error {
 		return err
 	case kind == asyncDeviceFatal:
 		t.removed()
+	case kind == asyncSRQFailed:
+		t.fail(fmt.Errorf("a shared receive queue of %s has failed", t.Name))
 	case kind == asyncCQFailed:
 		t.fail(fmt.Errorf("a completion queue of %s has failed", t.Name))
 	}
@@ -150,6 +152,8 @@ func (id *id) handleAsync(kind asyncKind) {
 		if id.phase == accepting {
 			id.kernel.notifyEstablished()
 		}
+	case kind == asyncLastWQE:
+		id.noteLastWQE()
 	case kind == asyncBadAccess:
 		id.halt(errPeerAccess)
 	case id.transport.siw():

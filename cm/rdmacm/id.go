@@ -65,9 +65,10 @@ type id struct {
 	stopLookUp    context.CancelFunc
 
 	recvs, sends workQueue
-	own          workQueue // the transport's, on iWARP; they share the device's send queue
-	requests     []request // scratch space for one post
-	mailbox      mailbox   // its memory comes and goes with qp
+	attached     *attachment // in place of recvs; fixed once the handshake or its end has begun
+	own          workQueue   // the transport's, on iWARP; they share the device's send queue
+	requests     []request   // scratch space for one post
+	mailbox      mailbox     // its memory comes and goes with qp
 	delivery     delivery
 	siw          siwState
 

@@ -19,8 +19,10 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t n, unsign
 	return ibv_reg_mr(pd, (void *)addr, n, access);
 }
 
-static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_cq *cq, uintptr_t serial, struct ibv_qp_cap cap) {
-	struct ibv_qp_init_attr a = {.qp_context = (void *)serial, .send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .cap = cap};
+static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_srq *srq, uintptr_t serial, struct ibv_qp_cap cap) {
+	struct ibv_qp_init_attr a = {
+		.qp_context = (void *)serial, .send_cq = cq, .recv_cq = cq, .srq = srq, .qp_type = IBV_QPT_RC, .cap = cap,
+	};
 	return ibv_create_qp(pd, &a);
 }
 
@@ -33,6 +35,11 @@ static int qp_has_failed(struct ibv_qp *qp) {
 static int post_recv(struct ibv_qp *qp, uint64_t tag, struct ibv_sge sge, int sges) {
 	struct ibv_recv_wr *bad, wr = {.wr_id = tag, .sg_list = &sge, .num_sge = sges};
 	return ibv_post_recv(qp, &wr, &bad);
+}
+
+static int post_srq_recv(struct ibv_srq *srq, uint64_t tag, struct ibv_sge sge) {
+	struct ibv_recv_wr *bad, wr = {.wr_id = tag, .sg_list = &sge, .num_sge = 1};
+	return ibv_post_srq_recv(srq, &wr, &bad);
 }
 
 enum { max_chain = 32, max_buffers = 4, max_inline = 64 };
@@ -76,6 +83,7 @@ static int next_async(struct ibv_context *c, uintptr_t *serial) {
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		*serial = (uintptr_t)e.element.qp->qp_context;
 	default:
 		break;
@@ -152,6 +160,7 @@ type attributes struct {
 	maxWork, maxCQ    int
 	maxMessage        int
 	maxBuffers        int
+	maxShared         int // receives in a shared queue, or 0 if there are none
 	readsIn, readsOut int
 }
 
@@ -172,6 +181,9 @@ func (c verbsContext) query() (attributes, error) {
 		iwarp: c.device().iwarp(), vendor: uint32(d.vendor_id),
 		maxWork: int(d.max_qp_wr), maxCQ: int(d.max_cqe), maxMessage: maxMessage, maxBuffers: min(int(d.max_sge), maxBuffers),
 		readsIn: int(d.max_qp_rd_atom), readsOut: int(d.max_qp_init_rd_atom),
+	}
+	if d.max_srq > 0 {
+		a.maxShared = int(d.max_srq_wr)
 	}
 	for i := range d.phys_port_cnt {
 		var p C.struct_ibv_port_attr
@@ -194,6 +206,8 @@ const (
 	asyncBadRequest  asyncKind = C.IBV_EVENT_QP_REQ_ERR
 	asyncBadAccess   asyncKind = C.IBV_EVENT_QP_ACCESS_ERR
 	asyncFirstPacket asyncKind = C.IBV_EVENT_COMM_EST
+	asyncLastWQE     asyncKind = C.IBV_EVENT_QP_LAST_WQE_REACHED
+	asyncSRQFailed   asyncKind = C.IBV_EVENT_SRQ_ERR
 	asyncCQFailed    asyncKind = C.IBV_EVENT_CQ_ERR
 	asyncDeviceFatal asyncKind = C.IBV_EVENT_DEVICE_FATAL
 )
@@ -296,6 +310,7 @@ type completion C.struct_ibv_wc
 
 func (c *completion) tag() tag           { return tag(c.wr_id) }
 func (c *completion) result() workStatus { return workStatus(c.status) }
+func (c *completion) qpNumber() uint32   { return uint32(c.qp_num) }
 func (c *completion) bytes() int         { return int(c.byte_len) }
 
 // poll fills the start of batch, and returns that part.
@@ -324,13 +339,33 @@ const (
 
 func (s workStatus) String() string { return C.GoString(C.ibv_wc_status_str(uint32(s))) }
 
+type verbsSRQ struct{ c *C.struct_ibv_srq }
+
+func (pd verbsPD) newSRQ(depth int) (verbsSRQ, error) {
+	srq, errno := C.ibv_create_srq(pd.c, &C.struct_ibv_srq_init_attr{attr: C.struct_ibv_srq_attr{max_wr: C.uint32_t(depth), max_sge: 1}})
+	if srq == nil {
+		return verbsSRQ{}, failed("ibv_create_srq", errno)
+	}
+	return verbsSRQ{srq}, nil
+}
+
+func (srq verbsSRQ) post(t tag, b []byte, key uint32) error {
+	return returned("ibv_post_srq_recv", C.post_srq_recv(srq.c, C.uint64_t(t), sgeOf(b, key)))
+}
+
+func (srq verbsSRQ) close() error { return returned("ibv_destroy_srq", C.ibv_destroy_srq(srq.c)) }
+
 type verbsQP struct{ c *C.struct_ibv_qp }
 
 // qpSize is what a queue pair has room for. The last two are for each send.
 type qpSize struct{ sends, recvs, buffers, inline int }
 
-func (pd verbsPD) newQP(cq verbsCQ, s serial, size qpSize) (verbsQP, error) {
-	qp, errno := C.create_qp(pd.c, cq.c, C.uintptr_t(s), C.struct_ibv_qp_cap{
+// newQP ignores size.recvs unless srq is the zero value.
+func (pd verbsPD) newQP(cq verbsCQ, srq verbsSRQ, s serial, size qpSize) (verbsQP, error) {
+	if srq.c != nil {
+		size.recvs = 0
+	}
+	qp, errno := C.create_qp(pd.c, cq.c, srq.c, C.uintptr_t(s), C.struct_ibv_qp_cap{
 		max_send_wr: C.uint32_t(size.sends), max_send_sge: C.uint32_t(size.buffers), max_inline_data: C.uint32_t(size.inline),
 		max_recv_wr: C.uint32_t(size.recvs), max_recv_sge: 1,
 	})

@@ -73,7 +73,7 @@ func (id *id) admit(chain []transfer, q *workQueue) error {
 	switch {
 	case id.phase >= ending:
 		return id.endError()
-	case q == &id.sends && id.phase != connected:
+	case q == &id.sends && id.phase != connected, q == &id.recvs && id.attached != nil:
 		return asLimit(cmerr.ErrOutOfOrder)
 	case q.Len()+len(chain) > id.transport.limits.QueueDepth:
 		id.delivery.overflowed = id.delivery.overflowed || q == &id.recvs

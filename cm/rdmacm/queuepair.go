@@ -8,7 +8,7 @@ import "fmt"
 // a queue pair that asks for more.
 func (t *transport) probeInline(cq verbsCQ) int {
 	for n := maxInline; n >= maxInline/4; n /= 2 {
-		if qp, err := t.domain.pd.newQP(cq, 0, qpSize{sends: 1, recvs: 1, buffers: t.maxBuffers, inline: n}); err == nil {
+		if qp, err := t.domain.pd.newQP(cq, verbsSRQ{}, 0, qpSize{sends: 1, recvs: 1, buffers: t.maxBuffers, inline: n}); err == nil {
 			_ = qp.close() // fails only if the device has gone
 			return n
 		}
@@ -23,16 +23,16 @@ func (id *id) makeQP() (number uint32, err error) {
 		return 0, err
 	}
 	t := id.transport
-	queue, err := t.queues.reserve()
+	queue, err := t.queues.reserve(id.pool())
 	if err != nil {
 		return 0, err
 	}
-	qp, err := t.domain.pd.newQP(queue.verbs, id.serial, t.qpSize)
+	qp, err := t.domain.pd.newQP(queue.verbs, id.joinPool(), id.serial, t.qpSize)
 	if err != nil {
-		t.queues.unreserve(queue)
+		t.queues.unreserve(queue, id.pool())
 		return 0, memoryError(fmt.Sprintf("a queue pair of depth %d", t.limits.QueueDepth), err)
 	}
-	queue.add(id)
+	queue.add(id, qp.number())
 	var box mailbox
 	if id.marked {
 		box, err = t.domain.newMailbox()
@@ -82,13 +82,14 @@ func (id *id) destroyQP() {
 	}
 	id.mu.Lock()
 	id.qp = verbsQP{}
-	used := id.recvs.used || id.sends.used || id.own.used
+	used := id.attached != nil || id.recvs.used || id.sends.used || id.own.used
 	id.mu.Unlock()
+	number := qp.number()
 	_ = qp.close()
 	id.mailbox.close()
 	if used {
 		id.drain() // so that its completions take no room from the next queue pair
 	}
-	id.queue.remove(id)
-	id.transport.queues.unreserve(id.queue)
+	id.queue.remove(id, number)
+	id.transport.queues.unreserve(id.queue, id.pool())
 }

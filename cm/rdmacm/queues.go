@@ -24,7 +24,6 @@ const (
 type completionQueues struct {
 	transport *transport
 	vectors   []*vector
-	share     int // what one queue pair reserves
 
 	mu     sync.Mutex
 	all    []*completionQueue
@@ -33,7 +32,7 @@ type completionQueues struct {
 }
 
 func (qs *completionQueues) start(t *transport) error {
-	qs.transport, qs.share, qs.size = t, t.limits.QueueDepth+sendDepth, firstQueueSize
+	qs.transport, qs.size = t, firstQueueSize
 	if t.siw() {
 		qs.size = siwFirstQueueSize
 	}
@@ -46,20 +45,20 @@ func (qs *completionQueues) start(t *transport) error {
 	}
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	_, err := qs.grow()
+	_, err := qs.grow(qs.share(nil, nil))
 	return err
 }
 
 // grow needs qs.mu, and releases it meanwhile. Nobody waits for another's queue, so a burst
 // makes several at once, of which only the first is a large one.
-func (qs *completionQueues) grow() (*completionQueue, error) {
+func (qs *completionQueues) grow(least int) (*completionQueue, error) {
 	size, number := qs.size, len(qs.all)+qs.making
 	if qs.making > 0 || number > 0 && number < len(qs.vectors) {
 		size = firstQueueSize
 	}
 	qs.making++
 	qs.mu.Unlock()
-	q, err := qs.newQueue(qs.vectors[number%len(qs.vectors)], size)
+	q, err := qs.newQueue(qs.vectors[number%len(qs.vectors)], least, size)
 	qs.mu.Lock()
 	qs.making--
 	if err != nil {
@@ -70,13 +69,16 @@ func (qs *completionQueues) grow() (*completionQueue, error) {
 	return q, nil
 }
 
-func (qs *completionQueues) newQueue(v *vector, size int) (*completionQueue, error) {
+func (qs *completionQueues) newQueue(v *vector, least, size int) (*completionQueue, error) {
 	// Devices add an entry, and then round up to a power of two.
-	verbs, size, err := largestCQ(v.newCQ, qs.share, min(max(size-1, qs.share), qs.transport.maxCQ))
+	verbs, size, err := largestCQ(v.newCQ, least, min(max(size-1, 2*least), qs.transport.maxCQ))
 	if err != nil {
 		return nil, err
 	}
-	return &completionQueue{transport: qs.transport, verbs: verbs, size: size, room: size, members: make(map[serial]*id)}, nil
+	return &completionQueue{
+		transport: qs.transport, verbs: verbs, size: size, room: size,
+		pools: make(map[*recvPool]int), members: make(map[serial]*id), pooled: make(map[uint32]*id),
+	}, nil
 }
 
 // largestCQ halves the size, down to least, for as long as memory is short.
@@ -93,39 +95,58 @@ func largestCQ(create func(size int) (verbsCQ, error), least, size int) (verbsCQ
 	}
 }
 
-// reserve finds room for a queue pair.
-func (qs *completionQueues) reserve() (*completionQueue, error) {
+// share returns what one more queue pair needs of q, which is nil for a new queue. Those with
+// the same pool need room for its slots only once. It needs qs.mu.
+func (qs *completionQueues) share(q *completionQueue, pool *recvPool) int {
+	switch {
+	case pool == nil:
+		return sendDepth + qs.transport.limits.QueueDepth
+	case q != nil && q.pools[pool] > 0:
+		return sendDepth
+	}
+	return sendDepth + pool.slots
+}
+
+// reserve finds room for a queue pair, whose pool may be nil.
+func (qs *completionQueues) reserve(pool *recvPool) (*completionQueue, error) {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	q := qs.leastUsed()
+	q := qs.leastUsed(pool)
 	if q == nil || q.users > 0 && len(qs.all)+qs.making < len(qs.vectors) {
 		var err error
-		q, err = qs.grow()
+		q, err = qs.grow(qs.share(nil, pool))
 		if err != nil {
-			q = qs.leastUsed()
+			q = qs.leastUsed(pool)
 		}
 		if q == nil {
 			return nil, err
 		}
 	}
-	q.room, q.users = q.room-qs.share, q.users+1
+	q.room -= qs.share(q, pool)
+	q.users++
+	q.pools[pool]++
 	return q, nil
 }
 
 // leastUsed returns nil if no queue has room. It needs qs.mu.
-func (qs *completionQueues) leastUsed() (best *completionQueue) {
+func (qs *completionQueues) leastUsed(pool *recvPool) (best *completionQueue) {
 	for _, q := range qs.all {
-		if q.room >= qs.share && (best == nil || q.users < best.users) {
+		if q.room >= qs.share(q, pool) && (best == nil || q.users < best.users) {
 			best = q
 		}
 	}
 	return best
 }
 
-func (qs *completionQueues) unreserve(q *completionQueue) {
+func (qs *completionQueues) unreserve(q *completionQueue, pool *recvPool) {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	q.room, q.users = q.room+qs.share, q.users-1
+	q.users--
+	q.pools[pool]--
+	if q.pools[pool] == 0 {
+		delete(q.pools, pool)
+	}
+	q.room += qs.share(q, pool)
 }
 
 func (qs *completionQueues) find(verbs verbsCQ) *completionQueue {

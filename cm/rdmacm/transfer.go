@@ -27,6 +27,8 @@ const (
 	numberMask  = 1<<numberBits - 1
 	recvBit     = 1 << numberBits
 	ownBit      = 2 << numberBits
+	slotBits    = 3 << numberBits // of a pool, whose tags hold no serial number and count slots
+	queueMask   = 3 << numberBits
 	serialShift = numberBits + 2
 	maxDepth    = 1 << (numberBits - 1)
 )
@@ -103,10 +105,13 @@ func (id *id) halt(fault error) {
 // connection, and on siw a Send's may come before an earlier Read's. It needs id.mu.
 func (id *id) completed(c *completion) {
 	q := &id.sends
-	switch {
-	case c.tag()&recvBit != 0:
+	switch c.tag() & queueMask {
+	case slotBits:
+		id.slotCompleted(c)
+		return
+	case recvBit:
 		q = &id.recvs
-	case c.tag()&ownBit != 0:
+	case ownBit:
 		q = &id.own
 	}
 	i := int((uint64(c.tag()) - q.first) & numberMask)
@@ -140,6 +145,7 @@ func (id *id) completed(c *completion) {
 
 // deliver completes the oldest transfers, while they have succeeded. It needs id.mu.
 func (id *id) deliver() {
+	id.deliverSlots()
 	for _, q := range [...]*workQueue{&id.recvs, &id.sends, &id.own} {
 		for n := q.succeeded(); n > 0; n = q.succeeded() {
 			id.deliverChain(q, n)
@@ -182,6 +188,7 @@ func (id *id) fail(x *transfer, err error) {
 
 // flush fails the transfers that are left, once the device has let go of them. It needs id.mu.
 func (id *id) flush() {
+	id.flushSlots()
 	for _, q := range [...]*workQueue{&id.sends, &id.recvs, &id.own} {
 		var fault error // of the chain so far
 		for q.Len() > 0 {

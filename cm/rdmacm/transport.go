@@ -174,6 +174,7 @@ func (t *transport) setLimits(depth int) error {
 		QueueDepth:      cmp.Or(depth, min(defaultDepth, most)),
 		MaxMessage:      t.maxMessage,
 		MaxUnregistered: maxBounce,
+		RecvPools:       t.maxShared > 0,
 		HidesCrashes:    true, // the kernel disconnects for a dead process as for a live one
 	}
 	t.limits.MaxChain, t.limits.MaxBuffers = min(maxChain, t.limits.QueueDepth), t.maxBuffers

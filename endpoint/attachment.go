@@ -59,14 +59,21 @@ func (ep *Endpoint) attach(pool *RecvPool) error {
 
 // Received implements [cm.Receiver].
 func (a *attachment) Received(slot, n int) {
-	ep := a.ep
-	a.pool.arrivals.Push(arrival{a, int32(slot), int32(n)}, ep.pollSource())
-	if ep.current().over() {
-		ep.receivedHeld(nil)
-		ep.mu.Lock()
-		defer ep.mu.Unlock()
-		ep.notifyWatchers()
+	ep, message := a.ep, arrival{from: a, slot: int32(slot), n: int32(n)}
+	if !ep.current().over() {
+		a.pool.arrivals.Push(message, ep.pollSource())
+		return
 	}
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if a.ended { // It is counted as dropped, and the transport has yet to hear of that.
+		message.from = nil
+	}
+	a.pool.arrivals.Push(message, nil)
+	if ep.held.messages > 0 {
+		ep.hold(ep.held.messages - 1)
+	}
+	ep.notifyWatchers()
 }
 
 // notify tells the pool of the end, if that is due, or leaves it. It needs ep.mu.

@@ -40,7 +40,8 @@ type RecvPool struct {
 	endpoints list.List[attachment]
 }
 
-// arrival is a message, or with a negative slot an endpoint's end.
+// arrival is a message, or with a negative slot an endpoint's end. One from nowhere only has
+// its slot to give back.
 type arrival struct {
 	from    *attachment
 	slot, n int32
@@ -107,8 +108,13 @@ func (p *Provider) newRecvPool(count, size int) (*RecvPool, error) {
 // fails only if there is none and ctx has ended or the pool is closed, and cancels nothing.
 func (pool *RecvPool) Next(ctx context.Context) (Message, error) {
 	var next [1]arrival
-	if _, err := pool.arrivals.Wait(ctx, next[:]); err != nil {
-		return Message{}, pool.provider.opError("next message", nil, err)
+	for next[0].from == nil {
+		if _, err := pool.arrivals.Wait(ctx, next[:]); err != nil {
+			return Message{}, pool.provider.opError("next message", nil, err)
+		}
+		if next[0].from == nil {
+			pool.post(int(next[0].slot))
+		}
 	}
 	a := next[0]
 	if a.slot < 0 {
@@ -128,11 +134,15 @@ func (m Message) Release() error {
 	if first := pool.releases[m.slot].CompareAndSwap(m.releases, m.releases+1); !first {
 		return pool.provider.opError("release", nil, fmt.Errorf("%w: the message has been released already", ErrState))
 	}
+	pool.post(int(m.slot))
+	return nil
+}
+
+func (pool *RecvPool) post(slot int) {
 	if open := pool.gate.Enter(); open {
 		defer pool.gate.Leave()
-		pool.inner.Post(int(m.slot))
+		pool.inner.Post(slot)
 	}
-	return nil
 }
 
 var errPoolClosed = fmt.Errorf("%w: its receive pool was closed", cm.ErrDisconnected)

@@ -71,10 +71,10 @@ func (s *socket) sendmsg(fd uintptr) (done bool) {
 	return true
 }
 
-// sendOnce never waits, so the scheduler need not know of it.
+// sendOnce never waits.
 func (b *batch) sendOnce(fd, flags uintptr) (n uintptr, errno unix.Errno) {
 	if only := b.parts[0]; len(b.parts) == 1 { // which spares the kernel two copies of headers
-		n, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&only[0])), uintptr(len(only)), flags, 0, 0)
+		n, _, errno = unix.Syscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&only[0])), uintptr(len(only)), flags, 0, 0)
 		return n, errno
 	}
 	vector := b.vector[:len(b.parts)]
@@ -85,7 +85,7 @@ func (b *batch) sendOnce(fd, flags uintptr) (n uintptr, errno unix.Errno) {
 	}
 	msg := unix.Msghdr{Iov: &vector[0]}
 	msg.SetIovlen(len(vector))
-	n, _, errno = unix.RawSyscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&msg)), flags)
+	n, _, errno = unix.Syscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&msg)), flags)
 	return n, errno
 }
 

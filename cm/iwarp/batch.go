@@ -21,14 +21,15 @@ type batch struct {
 	used    int   // of all
 	all     [maxParts][]byte
 	vector  vector
-	buf     [maxBatch]byte
+	buf     [maxCopied]byte
 }
 
 const (
-	maxBatch = 4 * mpa.MaxSend
+	// A batch has up to maxBatch bytes, of which maxCopied can be in its own buffer.
+	maxBatch, maxCopied = 17 * mpa.MaxSend, 3 * mpa.MaxSend
 	// minBorrowed is the size from which a payload is written from where it is.
 	minBorrowed = 2048
-	maxParts    = 2*(maxBatch/minBorrowed) + 1
+	maxParts    = 257
 	framing     = mpa.LengthSize + mpa.CRCSize
 	// minFPDU holds any head, and some payload.
 	minFPDU = framing + ddp.MaxHead + 4
@@ -51,7 +52,7 @@ func (b *batch) fill(qp *soft.QP, stream *ddp.Stream, mss int, withCRC bool) {
 		if b.aligned {
 			size = align(b.size, size, mss)
 		}
-		if size == 0 || b.size+size > most {
+		if size == 0 || b.size+size > most || len(buf)+size > maxCopied || len(b.parts)+3 > maxParts {
 			break
 		}
 		start, at := len(buf), len(buf)+mpa.LengthSize+head

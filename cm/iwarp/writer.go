@@ -13,7 +13,7 @@ import (
 )
 
 // maxCallerBatches bounds what a caller writes before it leaves the rest to the writer.
-const maxCallerBatches = 5
+const maxCallerBatches = 6
 
 // outbox is the sending state. Apart from burst, it belongs to whoever has set conn.writing.
 type outbox struct {

@@ -3,6 +3,7 @@ package iwarp
 import (
 	"cmp"
 	"os"
+	"runtime"
 	"syscall"
 	"time"
 	"unsafe"
@@ -14,6 +15,9 @@ import (
 // can keep TCP from merging one write into the next (MSG_EOR).
 type socket struct {
 	raw syscall.RawConn
+	// A call that never waits need not tell the scheduler, which would hand a busy processor
+	// to another thread. With only one, though, the two sides then wake each other far more slowly.
+	scheduled bool
 
 	// The arguments and results of the calls below, which are bound once so that they
 	// allocate nothing.
@@ -28,7 +32,7 @@ type socket struct {
 func (s *socket) init(tcp stream) {
 	s.raw, _ = tcp.SyscallConn() // fails only for a nil connection
 	control(tcp, func(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) })
-	s.onSend = s.sendmsg
+	s.scheduled, s.onSend = runtime.GOMAXPROCS(0) == 1, s.sendmsg
 	s.onAskSize = func(fd uintptr) { s.size, _ = unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG) }
 }
 
@@ -56,7 +60,7 @@ func (s *socket) sendmsg(fd uintptr) (done bool) {
 		flags |= unix.MSG_EOR
 	}
 	for len(b.parts) > 0 {
-		n, errno := b.sendOnce(fd, flags)
+		n, errno := b.sendOnce(fd, flags, s.scheduled)
 		switch errno {
 		case 0:
 			b.advance(int(n))
@@ -71,10 +75,13 @@ func (s *socket) sendmsg(fd uintptr) (done bool) {
 	return true
 }
 
-// sendOnce never waits.
-func (b *batch) sendOnce(fd, flags uintptr) (n uintptr, errno unix.Errno) {
+func (b *batch) sendOnce(fd, flags uintptr, scheduled bool) (n uintptr, errno unix.Errno) {
 	if only := b.parts[0]; len(b.parts) == 1 { // which spares the kernel two copies of headers
-		n, _, errno = unix.Syscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&only[0])), uintptr(len(only)), flags, 0, 0)
+		if scheduled {
+			n, _, errno = unix.Syscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&only[0])), uintptr(len(only)), flags, 0, 0)
+		} else {
+			n, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&only[0])), uintptr(len(only)), flags, 0, 0)
+		}
 		return n, errno
 	}
 	vector := b.vector[:len(b.parts)]
@@ -85,6 +92,7 @@ func (b *batch) sendOnce(fd, flags uintptr) (n uintptr, errno unix.Errno) {
 	}
 	msg := unix.Msghdr{Iov: &vector[0]}
 	msg.SetIovlen(len(vector))
+	// This one may take long, and touches a user's pages.
 	n, _, errno = unix.Syscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&msg)), flags)
 	return n, errno
 }

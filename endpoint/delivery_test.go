@@ -251,7 +251,7 @@ func TestNetServerSpeaksFirstWithoutDelay(t *testing.T) {
 			quickest = min(quickest, time.Since(begin))
 			succeed(t, active.Recv(nil))
 		}
-		assert.Less(t, quickest, 50*time.Millisecond, "the wait for a stock client is 100 ms")
+		assert.Less(t, quickest, 15*time.Millisecond, "a wv client speaks after 2 ms")
 	})
 }
 

@@ -12,7 +12,7 @@ import (
 const (
 	// firstMarkTime is when an initiator speaks at the latest, and so lets the responder
 	// speak. A connection that is freed sooner is spared the packet.
-	firstMarkTime = 20 * time.Millisecond
+	firstMarkTime = 2 * time.Millisecond
 	// grace is when keep-alive starts, and how long a responder holds its
 	// Sends for an initiator that sends nothing first. Linux's siw is such a one, and
 	// fails a connection whose Reply has data close behind it.

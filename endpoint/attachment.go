@@ -70,9 +70,7 @@ func (a *attachment) Received(slot, n int) {
 		message.from = nil
 	}
 	a.pool.arrivals.Push(message, nil)
-	if ep.held.messages > 0 {
-		ep.hold(ep.held.messages - 1)
-	}
+	ep.receivedHeld(nil)
 	ep.notifyWatchers()
 }
 

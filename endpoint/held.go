@@ -59,11 +59,8 @@ func (ep *Endpoint) holds() bool {
 	return ep.held.messages > 0
 }
 
-// receivedHeld notes a receive's result. One that fails takes all the messages with it. It
-// takes ep.mu.
+// receivedHeld notes a receive's result. One that fails takes all the messages with it.
 func (ep *Endpoint) receivedHeld(err error) {
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
 	if ep.held.messages == 0 {
 		return
 	}

@@ -214,7 +214,9 @@ func (q *queue) completed(t *transfer, last bool, n int, err, fault error) {
 		err = disconnected(cmp.Or(q.fault, err))
 	}
 	if !q.sends() && q.ep.current().over() {
+		q.ep.mu.Lock()
 		q.ep.receivedHeld(err)
+		q.ep.mu.Unlock()
 	}
 	if last {
 		q.finish(t, n, err)

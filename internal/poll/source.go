@@ -63,9 +63,9 @@ func (s *Source) leave(hit bool) {
 			s.arm()
 		}
 	}
-	// Again, since a waiter that has gone to sleep meanwhile may have found no lease to end.
+	// Again, since a waiter that has gone to sleep meanwhile may have called Rest before the last poll.
 	if !mayKeep() {
-		s.Poller.Rest()
+		s.Rest()
 	}
 }
 
@@ -82,7 +82,7 @@ func (s *Source) arm() {
 
 func (s *Source) check() {
 	if expired := s.lease.CompareAndSwap(unused, unleased); expired {
-		s.Poller.Rest()
+		s.Rest()
 		return
 	}
 	s.lease.Store(unused)

@@ -40,14 +40,6 @@ const (
 // Tagged reports whether the opcode's segments name memory by key and address.
 func (o Opcode) Tagged() bool { return o == OpWrite || o == OpReadResponse }
 
-// HeaderSize returns the length of the opcode's header.
-func (o Opcode) HeaderSize() int {
-	if o.Tagged() {
-		return TaggedSize
-	}
-	return UntaggedSize
-}
-
 // queue returns the queue number of an untagged opcode.
 func (o Opcode) queue() uint32 {
 	switch o {

@@ -114,6 +114,10 @@ func (p *piece) Complete(n int, err error) {
 		n = t.size
 	}
 	fault := unstage(chain, filled)
+	for i := range chain { // An idle batch keeps none of the caller's memory alive.
+		chain[i].op.Buf = nil
+		clear(chain[i].op.More)
+	}
 	t.queue.completed(t, t.retired == len(t.pieces), n, err, fault)
 }
 

@@ -27,10 +27,8 @@ type batch struct {
 const (
 	// A batch has up to maxBatch bytes, of which maxCopied can be in its own buffer.
 	maxBatch, maxCopied = 17 * mpa.MaxSend, 3 * mpa.MaxSend
-	// minBorrowed is the size from which a payload is written from where it is.
-	minBorrowed = 2048
-	maxParts    = 257
-	framing     = mpa.LengthSize + mpa.CRCSize
+	maxParts            = 257
+	framing             = mpa.LengthSize + mpa.CRCSize
 	// minFPDU holds any head, and some payload.
 	minFPDU = framing + ddp.MaxHead + 4
 )
@@ -38,7 +36,7 @@ const (
 var batches = sync.Pool{New: func() any { return new(batch) }}
 
 // fill frames the queue pair's next segments. Unless mss is 0, it aligns them with TCP's.
-func (b *batch) fill(qp *soft.QP, stream *ddp.Stream, mss int, withCRC bool) {
+func (b *batch) fill(qp *soft.QP, stream *ddp.Stream, mss, minBorrowed int, withCRC bool) {
 	b.parts, b.size, b.ends, b.aligned = b.all[:0], 0, b.ends[:0], mss > 0
 	buf, from := b.buf[:0], 0 // buf[from:] is not yet in parts
 	most := maxBatch
@@ -95,6 +93,16 @@ func align(at, size, mss int) int {
 		}
 	}
 	return size
+}
+
+// recall replaces what is left to write by a copy.
+func (b *batch) recall() error {
+	return guard.Do(func() {
+		for i, part := range b.parts {
+			b.parts[i] = slices.Clone(part)
+		}
+		b.used = len(b.all)
+	})
 }
 
 func (b *batch) release() {

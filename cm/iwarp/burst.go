@@ -18,7 +18,7 @@ type burst struct {
 
 // deferWrite reports whether it has left a transfer that is just posted to the writer.
 func (c *conn) deferWrite() bool {
-	if c.out == nil || c.writing || !c.QP.Pending() {
+	if c.out == nil || c.writing || !c.QP.Pending() || c.QP.Streams() {
 		return false
 	}
 	b := &c.out.burst

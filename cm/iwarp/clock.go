@@ -73,7 +73,7 @@ func (c *conn) tick() {
 	}
 	// As a responder, siw can leave an FPDU unread that came just after its Reply,
 	// until more data comes.
-	if !c.frame.Reply && c.Phase == soft.Open && !c.heard && c.clock.nudged <= nudges {
+	if !c.frame.Reply && c.Phase == soft.Open && !c.heard && c.clock.nudged <= nudges && !c.QP.Streams() {
 		c.QP.Nudge()
 		c.tickBy(now.Add(grace << c.clock.nudged))
 		c.clock.nudged++
@@ -140,6 +140,7 @@ func (c *conn) look(now time.Time) {
 	case c.QP.Closed():
 	case peerHasClosed(c.tcp, c.writing):
 		c.QP.Unbind()
+	case c.QP.Streams():
 	case c.clock.stalled.IsZero() && !c.clock.received:
 		c.clock.stalled = now
 	case c.clock.received || now.Sub(c.clock.stalled) >= c.t.PeerTimeout/2-watchInterval:

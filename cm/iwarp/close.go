@@ -25,6 +25,9 @@ import (
 // peer, until it has sent its first mark. From then on a FIN without an end mark shows the
 // crash, and the kernel goes on delivering for a process that has exited.
 
+// orphanBackoff is the kernel's own cap. It drops a socket without a process when that reaches its cap.
+const orphanBackoff = 2 * time.Minute
+
 // ending is the state of those steps.
 type ending struct {
 	interrupted, shut bool
@@ -100,6 +103,9 @@ func (c *conn) Shut() {
 	}
 	e.shut = true
 	c.releasePort()
+	if c.QP.Streams() && c.clock.keepAlive {
+		capBackoff(c.tcp, orphanBackoff)
+	}
 	if e.dead || c.Phase != soft.Open && !e.owes {
 		return
 	}
@@ -169,7 +175,7 @@ func (c *conn) hangUp() {
 	}
 	c.in.release()
 	if e.lingering != nil && !e.dead {
-		capBackoff(c.tcp, 2*time.Minute) // the kernel drops a closed socket that reaches its cap
+		capBackoff(c.tcp, orphanBackoff)
 	}
 	// After Close, the kernel may yet deliver what is left.
 	leave := e.lingering != nil && errors.Is(c.t.Err(e.lingering), linger.ErrClosed)

@@ -84,6 +84,7 @@ func (c *conn) deliver(segment []byte) (taken bool) {
 		}
 	}
 	c.in.took(&s, len(s.Payload))
+	c.in.bulk = c.in.bulk && !c.QP.Streams()
 	if open && c.QP.Failed() {
 		c.ending.terminate = ddp.Terminate(c.QP.Fault(), segment)
 	}

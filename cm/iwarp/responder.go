@@ -65,7 +65,7 @@ func (c *conn) SendAccept(data []byte) error {
 		c.Phase, c.ending.dead = soft.Open, true // it has had its answer
 		return err
 	}
-	c.holding = true
+	c.holding = !c.QP.Streams() || c.frame.PeerToPeer
 	c.establish(inbound, outbound, nil)
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"runtime"
+	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -18,6 +19,8 @@ type socket struct {
 	// A call that never waits need not tell the scheduler, which would hand a busy processor
 	// to another thread. With only one, though, the two sides then wake each other far more slowly.
 	scheduled bool
+
+	mu sync.Mutex // held while the batch's parts are being written, which never waits
 
 	// The arguments and results of the calls below, which are bound once so that they
 	// allocate nothing.
@@ -51,9 +54,14 @@ func (s *socket) send(b *batch, wait bool) error {
 	return cmp.Or(err, s.err)
 }
 
+// recallable is true, since a batch that waits for room leaves socket.mu free.
+const recallable = true
+
 type vector [maxParts]unix.Iovec
 
 func (s *socket) sendmsg(fd uintptr) (done bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	publishToRaceDetector()
 	b, flags := s.batch, uintptr(unix.MSG_NOSIGNAL)
 	if b.aligned {

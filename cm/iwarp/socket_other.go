@@ -5,11 +5,18 @@ package iwarp
 import (
 	"math"
 	"net"
+	"sync"
 	"time"
 )
 
 // socket writes batches through package net, so always on the writer goroutine.
-type socket struct{ tcp stream }
+type socket struct {
+	tcp stream
+	mu  sync.Mutex
+}
+
+// recallable is false, since package net keeps a batch's parts while it waits.
+const recallable = false
 
 func (s *socket) init(tcp stream) { s.tcp = tcp }
 

@@ -137,7 +137,7 @@ func TestTCPSegmentsCutNoFPDUsHeadOrTrailer(t *testing.T) {
 		}
 		writes, bytesWritten := 0, total
 		for b := new(batch); c.QP.Pending(); c.QP.Sent(true) {
-			b.fill(&c.QP, new(ddp.Stream), mss, true)
+			b.fill(&c.QP, new(ddp.Stream), mss, c.minBorrowed(), true)
 			wire := bytes.Join(b.parts, nil)
 			for at := 0; at < len(wire); {
 				segment, n, intact := mpa.ParseFPDU(wire[at:], true)

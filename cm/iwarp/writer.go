@@ -50,6 +50,8 @@ func (c *conn) transmit() {
 // introduces reports whether it is time for the first FPDU to be a mark.
 func (c *conn) introduces() bool {
 	switch {
+	case c.QP.Streams():
+		return c.QP.Pending() && c.QP.Peer != soft.Stock
 	case c.QP.Peer != soft.Unknown:
 		return c.QP.Peer == soft.Marking
 	case c.frame.Reply:
@@ -99,7 +101,7 @@ func (c *conn) write(wait bool) (more bool) {
 // segmentSize returns the MSS with which to align FPDUs. A wv peer needs no alignment, and is
 // much faster with the longest FPDUs.
 func (c *conn) segmentSize() int {
-	if c.QP.Peer == soft.Marking {
+	if c.QP.Peer == soft.Marking || c.QP.Streams() {
 		return 0
 	}
 	o := c.out
@@ -117,7 +119,7 @@ func (c *conn) writeBatch(wait bool) (more bool) {
 		mss := c.segmentSize()
 		o.burst.written()
 		o.batch = batches.Get().(*batch)
-		if err := guard.Do(func() { o.batch.fill(&c.QP, &o.stream, mss, c.crc) }); err != nil {
+		if err := guard.Do(func() { o.batch.fill(&c.QP, &o.stream, mss, c.minBorrowed(), c.crc) }); err != nil {
 			c.QP.Fail(soft.BadMemory)
 			c.finishBatch(false)
 			return false

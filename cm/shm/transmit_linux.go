@@ -51,7 +51,8 @@ func (c *conn) sendRecords() {
 }
 
 // maySend holds a Send back while the peer has enough early messages. It could leave that in
-// the pool, but a stalled connection would then keep chunks from the others.
+// the pool, but a stalled connection would then keep chunks from the others. The end of a stream
+// needs no room there.
 func (c *conn) maySend() bool {
 	if !c.QP.Pending() {
 		return false
@@ -59,11 +60,12 @@ func (c *conn) maySend() bool {
 	if c.out.lane.full.Load() == 0 {
 		return true
 	}
-	kind, _ := c.QP.Peek()
-	if kind == soft.Send {
+	kind, payload := c.QP.Peek()
+	waits := kind == soft.Send && (payload > 0 || !c.QP.Streams())
+	if waits {
 		c.reclaim()
 	}
-	return kind != soft.Send
+	return !waits
 }
 
 func (c *conn) askForRoom() {

@@ -35,14 +35,18 @@ func (q *QP) Unbind() {
 }
 
 // Full reports whether the sender of early messages should now stop.
-func (q *QP) Full() bool { return q.traffic != nil && !q.within(1, 0) }
+func (q *QP) Full() bool { return q.traffic != nil && (q.inflow.full || !q.within(1, 0)) }
 
 // HalfEmpty reports whether a sender that was stopped should go on. Waiting for half the room
 // lets it send in batches.
-func (q *QP) HalfEmpty() bool { return q.traffic == nil || q.within(1, -q.maxEarly()/2) }
+func (q *QP) HalfEmpty() bool {
+	return q.traffic == nil || !q.inflow.full && q.within(1, -q.maxEarly()/2)
+}
 
 // hasRoom reports whether a segment with n bytes of payload can be held.
-func (q *QP) hasRoom(n int) bool { return q.early.unbound || q.within(n, int(q.Slack)) }
+func (q *QP) hasRoom(n int) bool {
+	return q.early.unbound || q.flowHasRoom(n) && q.within(n, int(q.Slack))
+}
 
 func (q *QP) maxEarly() int { return int(cmp.Or(q.MaxEarly, maxEarlyBytes)) }
 

@@ -26,6 +26,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/fifo"
+	"github.com/wv/wv/internal/stream"
 )
 
 // Limits that all software transports share.
@@ -58,8 +59,9 @@ type Config struct {
 // QP is one end of a connection. Set its Config before use.
 type QP struct {
 	Config
-	*traffic         // nil until there is some, so that a bare handshake stays small
-	member   *member // nil unless the receives are a pool's
+	*traffic               // nil until there is some, so that a bare handshake stays small
+	member   *member       // nil unless the receives are a pool's
+	inbox    *stream.Inbox // nil unless the messages are a stream's
 
 	inbound, outbound         int // read depths
 	started, closed, reported bool
@@ -90,6 +92,7 @@ type traffic struct {
 	recvs      fifo.Queue[*cm.Op]
 	recvOffset int // how much of the current message has arrived
 	early      early
+	inflow     inflow
 	midSend    bool // a Send has partly arrived
 	midWrite   bool
 
@@ -202,6 +205,7 @@ func (q *QP) Fail(fault Fault) {
 func (q *QP) close(cause error) {
 	if !q.closed {
 		q.closed, q.cause = true, cause
+		q.cutStream()
 	}
 	if q.traffic == nil {
 		q.report(0)

@@ -32,7 +32,7 @@ func (q *QP) Deliver(s *Segment) (taken bool) {
 	var fault Fault
 	switch s.Kind {
 	case Send:
-		if direct := q.FindReceive(s.Last); !direct && q.Early && !q.hasRoom(len(s.Payload)) {
+		if direct := q.inbox == nil && q.FindReceive(s.Last); !direct && q.Early && !q.hasRoom(len(s.Payload)) {
 			return false
 		}
 		fault = q.deliverSend(s)
@@ -89,9 +89,12 @@ func (q *QP) deliverWrite(s *Segment) Fault {
 // Receiving reports whether a receive is posted, or they are a pool's.
 func (q *QP) Receiving() bool { return q.member != nil || q.traffic != nil && q.recvs.Len() > 0 }
 
-// FindReceive reports whether the next segment of a Send goes straight to a receive. It may
-// draw one from the pool, more readily if the segment is the last.
+// FindReceive reports whether the next segment of a Send goes straight to a receive, or to a
+// stream's reader. It may draw one from the pool, more readily if the segment is the last.
 func (q *QP) FindReceive(last bool) bool {
+	if q.inbox != nil {
+		return !q.inbox.Sated()
+	}
 	q.expectTraffic()
 	if q.recvs.Len() == 0 && q.member != nil && q.early.messages.Len() == 0 {
 		q.draw(last)
@@ -104,6 +107,10 @@ func (q *QP) deliverSend(s *Segment) Fault {
 	switch {
 	case s.Offset != uint64(q.recvOffset):
 		return BadOffset
+	case q.inbox != nil:
+		if fault := q.flow(s); fault != OK {
+			return fault
+		}
 	case q.recvs.Len() > 0:
 		buf := (*q.recvs.At(0)).Buf
 		if end > len(buf) {
@@ -127,7 +134,7 @@ func (q *QP) deliverSend(s *Segment) Fault {
 	q.sendIn++
 	if q.recvs.Len() > 0 {
 		q.recvs.Pop().Done.Complete(end, nil)
-	} else {
+	} else if q.inbox == nil {
 		q.early.messages.Push(end)
 		q.Refill()
 	}

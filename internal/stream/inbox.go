@@ -1,0 +1,188 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/wv/wv/internal/guard"
+	"github.com/wv/wv/internal/poll"
+)
+
+// Feeder is what fills an inbox, as its reader sees it. No lock of the inbox is held in a call.
+type Feeder interface {
+	// Await makes progress until the inbox is Ready or ctx ends.
+	Await(ctx context.Context)
+	// Resume says that the inbox, which was full, has room again.
+	Resume()
+}
+
+// Inbox takes a stream's bytes as they arrive. They go straight to the buffer of a Read that
+// waits, and are otherwise held, also beyond the end of the connection. There is one reader at a
+// time. The feeder may call it with any lock held.
+type Inbox struct {
+	Feeder Feeder
+
+	ready atomic.Bool // there are bytes, or an end; set with mu held
+
+	mu     sync.Mutex // no other lock is taken with it held
+	limit  int
+	lent   []byte // the buffer of the Read that waits
+	filled int
+	held   chunks // behind those in lent
+	full   bool   // the feeder has been told so
+	end    error
+	closed bool
+	asleep bool
+	wake   chan struct{} // made by the first reader that sleeps
+}
+
+// SetLimit sets how many held bytes make the inbox full.
+func (in *Inbox) SetLimit(n int) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.limit = n
+}
+
+// Put takes the next bytes, even if the inbox is full, and keeps no reference to b. It fails if
+// b is bad memory.
+func (in *Inbox) Put(b []byte) (full bool, err error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.closed || len(b) == 0 {
+		return in.full, nil
+	}
+	if in.held.len == 0 && in.filled < len(in.lent) {
+		n, _ := guard.Copy(in.lent[in.filled:], b) // if lent is bad, Read finds that out again
+		in.filled, b = in.filled+n, b[n:]
+	}
+	if err := in.held.write(b); err != nil {
+		return in.full, err
+	}
+	in.full = in.full || in.held.len >= in.limit
+	in.signal()
+	return in.full, nil
+}
+
+// End gives what Read returns after the bytes: io.EOF, or why the stream was cut. The first
+// call counts.
+func (in *Inbox) End(err error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.end = cmp.Or(in.end, err)
+	in.signal()
+}
+
+// Err returns what End was given, or nil.
+func (in *Inbox) Err() error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.end
+}
+
+func (in *Inbox) signal() {
+	if !in.ready.Load() {
+		in.ready.Store(true)
+	}
+	if in.asleep {
+		in.asleep = false
+		in.wake <- struct{}{}
+		poll.Woke()
+	}
+}
+
+// Ready reports whether a Read would return at once.
+func (in *Inbox) Ready() bool { return in.ready.Load() }
+
+// Sated reports whether the reader has all that it can take now, so that more would be copied twice.
+func (in *Inbox) Sated() bool {
+	if !in.ready.Load() {
+		return false
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.end == nil && (in.held.len > 0 || in.filled == len(in.lent))
+}
+
+// Sleep returns when the inbox is Ready or ctx has ended.
+func (in *Inbox) Sleep(ctx context.Context) {
+	in.mu.Lock()
+	if in.ready.Load() {
+		in.mu.Unlock()
+		return
+	}
+	if in.wake == nil {
+		in.wake = make(chan struct{}, 1)
+	}
+	in.asleep = true
+	in.mu.Unlock()
+	select {
+	case <-in.wake:
+	case <-ctx.Done():
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		if !in.asleep {
+			<-in.wake
+		}
+		in.asleep = false
+	}
+}
+
+// Read fills the start of b, which is not empty. If there is nothing to read, it returns what End
+// was given, or the cause of ctx's end.
+func (in *Inbox) Read(ctx context.Context, b []byte) (n int, err error) {
+	n = in.begin(ctx, b)
+	defer in.finish()
+	more, err := in.held.read(b[n:])
+	if n += more; n > 0 {
+		return n, nil
+	}
+	return 0, cmp.Or(err, in.end, context.Cause(ctx))
+}
+
+// Next is like Read, but hands over the inbox's own memory, which the caller releases.
+func (in *Inbox) Next(ctx context.Context) (*Chunk, error) {
+	in.begin(ctx, nil)
+	defer in.finish()
+	if in.held.len == 0 {
+		return nil, cmp.Or(in.end, context.Cause(ctx))
+	}
+	return in.held.pop(), nil
+}
+
+// begin waits as Read does, and returns how much of b has been filled meanwhile. It takes in.mu.
+func (in *Inbox) begin(ctx context.Context, b []byte) (filled int) {
+	in.mu.Lock()
+	if !in.ready.Load() {
+		in.lent = b
+		in.mu.Unlock()
+		in.Feeder.Await(ctx)
+		in.mu.Lock()
+		filled, in.lent, in.filled = in.filled, nil, 0
+	}
+	return filled
+}
+
+// finish releases in.mu. Waiting for half the room lets the sender go on in batches.
+func (in *Inbox) finish() {
+	if in.held.len == 0 && in.end == nil {
+		in.ready.Store(false)
+	}
+	resume := in.full && in.held.len <= in.limit/2
+	in.full = in.full && !resume
+	in.mu.Unlock()
+	if resume {
+		in.Feeder.Resume()
+	}
+}
+
+// Close discards what is held, and all that comes later. Nobody reads meanwhile.
+func (in *Inbox) Close() {
+	in.mu.Lock()
+	defer in.finish()
+	in.closed = true
+	for in.held.len > 0 {
+		in.held.pop().Release()
+	}
+}

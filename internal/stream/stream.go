@@ -1,0 +1,15 @@
+// Package stream is the contract between package rdmanet and the transports that push back by
+// themselves. Over those, a stream of bytes needs no receives, frames or credits: each Send is
+// its next bytes, and an empty one is its end.
+package stream
+
+// Carrier is an optional method set of a cm.ID. Its calls may overlap others as Post does.
+type Carrier interface {
+	// Attach has messages go to in, in place of receives, and tells it of the connection's end.
+	// It comes before the handshake.
+	Attach(in *Inbox)
+	// Resume says that the inbox, which was full, has room again.
+	Resume()
+	// Recall gives back the buffers of the pending Sends, which go on from a copy.
+	Recall()
+}

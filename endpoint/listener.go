@@ -22,6 +22,7 @@ type Listener struct {
 	backlog chan *Endpoint // sent to with mu held, and only while err is nil
 	stopped chan struct{}  // closed when err is set
 	err     error
+	held    int // places in the backlog that Hold has taken
 }
 
 // Listen starts to receive requests at host:port. An empty host means every local
@@ -104,6 +105,19 @@ func (l *Listener) next(ctx context.Context) (*Endpoint, error) {
 	}
 }
 
+// Hold takes a place in the backlog until release is called, which may happen more than once. A
+// server that queues clients after GetRequest calls it for each, so that [Config.Backlog] bounds
+// those too.
+func (l *Listener) Hold() (release func()) {
+	add := func(n int) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.held += n
+	}
+	add(1)
+	return sync.OnceFunc(func() { add(-1) })
+}
+
 // Close frees the address, fails GetRequest with [net.ErrClosed], and rejects the
 // requests that nobody has taken. It leaves the others alone. It may be called
 // again, and each call returns only when all that is done.
@@ -148,7 +162,7 @@ func (l *listenSink) Request(id cm.ID, e cm.Event) cm.Sink {
 	if l.err != nil {
 		return nil
 	}
-	if len(l.backlog) == cap(l.backlog) || p.add(ep) != nil {
+	if len(l.backlog)+l.held >= cap(l.backlog) || p.add(ep) != nil {
 		p.totals.add(func(t *Totals) { t.BacklogDrops++ })
 		return nil
 	}

@@ -1,89 +1,84 @@
 package rdmanet
 
 import (
+	"context"
+	"fmt"
 	"net"
 	"time"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/irp"
 )
 
 const (
-	// endGrace is how long a caller waits for the transport to send the end of the
-	// stream. A NIC never does so at once, and the provider's Close may come next.
-	endGrace = 250 * time.Millisecond
+	// closeWait is how long Close waits for the transport to send the end of the stream. A NIC
+	// never does so at once.
+	closeWait = time.Second
 	// linger is how much longer a closed connection then keeps trying.
-	linger = 30 * time.Second
+	linger = 3 * time.Minute
 )
 
-// CloseWrite ends this side's stream: the peer reads [io.EOF] after the data, and
-// Write fails with [syscall.EPIPE]. Read carries on. It waits no longer than Close.
+var errEndQueued = fmt.Errorf("%w: the end of the stream is still queued after %v", cm.ErrUndelivered, closeWait)
+
+// CloseWrite ends this side's stream: the peer reads [io.EOF] after the data, and blocked and later
+// Writes fail with [syscall.EPIPE]. Read carries on. It waits for the transport as Close does, and
+// may be called again.
 func (c *Conn) CloseWrite() error {
-	c.mu.Lock()
 	if c.isClosed() {
-		c.mu.Unlock()
 		return c.opError("close", net.ErrClosed)
 	}
-	end := c.postEnd()
-	c.mu.Unlock()
-	if !completesSoon(end) {
+	end := c.finish()
+	if !complete(end) {
+		return c.opError("close", errEndQueued)
+	}
+	return c.writeError("close", cause(end.Err()))
+}
+
+// finish ends the stream, once, and gives the transport closeWait to send that.
+func (c *Conn) finish() *irp.Request {
+	c.writes.close(errWriteClosed)
+	if c.end == nil {
+		c.end = c.protocol.finish()
+	}
+	end := c.end
+	c.writes.leave()
+	if !complete(end) {
+		ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+		defer cancel()
+		_ = end.Await(ctx) // The caller looks at the request.
+	}
+	return end
+}
+
+// Close fails blocked and later calls with [net.ErrClosed], discards what is unread, and releases
+// the connection. The peer reads all that was written and then [io.EOF], however late it starts.
+// On iwarp and shm that also holds if this process exits at once, as on TCP.
+//
+// Close never waits for the peer to read or close. If the transport has not taken the end of the
+// stream within a second, as after a Write that has timed out, the error matches [cm.ErrUndelivered]
+// and the connection keeps trying for 3 minutes. The provider's Shutdown waits for that; its Close
+// does not, and the peer then gets [io.ErrUnexpectedEOF] in place of io.EOF.
+func (c *Conn) Close() error {
+	if again := c.closed.Swap(true); again {
+		return c.opError("close", net.ErrClosed)
+	}
+	c.reads.close(net.ErrClosed)
+	c.inbox.Close()
+	end := c.finish()
+	if complete(end) { // As on TCP, it is no error if the connection has broken.
+		c.release()
 		return nil
 	}
-	return c.opError("close", cause(end.Err()))
-}
-
-// Close fails blocked and later calls with [net.ErrClosed], discards what is unread,
-// and releases the connection. The peer reads all that was written and then [io.EOF],
-// however late it starts.
-//
-// Close never waits for the peer to read or close. If the network is too congested
-// to take the end of the stream within 250 ms, Close returns and the connection keeps
-// trying for 30 seconds. The provider's Shutdown waits for that; its Close does not,
-// and the peer then gets [io.ErrUnexpectedEOF] in place of io.EOF.
-func (c *Conn) Close() error {
-	c.mu.Lock()
-	if c.closed {
-		c.mu.Unlock()
-		return c.opError("close", net.ErrClosed)
-	}
-	c.closed = true
-	c.readers.setDeadline(time.Time{}) // stops the timer, and wakes the callers
-	c.writers.setDeadline(time.Time{})
-	end := c.postEnd()
-	c.mu.Unlock()
-
-	if completesSoon(end) {
-		return c.release()
-	}
-	timer := time.AfterFunc(linger, c.ep.Free) // which completes end
+	timer := time.AfterFunc(linger, c.ep.Free) // which completes the request
 	end.OnComplete(func(error) {
 		timer.Stop()
-		_ = c.release() // nobody is left to tell
+		c.release()
 	})
-	return nil
-}
-
-// postEnd ends the stream, once. The request completes after every data frame's. It
-// needs c.mu.
-func (c *Conn) postEnd() *irp.Request {
-	if c.end == nil {
-		c.end = c.postSend(c.endFrame)
-		c.writers.Broadcast()
-	}
-	return c.end
-}
-
-func completesSoon(req *irp.Request) bool {
-	if !complete(req) {
-		select {
-		case <-req.Done():
-		case <-time.After(endGrace):
-		}
-	}
-	return complete(req)
+	return c.opError("close", errEndQueued)
 }
 
 // release frees the endpoint and the memory. By itself it gives the peer no io.EOF.
-func (c *Conn) release() error {
+func (c *Conn) release() {
 	c.ep.Free()
-	return c.region.Close()
+	c.protocol.release()
 }

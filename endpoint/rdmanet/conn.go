@@ -1,108 +1,66 @@
 package rdmanet
 
 import (
+	"context"
 	"errors"
 	"net"
-	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/fifo"
+	"github.com/wv/wv/internal/stream"
 	"github.com/wv/wv/irp"
-)
-
-const (
-	sendBuffers = 4
-	// memorySize covers the buffers and the two constant frames.
-	memorySize = (receiveBuffers+sendBuffers)*frameSize + 2*headerSize
 )
 
 // Conn is the [net.Conn] that Dial and Accept return. Its methods are safe for
 // concurrent use. A deadline fails only the calls, never the connection.
 type Conn struct {
 	ep       *endpoint.Endpoint
-	region   *endpoint.Region
 	network  string
 	peerData []byte
-	onDone   func(error) // completed, bound once so that a transfer allocates nothing for it
-	// These never change, so any number of Sends can share them.
-	creditFrame, endFrame []byte
+	protocol protocol
+	inbox    stream.Inbox
 
-	// mu is held while posting, which keeps the frames in order. It comes before every
-	// lock of package endpoint, whose callbacks run with none held.
-	mu               sync.Mutex
-	readers, writers waiters
-	ledger           ledger
-	err              error // why nothing more will arrive
-	closed           bool
+	reads, writes direction
+	closed        atomic.Bool
 
-	receives fifo.Queue[receive] // posted, oldest first
-	unread   fifo.Queue[chunk]
-
-	sends        fifo.Queue[send] // posted, oldest first
-	spare        [][]byte         // send buffers not in use
-	posted, sent int64            // payload bytes given to Send, and those that succeeded
-	sendErr      error            // why a Send failed
-	writing      bool             // a Write has its turn
-	end          *irp.Request     // the Send of the end of the stream, once posted
+	// These belong to whoever has the turn to write.
+	single  [1][]byte // spares Write an allocation
+	buffers net.Buffers
+	end     *irp.Request // the Send of the end of the stream, once posted
 }
 
-// newConn posts the receives on ep, which is not yet connected. Unless it fails, the
-// Conn owns ep.
-func newConn(p *endpoint.Provider, ep *endpoint.Endpoint) (*Conn, error) {
-	region, err := p.Alloc(memorySize, cm.Local)
-	if err != nil {
-		return nil, err
-	}
-	c := &Conn{ep: ep, region: region, network: p.Limits().Network, ledger: newLedger()}
-	c.onDone = c.completed
-	c.readers.L, c.writers.L = &c.mu, &c.mu
-
-	memory := region.Bytes()
-	carve := func(n int) (b []byte) {
-		b, memory = memory[:0:n], memory[n:]
-		return b
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.creditFrame = append(carve(headerSize), frameCredit, creditBatch)
-	c.endFrame = append(carve(headerSize), frameEnd, 0)
-	for range sendBuffers {
-		c.spare = append(c.spare, carve(frameSize))
-	}
-	for range receiveBuffers {
-		c.postReceive(carve(frameSize))
-	}
-	return c, nil
+// protocol is how a stream's bytes travel as messages. It fills the Conn's inbox. Its own
+// methods are called by whoever has the turn to write.
+type protocol interface {
+	stream.Feeder
+	// write returns when the transport has sent the buffers, or ctx has ended. It consumes what
+	// it counts, and keeps none of them.
+	write(ctx context.Context, buffers *net.Buffers) (n int64, err error)
+	// finish posts the end of the stream, behind all that has been counted. It is called once.
+	finish() *irp.Request
+	// release follows the endpoint's Free.
+	release()
 }
 
-// completed is every transfer's callback. It looks at the queues, not at its own
-// transfer, since one that is registered late runs out of order.
-func (c *Conn) completed(error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.reapSends()
-	c.reapReceives()
-}
-
-// fail records that nothing more will arrive. It needs c.mu.
-func (c *Conn) fail(err error) {
-	if c.err == nil {
-		c.err = cause(err)
+// newConn makes ep, which is not yet connected, ready to receive. If that fails, the inbox says why.
+func newConn(p *endpoint.Provider, ep *endpoint.Endpoint, window int, tryBare bool) *Conn {
+	c := &Conn{ep: ep, network: p.Limits().Network}
+	c.reads.init()
+	c.writes.init()
+	if carrier, source := ep.Carrier(); carrier != nil && tryBare {
+		c.inbox.SetLimit(min(window, maxUnread))
+		carrier.Attach(&c.inbox)
+		c.protocol = &bare{Carrier: carrier, source: source, inbox: &c.inbox, ep: ep}
+	} else {
+		c.protocol = newCredited(p, ep, &c.inbox, window)
 	}
-	c.readers.Broadcast()
-	c.writers.Broadcast()
+	c.inbox.Feeder = c.protocol
+	return c
 }
 
-// abort ends a connection that the transport still holds to be sound. It needs c.mu.
-func (c *Conn) abort(err error) {
-	c.fail(err)
-	c.ep.Disconnect()
-}
-
-// isClosed reports whether the Conn or its provider has been closed. It needs c.mu.
-func (c *Conn) isClosed() bool { return c.closed || c.ep.State() == endpoint.Freed }
+// isClosed reports whether the Conn or its provider has been closed.
+func (c *Conn) isClosed() bool { return c.closed.Load() || c.ep.State() == endpoint.Freed }
 
 // PrivateData returns exactly the bytes that the peer gave: its [Dialer.PrivateData],
 // or the reply of its [ListenConfig.Check].
@@ -115,22 +73,20 @@ func (c *Conn) LocalAddr() net.Addr { return c.ep.LocalAddr() }
 func (c *Conn) RemoteAddr() net.Addr { return c.ep.RemoteAddr() }
 
 // SetDeadline sets both deadlines.
-func (c *Conn) SetDeadline(t time.Time) error { return c.setDeadline(t, &c.readers, &c.writers) }
+func (c *Conn) SetDeadline(t time.Time) error { return c.setDeadline(t, &c.reads, &c.writes) }
 
 // SetReadDeadline sets the deadline of Read, also of one that is blocked.
-func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadline(t, &c.readers) }
+func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadline(t, &c.reads) }
 
 // SetWriteDeadline sets the deadline of Write, also of one that is blocked.
-func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(t, &c.writers) }
+func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(t, &c.writes) }
 
-func (c *Conn) setDeadline(t time.Time, directions ...*waiters) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (c *Conn) setDeadline(t time.Time, directions ...*direction) error {
 	if c.isClosed() {
 		return c.opError("set", net.ErrClosed)
 	}
-	for _, w := range directions {
-		w.setDeadline(t)
+	for _, d := range directions {
+		d.setDeadline(t)
 	}
 	return nil
 }
@@ -149,4 +105,19 @@ func cause(err error) error {
 		return op.Err
 	}
 	return err
+}
+
+// await returns the request's result, or else the cause of ctx's end.
+func await(ctx context.Context, req *irp.Request) error {
+	if err := req.Await(ctx); err == nil {
+		return nil
+	}
+	if !complete(req) {
+		return context.Cause(ctx)
+	}
+	return cause(req.Err())
+}
+
+func complete(req *irp.Request) bool {
+	return req.Err() != irp.ErrPending //nolint:errorlint // it is never wrapped
 }

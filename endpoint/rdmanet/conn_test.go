@@ -6,7 +6,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
-	"os"
 	"sync"
 	"syscall"
 	"testing"
@@ -19,12 +18,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/testnet"
 )
 
 func TestNettest(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+	each(t, func(t *testing.T, n *testnet.Net) {
 		k := newLink(t, n, ListenConfig{})
 		nettest.TestConn(t, func() (c1, c2 net.Conn, stop func(), err error) {
 			if c1, err = k.dial(t, nil); err == nil {
@@ -36,7 +34,7 @@ func TestNettest(t *testing.T) {
 }
 
 func TestBothWaysInRandomPieces(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+	each(t, func(t *testing.T, n *testnet.Net) {
 		_, a, b := pipe(t, n)
 		want := random(2 << 20)
 		var g errgroup.Group
@@ -85,48 +83,8 @@ func TestConcurrentWritesDoNotInterleave(t *testing.T) {
 	require.NoError(t, g.Wait())
 }
 
-func TestUnreadBytesAreBounded(t *testing.T) {
-	for _, size := range []int{16, 1000, maxPayload/2 + 1, maxPayload, maxPayload + 1, 1 << 20} {
-		synctest.Test(t, func(t *testing.T) {
-			_, a, _ := pipe(t, simNet(t))
-			total, piece := 0, make([]byte, size)
-			var err error
-			for n := 0; err == nil && total <= 1<<20; total += n {
-				n, err = a.Write(piece)
-			}
-			assert.ErrorIs(t, err, os.ErrDeadlineExceeded)
-			assert.GreaterOrEqual(t, total, 64<<10, "Writes of %d", size)
-			assert.LessOrEqual(t, total, 256<<10, "Writes of %d", size)
-		})
-	}
-}
-
-// The most that can be on its way at once is a window of data, the credit frames for
-// a window, and the end. None of them is answered.
-func TestEveryFrameFindsAReceive(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		_, a, b := pipe(t, simNet(t))
-		full := random(window * maxPayload)
-		write(t, b, full)
-
-		b.mu.Lock() // so that b posts nothing again
-		_, err := io.ReadFull(a, make([]byte, len(full)))
-		assert.NoError(t, err)
-		_, err = a.Write(full)
-		assert.NoError(t, err)
-		assert.NoError(t, a.CloseWrite())
-		b.mu.Unlock()
-
-		synctest.Wait() // would never return if credit frames caused each other
-		got, err := io.ReadAll(b)
-		require.NoError(t, err)
-		assert.True(t, bytes.Equal(full, got), "the data differs")
-		write(t, b, full)
-	})
-}
-
 func TestCloseWrite(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+	each(t, func(t *testing.T, n *testnet.Net) {
 		_, a, b := pipe(t, n)
 		write(t, a, []byte("question"))
 		require.NoError(t, a.CloseWrite())
@@ -138,7 +96,7 @@ func TestCloseWrite(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "question", string(got))
 
-		answer := random(3 * window * maxPayload) // needs credits from the side that has ended
+		answer := random(3 * maxUnread) // needs credits from the side that has ended
 		var g errgroup.Group
 		g.Go(func() error {
 			_, err := b.Write(answer)
@@ -151,10 +109,10 @@ func TestCloseWrite(t *testing.T) {
 }
 
 func TestDataOutlivesCloseAndProvider(t *testing.T) {
-	want := random(window * maxPayload)
+	want := random(maxUnread)
 	for name, peerWrites := range map[string]bool{"late reader": false, "writing peer": true} {
 		t.Run(name, func(t *testing.T) {
-			testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+			each(t, func(t *testing.T, n *testnet.Net) {
 				for range 5 {
 					k, a, b := pipe(t, n)
 					var wg sync.WaitGroup
@@ -182,7 +140,7 @@ func TestDataOutlivesCloseAndProvider(t *testing.T) {
 }
 
 func TestEndWithoutMarkerIsNotEOF(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+	each(t, func(t *testing.T, n *testnet.Net) {
 		k, a, b := pipe(t, n)
 		write(t, a, []byte("half a mess"))
 		require.NoError(t, k.client.Close())
@@ -191,9 +149,14 @@ func TestEndWithoutMarkerIsNotEOF(t *testing.T) {
 		assert.Equal(t, "half a mess", string(got))
 		assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
 		assert.ErrorIs(t, err, cm.ErrDisconnected)
+		assert.ErrorIs(t, err, syscall.ECONNRESET)
 		assert.NotErrorIs(t, err, io.EOF)
+		_, err = b.WriteTo(io.Discard)
+		assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
 		_, err = b.Write([]byte("x"))
 		assert.ErrorIs(t, err, cm.ErrDisconnected)
+		assert.ErrorIs(t, err, syscall.ECONNRESET)
+		assert.ErrorIs(t, err, syscall.EPIPE)
 	})
 }
 
@@ -205,7 +168,6 @@ func TestClosingUnblocksAndReleases(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				k, a, _ := pipe(t, simNet(t))
-				assert.InDelta(t, 480<<10, k.client.Stats().RegisteredBytes, 100)
 				var wg sync.WaitGroup
 				for _, call := range []func([]byte) (int, error){a.Read, a.Read, a.Write, a.Write} {
 					wg.Go(func() {
@@ -229,7 +191,7 @@ func TestClosingUnblocksAndReleases(t *testing.T) {
 }
 
 func TestProviderCloseFailsEverything(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+	each(t, func(t *testing.T, n *testnet.Net) {
 		k, a, b := pipe(t, n)
 		write(t, a, []byte("unread"))
 		_, err := k.dial(t, nil) // waits for Accept
@@ -250,134 +212,8 @@ func TestProviderCloseFailsEverything(t *testing.T) {
 	})
 }
 
-func TestStalledSends(t *testing.T) {
-	// Each case starts with a Write that has timed out with its Send still posted.
-	for name, test := range map[string]func(t *testing.T, d *nic, k link, a, b *Conn){
-		"the stream carries on": func(t *testing.T, d *nic, _ link, a, b *Conn) {
-			d.hold(false)
-			require.NoError(t, a.SetDeadline(time.Time{}))
-			write(t, a, []byte(" and more"))
-			require.NoError(t, a.Close())
-			expectStream(t, b, "held and more", nil)
-		},
-		"Close waits briefly for the device": func(t *testing.T, d *nic, k link, a, b *Conn) {
-			time.AfterFunc(endGrace/2, func() { d.hold(false) })
-			require.NoError(t, a.Close())
-			require.NoError(t, k.client.Close())
-			expectStream(t, b, "held", nil)
-		},
-		"then it lingers": func(t *testing.T, d *nic, k link, a, b *Conn) {
-			start := time.Now()
-			require.NoError(t, a.Close())
-			assert.Equal(t, endGrace, time.Since(start))
-			time.AfterFunc(linger/2, func() { d.hold(false) })
-			require.NoError(t, k.client.Shutdown(t.Context()))
-			expectStream(t, b, "held", nil)
-		},
-		"but not for ever": func(t *testing.T, _ *nic, k link, a, b *Conn) {
-			require.NoError(t, a.Close())
-			expectStream(t, b, "", io.ErrUnexpectedEOF)
-			synctest.Wait()
-			assert.Zero(t, k.client.Stats().Alive)
-		},
-		"a failed Send is not counted": func(t *testing.T, d *nic, _ link, a, b *Conn) {
-			require.NoError(t, a.SetDeadline(time.Time{}))
-			time.AfterFunc(time.Second, func() {
-				assert.NoError(t, b.Close())
-				d.hold(false)
-			})
-			n, err := a.Write([]byte("lost"))
-			assert.Zero(t, n)
-			assert.ErrorIs(t, err, cm.ErrDisconnected)
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				d, n := nicNet(t)
-				k, a, b := pipe(t, n)
-				d.hold(true)
-				require.NoError(t, a.SetWriteDeadline(time.Now().Add(time.Second)))
-				written, err := a.Write([]byte("held"))
-				require.ErrorIs(t, err, os.ErrDeadlineExceeded)
-				require.Equal(t, 4, written)
-				test(t, d, k, a, b)
-			})
-		})
-	}
-}
-
-func expectStream(t *testing.T, c net.Conn, want string, end error) {
-	t.Helper()
-	got, err := io.ReadAll(c)
-	assert.Equal(t, want, string(got))
-	assert.ErrorIs(t, err, end)
-}
-
-func TestTransfersRegisterNothing(t *testing.T) {
-	d, n := nicNet(t)
-	_, a, b := pipe(t, n)
-	buf := make([]byte, 100<<10)
-	for range 10 {
-		write(t, a, buf)
-		_, err := io.ReadFull(b, buf)
-		require.NoError(t, err)
-	}
-	require.NoError(t, a.Close())
-	assert.EqualValues(t, 2, d.registrations.Load(), "one for each end")
-}
-
-func TestBadFrames(t *testing.T) {
-	full := "\x01\x00" + string(make([]byte, maxPayload))
-	for name, frames := range map[string][]string{
-		"no header":          {"\x01"},
-		"unknown kind":       {"\x09\x00"},
-		"empty data":         {"\x01\x00"},
-		"credits not spent":  {"\x02\x04"},
-		"empty credit frame": {"\x02\x00"},
-		"end with a payload": {"\x03\x00x"},
-		"data after the end": {"\x03\x00", "\x01\x00x"},
-		"no credit":          {full, full, full, full, full, full, full, full, full},
-		"too long":           {full + "x"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				peer, c := newLink(t, simNet(t), ListenConfig{}).rawClient(t)
-				for _, frame := range frames {
-					assert.Equal(t, endpoint.Connected, peer.State())
-					peer.Send([]byte(frame))
-					synctest.Wait()
-				}
-				assert.Equal(t, endpoint.Disconnected, peer.State())
-				want := cm.ErrProtocol
-				if name == "too long" {
-					want = cm.ErrTooLong
-				}
-				_, err := c.Write([]byte("x"))
-				assert.ErrorIs(t, err, want)
-				if _, err := io.ReadAll(c); name != "data after the end" {
-					assert.ErrorIs(t, err, want)
-				}
-			})
-		})
-	}
-}
-
-func TestPeerThatTakesNoCreditFramesIsDropped(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		d, n := nicNet(t)
-		_, a, b := pipe(t, n)
-		d.hold(true)
-		for range 1000 {
-			b.ep.Send([]byte("\x01\x00x"))
-			synctest.Wait()
-		}
-		_, err := io.ReadAll(a)
-		assert.ErrorIs(t, err, cm.ErrLimit)
-	})
-}
-
 func TestArrivedDataOutlivesShutdown(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+	each(t, func(t *testing.T, n *testnet.Net) {
 		k, dialed, accepted := pipe(t, n)
 		write(t, dialed, []byte("last words"))
 		require.NoError(t, dialed.Close())
@@ -385,5 +221,78 @@ func TestArrivedDataOutlivesShutdown(t *testing.T) {
 		got, err := io.ReadAll(accepted)
 		require.NoError(t, err)
 		assert.Equal(t, "last words", string(got))
+	})
+}
+
+func TestWriteToAPeerThatHasClosed(t *testing.T) {
+	each(t, func(t *testing.T, n *testnet.Net) {
+		n.MayLose = true
+		_, a, b := pipe(t, n)
+		require.NoError(t, b.Close())
+		expectStream(t, a, "", nil)
+		_ = a.ep.NotifyDisconnect().Wait(testnet.Context(t))
+		_, err := a.Write([]byte("x"))
+		assert.ErrorIs(t, err, syscall.EPIPE)
+		assert.NotErrorIs(t, err, syscall.ECONNRESET)
+		assert.ErrorIs(t, a.CloseWrite(), syscall.EPIPE)
+		assert.NoError(t, a.Close())
+	})
+}
+
+func TestCloseWriteEndsABlockedWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, a, b := pipe(t, simNet(t))
+		want := random(1 << 20)
+		written := make(chan int)
+		go func() {
+			n, err := a.Write(want)
+			assert.ErrorIs(t, err, syscall.EPIPE)
+			written <- n
+		}()
+		synctest.Wait()
+		require.NoError(t, a.CloseWrite())
+		expectStream(t, b, string(want[:<-written]), nil)
+	})
+}
+
+// Whenever either side closes, the other reads a start of what was written, and io.EOF only if
+// that is all that the Writes have counted.
+func TestCloseAtRandomMoments(t *testing.T) {
+	want := random(1 << 20)
+	each(t, func(t *testing.T, n *testnet.Net) {
+		n.MayLose = true
+		k, rng := newLink(t, n, ListenConfig{}), rand.New(rand.NewPCG(1, 1))
+		for range 12 {
+			a, b := k.connect(t)
+			var wg sync.WaitGroup
+			var written int
+			size, closeAt := 1+rng.IntN(1<<rng.IntN(20)), rng.IntN(1<<rng.IntN(17))
+			wg.Go(func() {
+				for n, err := 0, error(nil); err == nil && written < len(want); written += n {
+					n, err = a.Write(want[written:min(len(want), written+size)])
+				}
+			})
+			wg.Go(func() { _, _ = io.Copy(io.Discard, a) })
+			got := make([]byte, closeAt)
+			_, err := io.ReadFull(b, got)
+			require.NoError(t, err)
+			ending := rng.IntN(3)
+			wg.Go(func() { []func(){func() { _ = a.Close() }, func() { _ = b.Close() }, a.ep.Free}[ending]() })
+			rest, err := io.ReadAll(b)
+			_ = b.Close()
+			wg.Wait()
+			_ = a.Close()
+
+			got = append(got, rest...)
+			require.True(t, bytes.HasPrefix(want, got), "the data differs")
+			require.Equal(t, ending == 0, err == nil, "ending %d: %v", ending, err)
+			if err == nil {
+				require.Len(t, got, written)
+			}
+		}
+		assert.EventuallyWithT(t, func(c *assert.CollectT) {
+			assert.Zero(c, k.client.Stats().Alive)
+			assert.Zero(c, k.server.Stats().Regions+k.server.Stats().Endpoints)
+		}, testnet.Patience, time.Millisecond)
 	})
 }

@@ -2,10 +2,12 @@ package rdmanet
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"syscall"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
@@ -19,6 +21,10 @@ type Dialer struct {
 	// Check, if set, gets the listener's reply. An error fails Dial and ends the
 	// connection, which the listener may have accepted already.
 	Check func(reply []byte) error
+	// MaxWindow bounds the buffers into which a connection receives on a device, and so the bytes
+	// on their way to it. They start at 4 KiB, grow while they hold the stream back, and shrink when
+	// it is idle. The default is 4 MiB, and the least is 64 KiB. iwarp and shm need no such buffers.
+	MaxWindow int
 }
 
 // Dial connects to the listener at host:port with a zero [Dialer].
@@ -28,9 +34,16 @@ func Dial(ctx context.Context, p *endpoint.Provider, addr string) (net.Conn, err
 
 // Dial connects to the listener at host:port, and returns a [*Conn]. ctx bounds only
 // the handshake. Besides the errors of [endpoint.Endpoint.Connect], it fails with
-// [ErrIncompatible]. A [*cm.RejectError] holds exactly the reply of the listener's check.
+// [ErrIncompatible]. [cm.ErrRefused] also matches [syscall.ECONNREFUSED]. A [*cm.RejectError] holds
+// exactly the reply of the listener's check.
 func (d *Dialer) Dial(ctx context.Context, p *endpoint.Provider, addr string) (net.Conn, error) {
-	c, err := d.dial(ctx, p, addr)
+	c, err := d.dial(ctx, p, addr, true)
+	if errors.Is(err, errNeedsCredits) {
+		c, err = d.dial(ctx, p, addr, false)
+	}
+	if errors.Is(err, cm.ErrRefused) {
+		err = alsoMatching(err, syscall.ECONNREFUSED)
+	}
 	if err != nil {
 		network := p.Limits().Network
 		return nil, &net.OpError{Op: "dial", Net: network, Addr: target{network, addr}, Err: err}
@@ -38,43 +51,50 @@ func (d *Dialer) Dial(ctx context.Context, p *endpoint.Provider, addr string) (n
 	return c, nil
 }
 
-func (d *Dialer) dial(ctx context.Context, p *endpoint.Provider, addr string) (*Conn, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	request, err := hello{helloRequest, d.PrivateData}.marshal(p.Limits().ConnectData)
-	if err != nil {
+func (d *Dialer) dial(ctx context.Context, p *endpoint.Provider, addr string, tryBare bool) (*Conn, error) {
+	window, err := checkSettings(p, d.MaxWindow)
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
 	ep, err := p.NewEndpoint()
 	if err != nil {
 		return nil, cause(err)
 	}
-	c, err := newConn(p, ep)
-	if err != nil {
-		ep.Free()
-		return nil, cause(err)
-	}
-	if err := d.handshake(ctx, c, addr, request); err != nil {
-		_ = c.release() // err matters more
+	c := newConn(p, ep, window, tryBare)
+	if err := d.handshake(ctx, c, addr, p.Limits().ConnectData); err != nil {
+		c.release()
 		return nil, err
 	}
 	return c, nil
 }
 
-func (d *Dialer) handshake(ctx context.Context, c *Conn, addr string, request []byte) error {
-	err := c.ep.Connect(addr, params(request)).Wait(ctx)
+func (d *Dialer) handshake(ctx context.Context, c *Conn, addr string, limit int) error {
+	h := hello{helloRequest, d.PrivateData}
+	if _, ok := c.protocol.(*bare); ok {
+		h.kind = helloBare
+	}
+	request, err := h.marshal(limit)
+	if err = cmp.Or(err, c.inbox.Err()); err != nil {
+		return err
+	}
+	err = c.ep.Connect(addr, params(request)).Wait(ctx)
 	if reject, ok := errors.AsType[*cm.RejectError](err); ok {
 		return explainReject(reject)
 	}
 	if err != nil {
 		return cause(err)
 	}
-	if c.peerData, err = expectHello(c.ep.PrivateData(), helloAccept); err != nil || d.Check == nil {
+	if h, err = expectHello(c.ep.PrivateData(), helloAccept); err != nil {
 		return err
+	}
+	c.peerData = h.data
+	if d.Check == nil {
+		return nil
 	}
 	return d.Check(c.peerData)
 }
+
+var errNeedsCredits = fmt.Errorf("%w: it asks for credits", ErrIncompatible)
 
 func explainReject(reject *cm.RejectError) error {
 	h, err := parseHello(reject.Data)
@@ -89,6 +109,8 @@ func explainReject(reject *cm.RejectError) error {
 		return &cm.RejectError{Data: h.data}
 	case h.kind == helloRefuse:
 		return fmt.Errorf("%w: %+.200q", cm.ErrRefused, h.data)
+	case h.kind == helloCredits:
+		return errNeedsCredits
 	case h.kind == helloFail:
 		return fmt.Errorf("%w: the listener failed after its check had seen the request: %+.200q", cm.ErrDisconnected, h.data)
 	}

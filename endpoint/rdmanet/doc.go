@@ -2,32 +2,41 @@
 // net/http, crypto/tls and other stream code run on any transport. Both ends must
 // use this package. Like the transports, it neither encrypts nor authenticates.
 //
-// Each connection holds 480 KiB of registered memory, which counts towards
-// [endpoint.Config.MaxRegistered] and, on a NIC, the limit on locked memory. An idle
-// connection has no goroutine of this package. Closing the provider fails its
-// connections and listeners with [net.ErrClosed].
+// An idle connection has no goroutine of this package, and only a few KiB of memory. Closing the
+// provider fails its connections and listeners with [net.ErrClosed].
 //
 // # Wire format
 //
 // The private data of a request, an accept and a reject is a hello. Whatever
 // follows it is a transport's padding.
 //
-//	"wvnc" | version: 1 | kind | length: 2 bytes, big-endian | data
+//	"wvnc" | version: 2 | kind | length: 2 bytes, big-endian | data
 //
-// The kind is 1 for a request, 2 to accept and 3 to reject, each with the
-// application's data. It is 4 to refuse, and 5 to fail after the application has seen
-// the request, each with the reason as text.
+// These are the kinds. The first four have the application's data, and the next two a reason as text.
 //
-// After that, each message is one frame.
+//	1  request a stream with credits
+//	6  request a bare stream
+//	2  accept
+//	3  reject
+//	4  refuse, before the application has seen the request
+//	5  fail, after it has
+//	7  the listener needs credits: request again with kind 1
 //
-//	kind | credits | payload
+// A bare stream is for two transports that push back by themselves. Each message is the stream's
+// next bytes, and an empty one is its end.
 //
-// Kind 1 is data, with a payload of 1 to 32,768 bytes. Kind 2 only returns credits,
-// always 4. Kind 3 ends the sender's stream, and returns none.
+// With credits, each message is one frame, of at most the size of the receive that it will meet.
 //
-// Each side starts with 8 credits and spends one on each data frame. The receiver
-// owes it back once the frame's buffer is posted again. It pays with its next data
-// frame, or with a credit frame as soon as it owes 4. The other kinds cost nothing
-// and earn nothing, so they never wait and never cause a reply. They need 3 further
-// receives: one for the end, and two because 8 credits fill only two credit frames.
+//	flags | large: 2 bytes | small: 2 bytes | payload
+//
+// A credit stands for a posted receive, which is small (512 bytes) or large (32 KiB). Each side
+// starts with 8 small ones, has at most 1,024, and spends the oldest on each frame. A frame grants
+// first so many large and then so many small ones. A side grants with each frame, and sends one
+// without a payload when the peer has only half of its credits left. One credit is kept for the end
+// of the stream, and the last of the others is only for a frame that grants.
+//
+// Flag 1 ends the sender's stream, and has no payload. Flag 2 asks the peer to send no payload until
+// a frame comes without that flag. Flag 4 says that the frame has taken the last credit that a
+// payload may take, which lets the window grow. A sender that is idle spends its large credits on
+// frames without a payload, so that the window can shrink.
 package rdmanet

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"net"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -67,17 +69,68 @@ func TestRefusalsGiveTheReason(t *testing.T) {
 		assert.NotErrorIs(t, err, cm.ErrRefused, "the check has seen the request")
 		assert.ErrorContains(t, err, "private data is 1000 bytes")
 	}
+}
 
-	small := n.Provider(t, endpoint.Config{MaxRegistered: 1000})
-	l, err := Listen(small, n.AnyPort())
-	require.NoError(t, err)
-	_, err = Dial(t.Context(), k.client, l.Addr().String())
-	assert.ErrorIs(t, err, cm.ErrRefused)
-	assert.ErrorContains(t, err, "cannot register more memory")
-	_, err = Dial(t.Context(), small, k.addr())
+func TestRefusalMatchesECONNREFUSED(t *testing.T) {
+	each(t, func(t *testing.T, n *testnet.Net) {
+		k := newLink(t, n, ListenConfig{})
+		require.NoError(t, k.listener.Close())
+		_, err := k.dial(t, nil)
+		assert.ErrorIs(t, err, cm.ErrRefused)
+		assert.ErrorIs(t, err, syscall.ECONNREFUSED)
+	})
+}
+
+func TestBadSettingsAreRefusedAtOnce(t *testing.T) {
+	d, n := nicNet(t)
+	k := newLink(t, n, ListenConfig{})
+	_, err := (&Dialer{MaxWindow: 1000}).Dial(t.Context(), k.client, k.addr())
+	assert.ErrorContains(t, err, "MaxWindow is 1000, want at least 65536")
+	_, err = (&ListenConfig{MaxWindow: -1}).Listen(k.server, n.AnyPort())
+	assert.ErrorContains(t, err, "MaxWindow is -1")
+
+	d.depth = minDepth - 1
+	shallow := n.Provider(t, endpoint.Config{})
+	_, err = Dial(t.Context(), shallow, k.addr())
 	assert.ErrorIs(t, err, cm.ErrLimit)
-	require.NoError(t, l.Close())
-	assert.Zero(t, small.Stats().Alive)
+	_, err = Listen(shallow, n.AnyPort())
+	assert.ErrorContains(t, err, "QueueDepth is 7, and rdmanet needs 8")
+	assert.Zero(t, shallow.Stats().Alive)
+}
+
+// creditedServer hides the carrier of the connections that it accepts, as if it were on a device.
+type creditedServer struct{ cm.Driver }
+
+type creditedTransport struct{ cm.Transport }
+
+type creditedSink struct{ cm.ListenSink }
+
+func (d creditedServer) Open() (cm.Transport, error) {
+	t, err := d.Driver.Open()
+	return creditedTransport{t}, err
+}
+
+func (t creditedTransport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error) {
+	return t.Transport.Listen(addr, creditedSink{sink})
+}
+
+func (s creditedSink) Request(id cm.ID, e cm.Event) cm.Sink {
+	return s.ListenSink.Request(struct{ cm.ID }{id}, e)
+}
+
+func TestListenerThatNeedsCreditsIsAskedAgain(t *testing.T) {
+	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
+		n.Driver = creditedServer{n.Driver}
+		var checks atomic.Int32
+		k := newLink(t, n, ListenConfig{Check: func(context.Context, net.Addr, []byte) ([]byte, bool) {
+			return nil, checks.Add(1) == 1
+		}})
+		a, b := k.connect(t)
+		assert.IsType(t, new(credited), a.protocol)
+		write(t, b, []byte("the server speaks first"))
+		require.NoError(t, b.Close())
+		expectStream(t, a, "the server speaks first", nil)
+	})
 }
 
 func TestForeignServer(t *testing.T) {
@@ -90,9 +143,9 @@ func TestForeignServer(t *testing.T) {
 		}{
 			{true, "", "does not speak rdmanet"},
 			{true, emptyRequest, "does not speak rdmanet"},
-			{true, "wvnc\x01\x02\xff\xff", "does not speak rdmanet"},
-			{true, "wvnc\x02", "version 2"},
-			{false, "wvnc\x02", "version 2"},
+			{true, "wvnc\x02\x02\xff\xff", "does not speak rdmanet"},
+			{true, "wvnc\x01", "it speaks rdmanet version 1, and this side version 2"},
+			{false, "wvnc\x03", "version 3"},
 			{false, "go\naway", `does not speak rdmanet: rejected by the peer: "go\naway"`},
 			{false, "", "closing or does not speak rdmanet"},
 		} {
@@ -120,9 +173,9 @@ func TestForeignServer(t *testing.T) {
 func TestForeignClient(t *testing.T) {
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
 		k := newLink(t, n, ListenConfig{})
-		for _, data := range []string{"", "hello", "wvnc\x02\x01\x00\x00", "wvnc\x01\x01\xff\xff"} {
+		for _, data := range []string{"", "hello", "wvnc\x01\x01\x00\x00", "wvnc\x02\x01\xff\xff"} {
 			_, err := k.client.Dial(testnet.Context(t), k.addr(), cm.Params{PrivateData: []byte(data)})
-			assert.ErrorContains(t, err, "speaks only rdmanet version 1")
+			assert.ErrorContains(t, err, "speaks only rdmanet version 2")
 		}
 		k.connect(t)
 	})
@@ -142,7 +195,7 @@ func TestSlowCheck(t *testing.T) {
 		slow := func() (*endpoint.Endpoint, context.Context) {
 			ep, err := k.client.NewEndpoint()
 			require.NoError(t, err)
-			ep.Connect(k.addr(), cm.Params{PrivateData: []byte("wvnc\x01\x01\x00\x01s")})
+			ep.Connect(k.addr(), cm.Params{PrivateData: []byte("wvnc\x02\x01\x00\x01s")})
 			return ep, <-started
 		}
 		start := time.Now()
@@ -180,29 +233,35 @@ func halfOpen(t *testing.T, n *testnet.Net, addr string, count int) {
 	synctest.Wait()
 }
 
-func TestHalfOpenClients(t *testing.T) {
-	for count, delay := range map[int]time.Duration{maxBuffered - 1: 0, maxBuffered + 10: halfOpenGrace} {
-		synctest.Test(t, func(t *testing.T) {
-			n := simNet(t)
-			k := newLink(t, n, ListenConfig{})
-			halfOpen(t, n, k.addr(), count)
-			assert.Equal(t, min(count, maxBuffered), k.server.Stats().Regions)
-			start := time.Now()
-			k.connect(t)
-			assert.Equal(t, delay, time.Since(start))
-		})
-	}
-}
-
-func TestFullListenerRefuses(t *testing.T) {
+func TestOneBacklogBoundsClientsAtEveryStage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		const backlog, timeout = 300, 10 * time.Second
 		n := simNet(t)
-		k := newLink(t, n, ListenConfig{})
-		halfOpen(t, n, k.addr(), maxRequests)
-		_, err := k.dial(t, nil)
-		assert.ErrorIs(t, err, cm.ErrRefused)
-		assert.ErrorContains(t, err, "full")
-		require.NoError(t, k.listener.Close())
+		k := link{client: n.Provider(t, endpoint.Config{}), server: n.Provider(t, endpoint.Config{Backlog: backlog, ConnectTimeout: timeout})}
+		var err error
+		k.listener, err = Listen(k.server, n.AnyPort())
+		require.NoError(t, err)
+		expectRoom := func(clients int) {
+			t.Helper()
+			for range clients {
+				_, err := k.dial(t, nil)
+				require.NoError(t, err)
+			}
+			_, err := k.dial(t, nil)
+			require.ErrorIs(t, err, syscall.ECONNREFUSED)
+		}
+		start := time.Now()
+		halfOpen(t, n, k.addr(), backlog-2)
+		expectRoom(2)
+		accepted := k.accept(t)
+		expectRoom(1)
+		assert.Zero(t, time.Since(start), "half-open clients delay no other")
+		assert.EqualValues(t, 2, k.server.Stats().BacklogDrops)
+
+		time.Sleep(timeout)
+		synctest.Wait()
+		expectRoom(backlog - 2)
+		require.NoError(t, errors.Join(accepted.Close(), k.listener.Close()))
 		assert.Zero(t, k.server.Stats().Alive)
 	})
 }

@@ -3,21 +3,17 @@ package rdmanet
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/guard"
 )
 
-// ErrIncompatible means that the peer does not use this package, or uses another
-// version of its protocol.
-var ErrIncompatible = errors.New("incompatible peer")
-
 const (
 	magic     = "wvnc"
-	version   = 1
+	version   = 2
 	helloSize = len(magic) + 4
 )
 
@@ -26,9 +22,11 @@ type helloKind uint8
 const (
 	helloRequest helloKind = iota + 1
 	helloAccept
-	helloReject // by the application
-	helloRefuse // by this package, before the application has seen the request
-	helloFail   // by this package, afterwards
+	helloReject  // by the application
+	helloRefuse  // by this package, before the application has seen the request
+	helloFail    // by this package, afterwards
+	helloBare    // a request for the protocol without credits
+	helloCredits // the listener's transport needs credits, so ask again
 )
 
 // hello is one side's part of the handshake.
@@ -61,7 +59,7 @@ func parseHello(b []byte) (hello, error) {
 		return hello{}, errNotRdmanet
 	}
 	kind, length, data := helloKind(rest[1]), int(binary.BigEndian.Uint16(rest[2:])), b[helloSize:]
-	if kind < helloRequest || kind > helloFail || length > len(data) {
+	if kind < helloRequest || kind > helloCredits || length > len(data) {
 		return hello{}, errNotRdmanet
 	}
 	return hello{kind, data[:length:length]}, nil
@@ -69,11 +67,11 @@ func parseHello(b []byte) (hello, error) {
 
 var errNotRdmanet = fmt.Errorf("%w: it does not speak rdmanet", ErrIncompatible)
 
-// expectHello returns the data of a hello of the given kind.
-func expectHello(b []byte, kind helloKind) ([]byte, error) {
+// expectHello returns a hello of one of the given kinds.
+func expectHello(b []byte, kinds ...helloKind) (hello, error) {
 	h, err := parseHello(b)
-	if err == nil && h.kind != kind {
-		return nil, errNotRdmanet // such as a server that echoes the request
+	if err == nil && !slices.Contains(kinds, h.kind) {
+		return hello{}, errNotRdmanet // such as a server that echoes the request
 	}
-	return h.data, err
+	return h, err
 }

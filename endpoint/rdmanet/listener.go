@@ -8,13 +8,6 @@ import (
 	"github.com/wv/wv/endpoint"
 )
 
-const (
-	// maxRequests bounds the clients that a listener holds, at any stage.
-	maxRequests = 4096
-	// maxBuffered bounds those of them that have a connection's memory.
-	maxBuffered = 128
-)
-
 // ListenConfig holds a listener's options. The zero value accepts every client.
 type ListenConfig struct {
 	// Check, if set, decides on each client before any memory is spent on it. data is
@@ -25,6 +18,8 @@ type ListenConfig struct {
 	// Checks run concurrently. ctx ends when the client gives up or the listener is
 	// closed, which does not wait for them.
 	Check func(ctx context.Context, client net.Addr, data []byte) (reply []byte, accept bool)
+	// MaxWindow is as in [Dialer].
+	MaxWindow int
 }
 
 // Listen listens at host:port with a zero [ListenConfig].
@@ -35,24 +30,21 @@ func Listen(p *endpoint.Provider, addr string) (net.Listener, error) {
 // Listen listens at host:port. An empty host means every local address, and port 0
 // picks a free port. Accept returns a [*Conn], and never fails because of a client.
 //
-// Handshakes run in the background, each on its own. Up to 128 connections wait for
-// Accept, and further clients wait in their handshake, up to 4,096 in all. Any more
-// get [cm.ErrRefused]. Close ends all those, and leaves accepted connections alone.
+// Handshakes run in the background, each on its own. A client has its place in the backlog
+// ([endpoint.Config.Backlog]) until Accept returns it, and one that finds none gets [cm.ErrRefused].
+// Close ends all those, and leaves accepted connections alone.
 func (lc *ListenConfig) Listen(p *endpoint.Provider, addr string) (net.Listener, error) {
+	window, err := checkSettings(p, lc.MaxWindow)
+	if err != nil {
+		network := p.Limits().Network
+		return nil, &net.OpError{Op: "listen", Net: network, Addr: target{network, addr}, Err: err}
+	}
 	inner, err := p.Listen(addr)
 	if err != nil {
 		return nil, err
 	}
-	l := &listener{
-		config:   *lc,
-		provider: p,
-		inner:    inner,
-		requests: make(chan struct{}, maxRequests),
-		places:   make(chan struct{}, maxBuffered),
-		evict:    make(chan struct{}),
-		ready:    make(chan *Conn),
-		done:     make(chan struct{}),
-	}
+	l := &listener{config: *lc, provider: p, inner: inner, ready: make(chan *request), done: make(chan struct{})}
+	l.config.MaxWindow = window
 	l.ctx, l.stop = context.WithCancelCause(context.Background())
 	go l.run()
 	return l, nil
@@ -64,11 +56,7 @@ type listener struct {
 	inner    *endpoint.Listener
 	ctx      context.Context // its cause is what Accept fails with
 	stop     context.CancelCauseFunc
-
-	requests chan struct{} // a token for each client
-	places   chan struct{} // a token for each client that has memory
-	evict    chan struct{} // a send takes over the place of a half-open client
-	ready    chan *Conn
+	ready    chan *request
 	done     chan struct{} // closed when run has released every client
 }
 
@@ -84,19 +72,13 @@ func (l *listener) run() {
 			l.stop(cause(err))
 			return
 		}
-		select {
-		case l.requests <- struct{}{}:
-		default:
-			l.decline(ep, helloRefuse, "the listener is full")
-			continue
-		}
+		r := &request{listener: l, ep: ep, leave: l.inner.Hold()}
 		clients.Add(1)
 		go func() {
-			r := request{listener: l, ep: ep}
 			r.serve()
 			clients.Done()
-			r.checking.Wait() // an abandoned check still counts towards maxRequests
-			<-l.requests
+			r.checking.Wait() // An abandoned check keeps its place.
+			r.leave()
 		}()
 	}
 }
@@ -104,11 +86,12 @@ func (l *listener) run() {
 func (l *listener) Accept() (net.Conn, error) {
 	for l.ctx.Err() == nil {
 		select {
-		case c := <-l.ready:
-			if c.ep.State() != endpoint.Freed {
-				return c, nil
+		case r := <-l.ready:
+			r.leave()
+			if r.ep.State() != endpoint.Freed {
+				return r.conn, nil
 			}
-			_ = c.release() // the provider is closing
+			r.conn.release() // the provider is closing
 		case <-l.ctx.Done():
 		}
 	}

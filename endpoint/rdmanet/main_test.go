@@ -1,13 +1,20 @@
 package rdmanet
 
 import (
+	"cmp"
+	"io"
+	"log"
 	"math/rand/v2"
 	"net"
+	"os"
+	"os/exec"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
@@ -17,7 +24,51 @@ import (
 	"github.com/wv/wv/internal/testnet"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+const roleVariable = "RDMANET_TEST_ROLE"
+
+// roles are what a child process can be asked to do.
+var roles = map[string]func(args []string) error{}
+
+func TestMain(m *testing.M) {
+	if args := strings.Fields(os.Getenv(roleVariable)); len(args) > 0 {
+		if err := roles[args[0]](args[1:]); err != nil {
+			log.Fatal(err)
+		}
+		os.Exit(0)
+	}
+	goleak.VerifyTestMain(m)
+}
+
+// child returns a command that plays a role. The test's end kills it.
+func child(t *testing.T, role ...string) *exec.Cmd {
+	cmd := exec.CommandContext(testnet.Context(t), os.Args[0])
+	cmd.Env = append(os.Environ(), roleVariable+"="+strings.Join(role, " "), "GORACE=atexit_sleep_ms=0")
+	cmd.Stderr = os.Stderr
+	return cmd
+}
+
+// each runs test on every transport, and also with credits on those that need none.
+func each(t *testing.T, test func(*testing.T, *testnet.Net)) {
+	testnet.Each(t, test)
+	for _, transport := range testnet.Transports {
+		if transport.Name == "iwarp" {
+			t.Run("iwarp with credits", func(t *testing.T) {
+				n := transport.Net(t)
+				n.Driver = &nic{Driver: n.Driver}
+				test(t, n)
+			})
+		}
+	}
+}
+
+// eachCarrier runs test on the transports that need no credits.
+func eachCarrier(t *testing.T, test func(*testing.T, *testnet.Net)) {
+	for _, transport := range testnet.Transports {
+		if transport.Name == "iwarp" || transport.Name == "shm" {
+			t.Run(transport.Name, func(t *testing.T) { test(t, transport.Net(t)) })
+		}
+	}
+}
 
 // link is a listener, and a provider from which to dial it.
 type link struct {
@@ -66,18 +117,18 @@ func pipe(t testing.TB, n *testnet.Net) (k link, dialed, accepted *Conn) {
 }
 
 // rawClient completes the handshake by hand, and returns both ends.
-func (k link) rawClient(t testing.TB) (*endpoint.Endpoint, *Conn) {
+func (k link) rawClient(t testing.TB, request string) (*endpoint.Endpoint, *Conn) {
 	t.Helper()
 	ep, err := k.client.NewEndpoint()
 	require.NoError(t, err)
-	for range receiveBuffers {
-		ep.Recv(make([]byte, 64))
+	for range 4 * minDepth {
+		ep.Recv(make([]byte, smallFrame))
 	}
-	require.NoError(t, ep.Connect(k.addr(), cm.Params{PrivateData: []byte(emptyRequest)}).Wait(testnet.Context(t)))
+	require.NoError(t, ep.Connect(k.addr(), params([]byte(request))).Wait(testnet.Context(t)))
 	return ep, k.accept(t)
 }
 
-const emptyRequest = "wvnc\x01\x01\x00\x00"
+const emptyRequest, bareRequest = "wvnc\x02\x01\x00\x00", "wvnc\x02\x06\x00\x00"
 
 func simNet(t testing.TB) *testnet.Net {
 	return &testnet.Net{Driver: testnet.Fabric(t, sim.Config{}), Host: "127.0.0.1"}
@@ -95,10 +146,18 @@ func write(t testing.TB, c net.Conn, b []byte) {
 	require.NoError(t, err)
 }
 
-// nic is sim made more like a device: every transfer needs registered memory, and
-// Sends can be held up.
+func expectStream(t *testing.T, c net.Conn, want string, end error) {
+	t.Helper()
+	got, err := io.ReadAll(c)
+	assert.True(t, want == string(got), "read %d bytes, and %d were written: %.40q", len(got), len(want), got)
+	assert.ErrorIs(t, err, end)
+}
+
+// nic makes a transport more like a device: longer transfers need registered memory, the
+// connections that it dials need credits, and their Sends can be held up.
 type nic struct {
 	cm.Driver
+	depth         int
 	registrations atomic.Int64
 
 	mu      sync.Mutex
@@ -142,7 +201,7 @@ type nicTransport struct {
 
 func (t nicTransport) Limits() cm.Limits {
 	limits := t.Transport.Limits()
-	limits.MaxUnregistered, limits.QueueDepth = 0, 16
+	limits.MaxUnregistered, limits.QueueDepth = 4096, cmp.Or(t.nic.depth, 500)
 	return limits
 }
 

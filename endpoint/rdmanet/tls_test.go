@@ -18,7 +18,7 @@ import (
 func TestTLS(t *testing.T) {
 	for _, protocol := range []string{"HTTP/1.1", "HTTP/2.0"} {
 		t.Run(protocol, func(t *testing.T) {
-			testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+			each(t, func(t *testing.T, n *testnet.Net) {
 				k := newLink(t, n, ListenConfig{})
 				echo := func(w http.ResponseWriter, r *http.Request) {
 					body, err := io.ReadAll(r.Body)

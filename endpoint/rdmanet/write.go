@@ -2,142 +2,121 @@ package rdmanet
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net"
-	"os"
+	"sync"
 	"syscall"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/guard"
-	"github.com/wv/wv/irp"
 )
-
-// maxSends bounds the pending Sends, of which a peer that keeps to its credits causes few.
-const maxSends = 64
-
-type send struct {
-	req   *irp.Request
-	frame []byte
-}
 
 var errWriteClosed = fmt.Errorf("%w: CloseWrite has been called", syscall.EPIPE)
 
-// Write returns when the transport has sent b, which then reaches the peer even if
-// the Conn and its provider are closed at once. It blocks while the peer has too
-// much unread, which is never less than 64 KiB and at most 256 KiB. Concurrent Writes
-// do not interleave.
+// Write returns when the transport has sent b, which then reaches the peer even if the Conn and
+// its provider are closed at once. It blocks while the peer has too much unread, which is never
+// less than 64 KiB. Concurrent Writes do not interleave.
 //
-// After a timeout the stream carries on behind the first n bytes. The last of those
-// may still be queued: they survive Close, but not the provider's.
-func (c *Conn) Write(b []byte) (n int, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := c.awaitWritable(func() bool { return !c.writing }); err != nil {
-		return 0, c.opError("write", err)
-	}
-	c.writing = true
-	defer func() {
-		c.writing = false
-		c.writers.Broadcast()
-	}()
-
-	start := c.posted
-	for n < len(b) && err == nil {
-		err = c.awaitWritable(func() bool { return c.ledger.credits > 0 && len(c.spare) > 0 })
-		if err == nil {
-			var posted int
-			posted, err = c.postData(b[n:])
-			n += posted
-		}
-	}
-	if err == nil {
-		err = c.awaitSent()
-	}
-	if err != nil && c.sendErr != nil {
-		n = int(max(0, c.sent-start))
-	}
-	return n, c.opError("write", err)
-}
-
-// The methods below need c.mu.
-
-// awaitWritable returns nil when ready holds and data may be posted.
-func (c *Conn) awaitWritable(ready func() bool) error {
-	for {
-		c.reapReceives()
-		switch {
-		case c.isClosed():
-			return net.ErrClosed
-		case c.writers.expired():
-			return os.ErrDeadlineExceeded
-		case c.end != nil:
-			return errWriteClosed
-		case c.err != nil || c.sendErr != nil:
-			return cmp.Or(c.err, c.sendErr)
-		case ready():
-			return nil
-		}
-		c.writers.wait()
-	}
-}
-
-// awaitSent waits for the posted data. Only its Sends can tell whether it went, since
-// the peer may answer and close before they are seen to complete.
-func (c *Conn) awaitSent() error {
-	for c.sent < c.posted {
-		switch {
-		case c.isClosed():
-			return net.ErrClosed
-		case c.sendErr != nil:
-			return cmp.Or(c.err, c.sendErr)
-		case c.writers.expired():
-			return os.ErrDeadlineExceeded
-		}
-		c.writers.wait()
-	}
-	return nil
-}
-
-// postData sends the start of b as one frame, and returns how much that was.
-func (c *Conn) postData(b []byte) (int, error) {
-	last := len(c.spare) - 1 // the buffer that is likeliest to be in the cache
-	frame := c.spare[last][:frameSize]
-	n, err := guard.Copy(frame[headerSize:], b)
+// After a timeout the stream carries on behind the first n bytes. The last of those may still be
+// queued: they survive Close, but not the provider's. If the connection has ended, the error
+// matches [syscall.EPIPE], and also [syscall.ECONNRESET] unless the peer had ended its stream.
+func (c *Conn) Write(b []byte) (int, error) {
+	ctx, err := c.writes.enter()
 	if err != nil {
-		return 0, err
+		return 0, c.writeError("write", err)
 	}
-	frame[0], frame[1] = frameData, c.ledger.pay(c.ledger.owed)
-	c.spare = c.spare[:last]
-	c.ledger.credits--
-	c.posted += int64(n)
-	c.postSend(frame[:headerSize+n])
-	return n, nil
+	defer c.writes.leave()
+	c.single[0], c.buffers = b, c.single[:]
+	n, err := c.write(ctx, &c.buffers)
+	c.single[0] = nil
+	return int(n), err
 }
 
-func (c *Conn) postSend(frame []byte) *irp.Request {
-	req := c.ep.Send(frame)
-	c.sends.Push(send{req, frame})
-	if !complete(req) {
-		req.OnComplete(c.onDone)
-	}
-	if c.sends.Len() > maxSends {
-		c.abort(fmt.Errorf("%w: the peer has let %d credit frames pile up", cm.ErrLimit, maxSends))
-	}
-	c.reapSends()
-	return req
+// write needs the turn.
+func (c *Conn) write(ctx context.Context, buffers *net.Buffers) (n int64, err error) {
+	consume(buffers, 0)
+	n, err = c.protocol.write(ctx, buffers)
+	return n, c.writeError("write", err)
 }
 
-// reapSends handles the Sends that have completed.
-func (c *Conn) reapSends() {
-	for c.sends.Len() > 0 && complete(c.sends.At(0).req) {
-		s := c.sends.Pop()
-		if c.sendErr == nil {
-			c.sendErr = cause(s.req.Err())
-		}
-		if c.sendErr == nil && s.frame[0] == frameData {
-			c.sent += int64(len(s.frame) - headerSize)
-			c.spare = append(c.spare, s.frame[:0])
-		}
-		c.writers.Broadcast()
+func (c *Conn) writeError(op string, err error) error {
+	switch {
+	case err == nil:
+	case c.isClosed():
+		err = net.ErrClosed
+	case !errors.Is(err, cm.ErrDisconnected):
+	case c.inbox.Err() == io.EOF: //nolint:errorlint // it is never wrapped
+		err = alsoMatching(err, syscall.EPIPE)
+	default:
+		err = alsoMatching(err, syscall.EPIPE, syscall.ECONNRESET)
 	}
+	return c.opError(op, err)
+}
+
+// consume drops the first n bytes, and the empty slices behind them.
+func consume(buffers *net.Buffers, n int) {
+	for len(*buffers) > 0 && len((*buffers)[0]) <= n {
+		n -= len((*buffers)[0])
+		*buffers = (*buffers)[1:]
+	}
+	if n > 0 {
+		(*buffers)[0] = (*buffers)[0][n:]
+	}
+}
+
+// ReadFrom writes all that r gives, as [io.Copy] does. If r is a [*net.Buffers], its slices go out
+// as one Write and are consumed. Prefer that to their WriteTo, which gathers only for package net's
+// own connections.
+func (c *Conn) ReadFrom(r io.Reader) (int64, error) {
+	buffers, ok := r.(*net.Buffers)
+	if !ok {
+		return c.copyFrom(r)
+	}
+	ctx, err := c.writes.enter()
+	if err != nil {
+		return 0, c.writeError("write", err)
+	}
+	defer c.writes.leave()
+	return c.write(ctx, buffers)
+}
+
+// These are what a reader fills. The large one is used only while it keeps up, since a Read may block
+// for long.
+type (
+	smallCopy [32 << 10]byte
+	largeCopy [maxSend]byte
+)
+
+var (
+	smallCopies = sync.Pool{New: func() any { return new(smallCopy) }}
+	largeCopies = sync.Pool{New: func() any { return new(largeCopy) }}
+)
+
+func (c *Conn) copyFrom(r io.Reader) (total int64, err error) {
+	for n := 0; err == nil; total += int64(n) {
+		if n < len(smallCopy{}) {
+			b := smallCopies.Get().(*smallCopy)
+			n, err = c.copyOnce(r, b[:])
+			smallCopies.Put(b)
+		} else {
+			b := largeCopies.Get().(*largeCopy)
+			n, err = c.copyOnce(r, b[:])
+			largeCopies.Put(b)
+		}
+	}
+	if err == io.EOF { //nolint:errorlint // Read returns it bare
+		err = nil
+	}
+	return total, err
+}
+
+func (c *Conn) copyOnce(r io.Reader, b []byte) (int, error) {
+	n, readErr := r.Read(b)
+	if n == 0 {
+		return 0, readErr
+	}
+	n, err := c.Write(b[:n])
+	return n, cmp.Or(err, readErr)
 }

@@ -1,0 +1,87 @@
+package rdmanet
+
+import (
+	"context"
+	"net"
+
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/poll"
+	"github.com/wv/wv/internal/stream"
+	"github.com/wv/wv/irp"
+)
+
+const (
+	// maxSend bounds what a Write that times out has to copy.
+	maxSend = 256 << 10
+	// maxGathered is within every carrier's [cm.Limits.MaxBuffers].
+	maxGathered = 1024
+)
+
+// bare is the protocol of a transport that pushes back by itself: see package stream. It sends
+// from the caller's buffers, and the transport fills the inbox.
+type bare struct {
+	stream.Carrier
+	source *poll.Source // nil if the transport cannot be polled
+	inbox  *stream.Inbox
+	ep     *endpoint.Endpoint
+	batch  *endpoint.Batch
+	queued *irp.Request // the batch's, if a Write has left it pending
+	parts  [][]byte
+}
+
+func (b *bare) Await(ctx context.Context) {
+	if b.source != nil {
+		if hit := b.source.Spin(b.inbox.Ready, ctx.Done()); hit {
+			return
+		}
+		b.source.Sleep(1)
+		defer b.source.Sleep(-1)
+		b.source.Rest()
+	}
+	b.inbox.Sleep(ctx)
+}
+
+func (b *bare) write(ctx context.Context, buffers *net.Buffers) (n int64, err error) {
+	if b.queued != nil {
+		if err := await(ctx, b.queued); err != nil {
+			return 0, err
+		}
+		b.queued = nil
+	}
+	for len(*buffers) > 0 && ctx.Err() == nil {
+		req, size := b.post(*buffers)
+		_ = req.Await(ctx) // Both are looked at below.
+		if !complete(req) {
+			b.Recall()
+			b.queued = req
+		} else if err := req.Err(); err != nil {
+			return n, cause(err)
+		}
+		consume(buffers, size)
+		n += int64(size)
+	}
+	if len(*buffers) > 0 || b.queued != nil {
+		return n, context.Cause(ctx)
+	}
+	return n, nil
+}
+
+// post sends the start of the buffers, which is not empty, and returns its size.
+func (b *bare) post(buffers net.Buffers) (req *irp.Request, size int) {
+	for _, part := range buffers[:min(len(buffers), maxGathered)] {
+		part = part[:min(len(part), maxSend-size)]
+		b.parts = append(b.parts, part)
+		size += len(part)
+	}
+	if b.batch == nil {
+		b.batch = b.ep.NewBatch()
+	}
+	b.batch.Send(b.parts...)
+	clear(b.parts)
+	b.parts = b.parts[:0]
+	return b.batch.Post(), size
+}
+
+func (b *bare) finish() *irp.Request { return b.ep.Send(nil) }
+
+func (b *bare) release() {}

@@ -1,0 +1,119 @@
+package rdmanet
+
+import (
+	"io"
+	"os"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/testnet"
+)
+
+// fill writes until a Write times out, from a buffer that it spoils after each.
+func fill(t *testing.T, c *Conn, want []byte, size int) (total int) {
+	buf := make([]byte, size)
+	for err := error(nil); err == nil; clear(buf) {
+		require.Less(t, total+size, len(want), "nothing pushes back")
+		copy(buf, want[total:])
+		require.NoError(t, c.SetWriteDeadline(time.Now().Add(100*time.Millisecond)))
+		var n int
+		n, err = c.Write(buf)
+		total += n
+		require.True(t, err == nil || os.IsTimeout(err), "%v", err)
+	}
+	require.NoError(t, c.SetWriteDeadline(time.Time{}))
+	return total
+}
+
+func TestWriteThatTimesOutKeepsNoBuffer(t *testing.T) {
+	want := random(64 << 20)
+	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
+		for _, size := range []int{3001, 1<<20 + 1} {
+			_, a, b := pipe(t, n)
+			require.IsType(t, new(bare), a.protocol)
+			total := fill(t, a, want, size)
+			var wg sync.WaitGroup
+			wg.Go(func() {
+				write(t, a, want[total:total+size])
+				assert.NoError(t, a.Close())
+			})
+			expectStream(t, b, string(want[:total+size]), nil)
+			wg.Wait()
+		}
+	})
+}
+
+func TestCloseTellsOfAnEndThatIsStillQueued(t *testing.T) {
+	want := random(64 << 20)
+	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
+		t.Parallel()
+		k, a, b := pipe(t, n)
+		total := fill(t, a, want, 1<<20)
+		total += fill(t, a, want[total:], 1<<20) // in case the first timeout was only a pause
+		assert.ErrorIs(t, a.Close(), cm.ErrUndelivered)
+		expectStream(t, b, string(want[:total]), nil)
+		assert.NoError(t, k.client.Shutdown(testnet.Context(t)))
+	})
+}
+
+func TestMessageAfterTheEndEndsTheConnection(t *testing.T) {
+	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
+		n.MayLose = true
+		peer, c := newLink(t, n, ListenConfig{}).rawClient(t, bareRequest)
+		for _, message := range []string{"one", " stream", "", "late"} {
+			peer.Send([]byte(message))
+		}
+		assert.ErrorIs(t, peer.NotifyDisconnect().Wait(testnet.Context(t)), cm.ErrProtocol)
+		expectStream(t, c, "one stream", nil)
+	})
+}
+
+func TestSteadyStreamAllocatesNothing(t *testing.T) {
+	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
+		_, a, b := pipe(t, n)
+		buf := make([]byte, 100)
+		assert.Zero(t, testing.AllocsPerRun(1000, func() {
+			_, _ = a.Write(buf)
+			_, _ = io.ReadFull(b, buf)
+		}))
+	})
+}
+
+func heap() int {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.GC() // which empties the pools
+	runtime.ReadMemStats(&m)
+	return int(m.HeapAlloc)
+}
+
+func TestIdleEndIsSmall(t *testing.T) {
+	const pairs = 100
+	each(t, func(t *testing.T, n *testnet.Net) {
+		k := newLink(t, n, ListenConfig{})
+		k.connect(t)
+		before := heap()
+		var conns []*Conn
+		for range pairs {
+			a, b := k.connect(t)
+			conns = append(conns, a, b)
+			size := 100
+			if _, ok := a.protocol.(*bare); ok {
+				size = 100 << 10 // which it must not keep alive
+			}
+			write(t, a, make([]byte, size))
+			_, err := io.ReadFull(b, make([]byte, size))
+			require.NoError(t, err)
+		}
+		each := (heap() - before) / len(conns)
+		t.Logf("%d bytes", each)
+		assert.Less(t, each, 16<<10)
+		runtime.KeepAlive(conns)
+	})
+}

@@ -1,0 +1,160 @@
+//go:build !guest
+
+package rdmanet
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cm/shm"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/testnet"
+)
+
+// With the least PeerTimeout, a receiver that pushes back would soonest have something to say.
+var carriers = map[string]cm.Driver{"iwarp": iwarp.Driver{PeerTimeout: 5 * time.Second}, "shm": shm.Driver{}}
+
+// lastWords are as long as can be written with nobody reading. On iwarp, the sender's kernel then
+// holds much of them.
+var lastWords = map[string][]byte{"iwarp": random(900 << 10), "shm": random(maxUnread)}
+
+func init() {
+	// The arguments are a transport, "dial" or "listen", an address, and "close" or "crash".
+	roles["write"] = func(args []string) error {
+		p, err := endpoint.Open(carriers[args[0]], endpoint.Config{})
+		if err != nil {
+			return err
+		}
+		c, err := meet(p, args[1], args[2])
+		if err != nil {
+			return err
+		}
+		time.Sleep(150 * time.Millisecond) // until keep-alive has begun, which changes the socket
+		if _, err := c.Write(lastWords[args[0]]); err != nil || args[3] == "crash" {
+			return err
+		}
+		return c.Close()
+	}
+}
+
+func meet(p *endpoint.Provider, how, addr string) (net.Conn, error) {
+	if how == "dial" {
+		return Dial(context.Background(), p, addr)
+	}
+	l, err := Listen(p, addr)
+	if err != nil {
+		return nil, err
+	}
+	fmt.Println(l.Addr())
+	return l.Accept()
+}
+
+// narrows relays one TCP connection. It takes little from either side until open is called, so
+// that the rest is still in the sender's kernel.
+func narrows(t *testing.T, to string) (addr string, open func()) {
+	small := func(_, _ string, c syscall.RawConn) error {
+		return c.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 64<<10) })
+	}
+	l, err := (&net.ListenConfig{Control: small}).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	opened := make(chan struct{})
+	open = sync.OnceFunc(func() { close(opened) })
+	var wg sync.WaitGroup
+	pass := func(dst, src net.Conn) {
+		_, _ = io.CopyN(dst, src, maxUnread+100<<10)
+		<-opened
+		_, _ = io.Copy(dst, src)
+		_ = dst.(*net.TCPConn).CloseWrite()
+	}
+	wg.Go(func() {
+		in, err := l.Accept()
+		if !assert.NoError(t, err) {
+			return
+		}
+		context.AfterFunc(t.Context(), func() { _ = in.Close() })
+		out, err := (&net.Dialer{Control: small}).Dial("tcp", to)
+		if assert.NoError(t, err) {
+			context.AfterFunc(t.Context(), func() { _ = out.Close() })
+			wg.Go(func() { pass(in, out) })
+			pass(out, in)
+		}
+	})
+	t.Cleanup(func() {
+		open()
+		_ = l.Close()
+		wg.Wait()
+	})
+	return l.Addr().String(), open
+}
+
+// exitedWriter returns a connection whose peer has written lastWords and exited.
+func exitedWriter(t *testing.T, transport, how, end string) (c net.Conn, open func()) {
+	n := &testnet.Net{Driver: carriers[transport], Host: "127.0.0.1", MayLose: true}
+	k, open := newLink(t, n, ListenConfig{}), func() {}
+	path := func(addr string) string {
+		if transport == "iwarp" {
+			addr, open = narrows(t, addr)
+		}
+		return addr
+	}
+	if how == "dial" {
+		require.NoError(t, child(t, "write", transport, how, path(k.addr()), end).Run())
+		return k.accept(t), open
+	}
+	cmd := child(t, "write", transport, how, n.AnyPort(), end)
+	out, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	addr, _, err := bufio.NewReader(out).ReadLine()
+	require.NoError(t, err)
+	c, err = Dial(testnet.Context(t), k.client, path(string(addr)))
+	require.NoError(t, errors.Join(err, cmd.Wait()))
+	return c, open
+}
+
+func TestWriteCloseExit(t *testing.T) {
+	type stream struct {
+		net.Conn
+		open           func()
+		transport, how string
+	}
+	var streams []stream
+	for transport := range carriers {
+		for _, how := range []string{"dial", "listen"} {
+			c, open := exitedWriter(t, transport, how, "close")
+			streams = append(streams, stream{c, open, transport, how})
+		}
+	}
+	// The kernels' timers are real. In this time a receiver would probe its peer, and a kernel would
+	// drop a socket whose backoff was capped.
+	time.Sleep(4 * time.Second)
+	for _, s := range streams {
+		t.Run(s.transport+" "+s.how, func(t *testing.T) {
+			s.open()
+			expectStream(t, s.Conn, string(lastWords[s.transport]), nil)
+		})
+	}
+}
+
+func TestExitWithoutCloseIsNotEOF(t *testing.T) {
+	for transport := range carriers {
+		t.Run(transport, func(t *testing.T) {
+			c, open := exitedWriter(t, transport, "dial", "crash")
+			open()
+			expectStream(t, c, string(lastWords[transport]), io.ErrUnexpectedEOF)
+		})
+	}
+}

@@ -1,0 +1,115 @@
+package rdmanet
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/wv/wv/endpoint"
+)
+
+// request is one client on its way to Accept.
+type request struct {
+	*listener
+	ep       *endpoint.Endpoint
+	conn     *Conn
+	leave    func() // gives up its place in the backlog
+	checking sync.WaitGroup
+}
+
+// serve returns when Accept has taken the connection, or it has been released.
+func (r *request) serve() {
+	h, reply, ok := r.admit()
+	if !ok {
+		r.ep.Free()
+		return
+	}
+	c := newConn(r.provider, r.ep, r.config.MaxWindow, h.kind == helloBare)
+	r.conn, c.peerData = c, h.data
+	if err := c.inbox.Err(); err != nil {
+		r.fail("the listener cannot receive: " + err.Error())
+	} else if err := r.ep.Accept(params(reply)).Wait(r.ctx); err == nil {
+		select {
+		case r.ready <- r:
+			return
+		case <-r.ctx.Done():
+		}
+	}
+	c.release()
+}
+
+// admit checks the client. It returns its hello, and the private data with which to accept.
+func (r *request) admit() (h hello, reply []byte, ok bool) {
+	h, err := expectHello(r.ep.PrivateData(), helloRequest, helloBare)
+	if err != nil {
+		r.decline(helloRefuse, fmt.Sprintf("this listener speaks only rdmanet version %d", version))
+		return h, nil, false
+	}
+	if carrier, _ := r.ep.Carrier(); carrier == nil && h.kind == helloBare {
+		r.decline(helloCredits, "")
+		return h, nil, false
+	}
+	answer, ok := r.check(h.data)
+	if !ok {
+		return h, nil, false
+	}
+	limit := r.provider.Limits().AcceptData
+	if answer.kind == helloReject {
+		limit = r.provider.Limits().RejectData
+	}
+	switch reply, err = answer.marshal(limit); {
+	case err != nil:
+		r.fail("the listener's reply cannot be sent: " + err.Error())
+	case answer.kind == helloReject:
+		_ = r.ep.Reject(reply) // the client may have gone
+	default:
+		return h, reply, true
+	}
+	return h, nil, false
+}
+
+// check returns the application's answer, unless the client gives up or the listener closes first.
+func (r *request) check(data []byte) (answer hello, ok bool) {
+	if r.config.Check == nil {
+		return hello{kind: helloAccept}, true
+	}
+	ctx, cancel := context.WithCancel(r.ctx)
+	defer cancel()
+	gone := r.ep.NotifyDisconnect()
+	defer gone.Cancel()
+	gone.OnComplete(func(error) { cancel() })
+
+	answered := make(chan hello, 1)
+	r.checking.Go(func() {
+		if reply, accept := r.config.Check(ctx, r.ep.RemoteAddr(), data); accept {
+			answered <- hello{helloAccept, reply}
+		} else {
+			answered <- hello{helloReject, reply}
+		}
+	})
+	select {
+	case answer = <-answered:
+		return answer, ctx.Err() == nil
+	case <-ctx.Done():
+		return hello{}, false
+	}
+}
+
+// fail declines a client that has passed the check. It is refused only if there is none,
+// since a refusal says that no application has seen the request.
+func (r *request) fail(reason string) {
+	kind := helloFail
+	if r.config.Check == nil {
+		kind = helloRefuse
+	}
+	r.decline(kind, reason)
+}
+
+// decline tells the client why it gets no connection.
+func (r *request) decline(kind helloKind, reason string) {
+	limit := r.provider.Limits().RejectData
+	reason = reason[:min(len(reason), max(limit-helloSize, 0))]
+	if data, err := (hello{kind, []byte(reason)}).marshal(limit); err == nil {
+		_ = r.ep.Reject(data) // the client may have gone
+	}
+}

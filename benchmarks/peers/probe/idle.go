@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"log"
 	"net"
-	"runtime"
 	"time"
 
+	"github.com/wv/wv/benchmarks/peers/internal/heap"
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/endpoint"
@@ -82,14 +82,7 @@ func perEnd(n int, connect func()) {
 	fmt.Printf("%.0f\n", (inUse()-before)/float64(2*n))
 }
 
-// inUse lets connections fall idle. It collects several times, since each collection only
-// halves a stack, and pools last for two.
 func inUse() float64 {
-	time.Sleep(2 * time.Second)
-	for range 4 {
-		runtime.GC()
-	}
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return float64(m.HeapAlloc + m.StackInuse)
+	objects, stacks := heap.After(2 * time.Second)
+	return float64(objects + stacks)
 }

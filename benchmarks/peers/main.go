@@ -6,6 +6,7 @@
 //	go run . -smoke                 everything once at tiny sizes, and no chart
 //	go run . -data                  the data path, in place of connection rates
 //	go run . -data -rows 'shm-*'    some rows of that
+//	go run . -conn                  rdmanet beside TCP and Unix sockets; ./conns takes one figure
 //
 // Each figure is a median. The runs are interleaved, and each is a new process; one
 // that uses the network has a new network namespace, so that it inherits no TIME_WAIT
@@ -34,20 +35,26 @@ import (
 
 func main() {
 	data := flag.Bool("data", false, "measure the data path, in place of connection rates")
+	conn := flag.Bool("conn", false, "measure rdmanet's net.Conn, in place of connection rates")
 	ucx := flag.String("ucx", "ucx_perftest", "UCX's `program` for -data")
-	names := flag.String("rows", "all", "rows to measure, separated by commas, with * for any text: "+rowNames(allRows)+"\nwith -data: "+rowNames(dataRows))
+	names := flag.String("rows", "all", "rows to measure, separated by commas, with * for any text: "+rowNames(allRows)+"\nwith -data: "+rowNames(dataRows)+"\nwith -conn: "+rowNames(connRows(false)))
 	runs := flag.Int("runs", 5, "runs of each measurement; those of 60,000 cycles take part in every other")
 	smoke := flag.Bool("smoke", false, "run everything once at tiny sizes, and draw no chart")
 	chart := flag.String("chart", "../../docs/rates.svg", "SVG or PNG `file` to draw, given the rows iwarp-10k, iwarp-60k and shm; empty for none")
 	flag.Parse()
-	from := allRows
+	from, ratioTable := allRows, dataTable
 	if *data {
 		from = dataRows
+	}
+	if *conn {
+		from, ratioTable = connRows(*smoke), connTable
 	}
 	rows, err := selectRows(from, *names)
 	switch {
 	case flag.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q", flag.Arg(0))
+	case *data && *conn:
+		err = errors.New("give only one of -data and -conn")
 	case *runs < 1:
 		err = errors.New("-runs must be at least 1")
 	}
@@ -61,8 +68,8 @@ func main() {
 	exit(1, err)
 	all, err := measureAll(ctx, subjectsOf(rows), *runs, *smoke)
 	exit(1, err)
-	if *data {
-		fmt.Print(dataTable(rows, all, *smoke))
+	if *data || *conn {
+		fmt.Print(ratioTable(rows, all, *smoke))
 		printNote(fmt.Sprintf("Medians of %d interleaved runs, with the range of each ratio,", *runs), *smoke)
 		fmt.Print(ucxNote)
 		return

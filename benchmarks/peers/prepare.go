@@ -17,6 +17,7 @@ import (
 var recipes = map[string]struct{ command, needs string }{
 	"probe":    {"go build -buildvcs=false -o OUT ./probe", "Go"},
 	"wvsim":    {"go build -C ../.. -buildvcs=false -o OUT ./cmd/wvsim", "Go"},
+	"conns":    {"go build -buildvcs=false -o OUT ./conns", "Go"},
 	"gonet":    {"go build -buildvcs=false -o OUT ./gonet", "Go"},
 	"pools":    {"go test -c -vet=off -o OUT ./pools", "Go"},
 	"tcpfloor": {"gcc -O2 -o OUT c/tcpfloor.c -lpthread", "gcc"},

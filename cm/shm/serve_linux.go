@@ -3,7 +3,6 @@ package shm
 import (
 	"errors"
 	"os"
-	"runtime"
 	"slices"
 	"time"
 
@@ -40,10 +39,6 @@ func (l *link) serve() error {
 func (l *link) spin() bool {
 	if l.t.NoSpin {
 		return false
-	}
-	handshake := slices.ContainsFunc(l.notices, func(n notice) bool { return n.news != newsReady })
-	if handshake || l.spinner.Crowded() {
-		runtime.Gosched() // the goroutines that the last news has readied run first
 	}
 	return l.spinner.Spin(func() bool { return false }, func() bool { return !l.inbox.isEmpty() }, nil)
 }

@@ -6,6 +6,8 @@
 //
 //   - It gives up after 100 µs without progress. Each such miss doubles the number of waits that
 //     it then skips, up to 1,024, and each hit halves it.
+//   - After a microsecond it lets other goroutines run between its polls. It may have woken one
+//     just now, which would otherwise have to wait for another thread.
 //   - It offers its core to other threads every 10 µs, and at once while they take it: the peer
 //     may be waiting for that very core. If a busy program takes it, thousands of waits are skipped.
 //   - It stops when another waiter has been woken, and does not start while many are.
@@ -25,6 +27,7 @@ const (
 	patience = 100 * time.Microsecond
 	maxSkips = 1024
 
+	selfish       = time.Microsecond
 	yieldInterval = 10 * time.Microsecond
 	// A yield that takes longer than idleYield has let another thread run, and one that takes
 	// longer than slowYield has given a busy program a time slice.
@@ -92,13 +95,13 @@ func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
 				s.miss(lost)
 				return done()
 			}
+			fallthrough
+		case now-idleSince > selfish:
+			goyield()
 		}
 	}
 	return false
 }
-
-// Crowded reports whether a waiter has been woken since the last Spin, which the caller made.
-func (s *Spinner) Crowded() bool { return process.wakeUps.Load() != s.wakeUps }
 
 func ended(cancel <-chan struct{}) bool {
 	select {

@@ -99,7 +99,12 @@ func (id *id) nextTag(q *workQueue, bit tag) tag {
 	return tag(id.serial)<<serialShift | bit | tag(q.first+uint64(q.posted))&numberMask
 }
 
-func (q *workQueue) notePosted() { q.posted, q.busy, q.used = q.posted+1, q.busy+1, true }
+func (q *workQueue) notePosted() {
+	if q.At(q.posted).kind == cm.OpRead {
+		q.reads++
+	}
+	q.posted, q.busy, q.used = q.posted+1, q.busy+1, true
+}
 
 func (id *id) feedRecvs() {
 	for q := &id.recvs; q.waiting() && id.live(); q.notePosted() {
@@ -116,6 +121,10 @@ func (id *id) feedSends(q *workQueue, depth int, bit tag) {
 		chain := id.requests[:n]
 		for i := range chain {
 			x := q.At(q.posted)
+			if id.transport.siw() && id.awaitsReads(x) {
+				chain = chain[:i]
+				break
+			}
 			if err := id.describe(&chain[i], x, id.nextTag(q, bit)); err != nil {
 				id.fail(x, err)
 				chain = chain[:i]

@@ -86,6 +86,18 @@ func (id *id) maySend() bool {
 	return true
 }
 
+// awaitsReads reports whether siw must not be given x until an earlier Read has finished. It needs id.mu.
+//
+// While siw holds a Read beyond its depth it answers none of the peer's, so two ends that both
+// did so would wait for ever. And it checks a Read only as it answers, by when it may have
+// placed what came behind. IBV_SEND_FENCE won't do for that, since it stops the answers too.
+func (id *id) awaitsReads(x *transfer) bool {
+	if x.kind == cm.OpRead || x.role == asFence {
+		return id.sends.reads+id.own.reads >= min(id.reads.out, maxReads)
+	}
+	return x.op != nil && id.sends.reads > 0
+}
+
 // wake calls f and advance after a while, with id.mu held, unless a timer is running.
 func (id *id) wake(after time.Duration, f func()) {
 	if id.siw.timer != nil {

@@ -67,6 +67,7 @@ type workQueue struct {
 	first  uint64 // the number of the oldest
 	posted int    // how many of the oldest the device has been given
 	busy   int    // how many of those it has not finished
+	reads  int    // how many of the busy ones are Reads or fences
 	used   bool   // the device has been given any
 }
 
@@ -120,6 +121,9 @@ func (id *id) completed(c *completion) {
 	}
 	q.busy--
 	x := q.At(i)
+	if x.kind == cm.OpRead {
+		q.reads--
+	}
 	x.unsignalled = false
 	if c.result() != workDone {
 		id.halt(id.transport.workError(x.kind, c.result()))

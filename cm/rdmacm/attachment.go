@@ -75,10 +75,7 @@ func (id *id) flushSlots() {
 // slot of a message that was half placed. The software devices raise no such event.
 func (id *id) awaitLastWQE() {
 	if t := id.transport; id.attached != nil && !t.rxe() && !t.siw() {
-		select {
-		case <-id.attached.lastWQE:
-		case <-time.After(lastWQETimeout):
-		}
+		id.await(id.attached.lastWQE, lastWQETimeout)
 	}
 }
 

@@ -98,12 +98,9 @@ func (id *id) confirm() {
 	if !live {
 		return
 	}
-	id.endPolling() // the reader must bring the answer
+	id.endPolling() // so that the reader brings the answer at once
 	id.drain()      // so that the counts are current
-	select {
-	case <-id.startClosing():
-	case <-time.After(answerTimeout):
-	}
+	id.await(id.startClosing(), answerTimeout)
 }
 
 func (id *id) startClosing() <-chan struct{} {

@@ -5,6 +5,7 @@ package rdmacm
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/wv/wv/workqueue"
 )
@@ -73,4 +74,19 @@ func (id *id) handleInboxLater() { id.transport.lanes.inboxes.Insert(&id.inbox.w
 func (id *id) drain() {
 	id.queue.collectFor(id)
 	id.handleInbox()
+}
+
+// drainInterval is the longest for which await relies on another goroutine.
+const drainInterval = 10 * time.Millisecond
+
+// await waits for a signal that the handling of a report gives. It also looks by itself, since
+// another connection's device call may be holding the reader or the lane.
+func (id *id) await(signal <-chan struct{}, timeout time.Duration) {
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); id.drain() {
+		select {
+		case <-signal:
+			return
+		case <-time.After(drainInterval):
+		}
+	}
 }

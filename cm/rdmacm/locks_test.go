@@ -4,7 +4,9 @@ package rdmacm_test
 
 import (
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
@@ -42,7 +44,11 @@ func (c stuckCompleter) Complete(n int, err error) {
 
 // There are enough connections that some share the stuck one's completion queue.
 func TestFreeDoesNotWaitForAnotherEndpointsCompletion(t *testing.T) {
-	n, ctx := rxe(t), testnet.Context(t)
+	testnet.Each(t, freeBesideAStuckCompletion)
+}
+
+func freeBesideAStuckCompletion(t *testing.T, n *testnet.Net) {
+	ctx := testnet.Context(t)
 	s := stuck{entered: make(chan struct{}), resume: make(chan struct{})}
 	client := wrapped(t, n, defaults, func(id cm.ID) cm.ID { return stuckID{id, s} })
 	l := n.Listen(t, n.Provider(t, defaults))
@@ -61,7 +67,9 @@ func TestFreeDoesNotWaitForAnotherEndpointsCompletion(t *testing.T) {
 	go func() {
 		defer close(freed)
 		for _, ep := range others {
+			began := time.Now()
 			ep.Free()
+			assert.Less(t, time.Since(began), 2*time.Second, "Free has waited until its timeout")
 		}
 	}()
 	select {

@@ -103,7 +103,7 @@ func (q *workQueue) notePosted() {
 	if q.At(q.posted).kind == cm.OpRead {
 		q.reads++
 	}
-	q.posted, q.busy, q.used = q.posted+1, q.busy+1, true
+	q.posted, q.busy = q.posted+1, q.busy+1
 }
 
 func (id *id) feedRecvs() {

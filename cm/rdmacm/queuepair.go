@@ -82,14 +82,11 @@ func (id *id) destroyQP() {
 	}
 	id.mu.Lock()
 	id.qp = verbsQP{}
-	used := id.attached != nil || id.recvs.used || id.sends.used || id.own.used
 	id.mu.Unlock()
 	number := qp.number()
 	_ = qp.close()
 	id.mailbox.close()
-	if used {
-		id.drain() // so that its completions take no room from the next queue pair
-	}
+	id.drain() // so that its completions take no room from the next queue pair
 	id.queue.remove(id, number)
 	id.transport.queues.unreserve(id.queue, id.pool())
 }

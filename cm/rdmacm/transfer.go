@@ -68,7 +68,6 @@ type workQueue struct {
 	posted int    // how many of the oldest the device has been given
 	busy   int    // how many of those it has not finished
 	reads  int    // how many of the busy ones are Reads or fences
-	used   bool   // the device has been given any
 }
 
 func (q *workQueue) waiting() bool { return q.posted < q.Len() }

@@ -72,7 +72,8 @@ func (id *id) flushSlots() {
 }
 
 // awaitLastWQE follows the halt of the queue pair. Destroying that any sooner could lose the
-// slot of a message that was half placed. The software devices raise no such event.
+// slot of a message that was half placed. siw completes it inside the halt. rxe raises the event
+// only in kernels where it never completes that slot.
 func (id *id) awaitLastWQE() {
 	if t := id.transport; id.attached != nil && !t.rxe() && !t.siw() {
 		id.await(id.attached.lastWQE, lastWQETimeout)

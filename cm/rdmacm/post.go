@@ -190,7 +190,7 @@ func (id *id) describe(r *request, x *transfer, t tag) error {
 }
 
 // needsSignal reports whether a transfer needs a completion of its own. One that fails always
-// has one. siw may complete a later transfer before a Read. It also lends the pages of an
+// has one. A Read's is counted, and confirms what came before it. siw lends the pages of an
 // unsignalled transfer to TCP, which may still be sending them when a later one completes.
 func (id *id) needsSignal(x *transfer) bool {
 	return x.reports() || x.kind == cm.OpRead || id.transport.siw() && x.n >= siwLeastLent

@@ -101,8 +101,8 @@ func (id *id) halt(fault error) {
 	id.halted, id.fault = true, cmp.Or(id.fault, fault)
 }
 
-// completed records a result. It may come before the event that establishes the
-// connection, and on siw a Send's may come before an earlier Read's. It needs id.mu.
+// completed records a result. It may come before the event that establishes the connection,
+// and on siw the transport's own Write may finish before an earlier Read. It needs id.mu.
 func (id *id) completed(c *completion) {
 	q := &id.sends
 	switch c.tag() & queueMask {

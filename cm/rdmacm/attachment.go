@@ -72,10 +72,15 @@ func (id *id) flushSlots() {
 }
 
 // awaitLastWQE follows the halt of the queue pair. Destroying that any sooner could lose the
-// slot of a message that was half placed. siw completes it inside the halt. rxe raises the event
-// only in kernels where it never completes that slot.
+// slot of a message that was half placed.
 func (id *id) awaitLastWQE() {
-	if t := id.transport; id.attached != nil && !t.rxe() && !t.siw() {
+	switch t := id.transport; {
+	case id.attached == nil, t.siw(): // which completes the slot inside the halt
+	case t.rxe():
+		// It leaves the slot to a tasklet, which does nothing once the destruction has begun. It
+		// raises the event only in kernels where it never completes the slot.
+		awaitSoftIRQs()
+	default:
 		id.await(id.attached.lastWQE, lastWQETimeout)
 	}
 }

@@ -62,7 +62,7 @@ func (r *registration) Remote() cm.Remote { return r.remote }
 func (r *registration) Close() error {
 	err := r.end()
 	if r.siw && r.access&cm.RemoteWrite != 0 {
-		awaitPlacement()
+		awaitSoftIRQs() // siw may still be copying a segment, with preemption off
 	}
 	return err
 }

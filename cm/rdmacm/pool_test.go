@@ -3,6 +3,7 @@
 package rdmacm_test
 
 import (
+	"context"
 	"fmt"
 	"runtime"
 	"sync"
@@ -114,6 +115,40 @@ func TestPoolTakesBackTheSlotOfAMessageThatIsCutOff(t *testing.T) {
 			active.Free()
 			require.NoError(t, ctx.Err())
 		}
+		p.fill()
+	})
+}
+
+// With several streams, the device is often busy on another processor as a connection ends.
+func TestPoolLosesNoSlotWhenStreamsAreCutOff(t *testing.T) {
+	const size = 512 << 10
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		p := newPooled(t, n, 16, size)
+		long := alloc(t, p.client, size, cm.Local).Bytes()
+		ctx, stop := context.WithCancel(testnet.Context(t))
+		var releasing sync.WaitGroup
+		releasing.Go(func() {
+			for m, err := p.Next(ctx); err == nil; m, err = p.Next(ctx) {
+				assert.NoError(t, m.Release())
+			}
+		})
+		for range 20 {
+			var streams sync.WaitGroup
+			for range 3 {
+				active, passive := p.connect()
+				streams.Go(func() {
+					defer active.Free()
+					err := active.Send(long).Wait(ctx)
+					streams.Go(passive.Free)
+					for err == nil {
+						err = active.Send(long).Wait(ctx)
+					}
+				})
+			}
+			streams.Wait()
+		}
+		stop()
+		releasing.Wait()
 		p.fill()
 	})
 }

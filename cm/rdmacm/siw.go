@@ -148,9 +148,9 @@ func freeTCPPort(ipv4 bool) uint16 {
 	return 0
 }
 
-// awaitPlacement waits for a segment that siw was copying as its registration ended.
-// It copies with preemption off, and a global barrier waits for every such section.
-func awaitPlacement() {
+// awaitSoftIRQs waits for what a software device was doing in interrupt context, or was about
+// to. A global barrier is an RCU grace period, whose own soft interrupt has the lowest priority.
+func awaitSoftIRQs() {
 	const membarrierGlobal = 1
 	_, _, _ = unix.Syscall(unix.SYS_MEMBARRIER, membarrierGlobal, 0, 0) // there is no other way to wait
 }

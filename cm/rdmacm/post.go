@@ -100,10 +100,8 @@ func (id *id) nextTag(q *workQueue, bit tag) tag {
 }
 
 func (q *workQueue) notePosted() {
-	if q.At(q.posted).kind == cm.OpRead {
-		q.reads++
-	}
-	q.posted, q.busy = q.posted+1, q.busy+1
+	q.countBusy(q.At(q.posted), 1)
+	q.posted++
 }
 
 func (id *id) feedRecvs() {

@@ -17,20 +17,20 @@ import (
 	"github.com/wv/wv/irp"
 )
 
-// relayed is an iWARP connection through a TCP relay, which forwards nothing while wire is locked.
+// relayed is an iWARP connection through a TCP relay. A direction stands still while it is locked.
 type relayed struct {
 	testnet.Pair
-	wire sync.RWMutex
+	toActive, toPassive sync.Mutex
 }
 
 type gatedWriter struct {
 	io.Writer
-	gate *sync.RWMutex
+	gate *sync.Mutex
 }
 
 func (w gatedWriter) Write(b []byte) (int, error) {
-	w.gate.RLock()
-	defer w.gate.RUnlock()
+	w.gate.Lock()
+	defer w.gate.Unlock()
 	return w.Writer.Write(b)
 }
 
@@ -51,12 +51,12 @@ func newRelayed(t *testing.T, n *testnet.Net) *relayed {
 	require.NoError(t, err)
 	far, err := net.Dial("tcp", l.Addr().String())
 	require.NoError(t, err)
-	for to, from := range map[net.Conn]net.Conn{near: far, far: near} {
-		forwarding.Go(func() {
-			defer to.Close()
-			_, _ = io.Copy(gatedWriter{to, &r.wire}, from)
-		})
+	forward := func(to, from net.Conn, gate *sync.Mutex) {
+		defer to.Close()
+		_, _ = io.Copy(gatedWriter{to, gate}, from)
 	}
+	forwarding.Go(func() { forward(near, far, &r.toActive) })
+	forwarding.Go(func() { forward(far, near, &r.toPassive) })
 	r.Passive, err = l.GetRequest(ctx)
 	require.NoError(t, err)
 	require.NoError(t, irp.WaitAll(ctx, r.Passive.Accept(cm.Params{}), connect))
@@ -75,10 +75,22 @@ func TestSiwReadsThatCrossAreAnswered(t *testing.T) {
 		return batch.Post()
 	}
 	ofServer, ofClient := alloc(t, r.Server, 8, cm.RemoteRead), alloc(t, r.Client, 8, cm.RemoteRead)
-	r.wire.Lock()
+	r.toActive.Lock()
+	r.toPassive.Lock()
 	reqs := []*irp.Request{read(r.Active, ofServer), read(r.Passive, ofClient)}
-	r.wire.Unlock()
+	r.toActive.Unlock()
+	r.toPassive.Unlock()
 	require.NoError(t, irp.WaitAll(testnet.Context(t), reqs...))
+}
+
+func TestSiwSendPassesAFlushWhoseAnswerIsStuck(t *testing.T) {
+	r, ctx := newRelayed(t, siw(t)), testnet.Context(t)
+	first, second := r.Passive.Recv(nil), r.Passive.Recv(nil)
+	r.toActive.Lock()
+	reqs := []*irp.Request{r.Active.Send(nil), r.Active.Flush(), r.Active.Send(nil)}
+	assert.NoError(t, irp.WaitAll(ctx, first, second))
+	r.toActive.Unlock()
+	require.NoError(t, irp.WaitAll(ctx, reqs...))
 }
 
 // The peer's device is still answering the first Read when the rest of the batch could reach it.

@@ -93,7 +93,7 @@ func (id *id) maySend() bool {
 // placed what came behind. IBV_SEND_FENCE won't do for that, since it stops the answers too.
 func (id *id) awaitsReads(x *transfer) bool {
 	if x.kind == cm.OpRead || x.role == asFence {
-		return id.sends.reads+id.own.reads >= min(id.reads.out, maxReads)
+		return id.sends.reads+id.sends.fences+id.own.fences >= min(id.reads.out, maxReads)
 	}
 	return x.op != nil && id.sends.reads > 0
 }

@@ -67,10 +67,21 @@ type workQueue struct {
 	first  uint64 // the number of the oldest
 	posted int    // how many of the oldest the device has been given
 	busy   int    // how many of those it has not finished
-	reads  int    // how many of the busy ones are Reads or fences
+
+	reads, fences int // among the busy ones
 }
 
 func (q *workQueue) waiting() bool { return q.posted < q.Len() }
+
+func (q *workQueue) countBusy(x *transfer, delta int) {
+	q.busy += delta
+	switch {
+	case x.role == asFence:
+		q.fences += delta
+	case x.kind == cm.OpRead:
+		q.reads += delta
+	}
+}
 
 // advance completes what is due, and gives the device what it can take. It needs id.mu.
 func (id *id) advance() {
@@ -118,11 +129,8 @@ func (id *id) completed(c *completion) {
 	if i >= q.posted {
 		return // flushed already
 	}
-	q.busy--
 	x := q.At(i)
-	if x.kind == cm.OpRead {
-		q.reads--
-	}
+	q.countBusy(x, -1)
 	x.unsignalled = false
 	if c.result() != workDone {
 		id.halt(id.transport.workError(x.kind, c.result()))
@@ -131,7 +139,7 @@ func (id *id) completed(c *completion) {
 	x.done = true
 	for j := i - 1; j >= 0 && q.At(j).unsignalled; j-- {
 		q.At(j).unsignalled, q.At(j).done = false, true
-		q.busy--
+		q.countBusy(q.At(j), -1)
 	}
 	switch {
 	case x.kind == cm.OpRecv:

@@ -1,7 +1,5 @@
 package irp
 
-import "github.com/wv/wv/internal/poll"
-
 // Canceler is told when a caller gives up on a request.
 type Canceler interface {
 	// Cancel must see to it that the request completes soon, normally with cause.
@@ -60,7 +58,6 @@ func (p *Packet) Complete(n int, err error) bool {
 	if r.waiter != nil {
 		r.waiter <- struct{}{}
 		r.waiter = nil
-		poll.Woke()
 	}
 	if r.callback != nil {
 		r.seq.schedule(r.callback, r)
@@ -75,7 +72,6 @@ func (p *Packet) Complete(n int, err error) bool {
 func (o *observers) tell(r *Request) {
 	if o.done != nil {
 		close(o.done)
-		poll.Woke()
 	}
 	for _, f := range o.callbacks {
 		r.seq.schedule(f, r)

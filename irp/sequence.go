@@ -4,7 +4,6 @@ import (
 	"sync"
 
 	"github.com/wv/wv/internal/fifo"
-	"github.com/wv/wv/internal/poll"
 )
 
 // Sequence orders the callbacks of related requests: they run one at a time, in
@@ -32,7 +31,6 @@ func (s *Sequence) schedule(f func(error), req *Request) {
 	s.due.Push(call{f, req.err, req})
 	if !s.running {
 		s.running = true
-		poll.Woke()
 		go s.run()
 	}
 }

@@ -16,11 +16,8 @@ func processors(t *testing.T, n int) {
 	t.Cleanup(func() { runtime.GOMAXPROCS(before) })
 }
 
-// fresh forgets the wake-ups of earlier tests, so that a new Spinner polls at its first wait.
-func fresh(t *testing.T) {
-	processors(t, 3)
-	process.wakeUps.Store(0)
-}
+// fresh lets a new Spinner poll, whatever the machine.
+func fresh(t *testing.T) { processors(t, 3) }
 
 func never() bool  { return false }
 func always() bool { return true }

@@ -67,7 +67,6 @@ func (q *Queue[T]) signal() {
 	if q.source.sleepers.Load() > 0 {
 		select {
 		case q.wake <- struct{}{}:
-			Woke()
 		default:
 		}
 	}

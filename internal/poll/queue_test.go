@@ -73,9 +73,9 @@ func TestWaiterPollsEverySourceAndLeavesNoneStranded(t *testing.T) {
 }
 
 func TestWaiterRestsEverySourceBeforeItSleeps(t *testing.T) {
-	for name, stop := range map[string]func(last *conn){
-		"it stops polling":  func(last *conn) { last.onPoll = Woke },
-		"it does not start": func(*conn) { process.wakeUps.Add(100) },
+	for name, stop := range map[string]func(q *Queue[int], last *conn){
+		"it stops polling":  func(_ *Queue[int], last *conn) { last.onPoll = func() { time.Sleep(patience) } },
+		"it does not start": func(q *Queue[int], _ *conn) { q.source.spinner.skips = 1 },
 	} {
 		t.Run(name, func(t *testing.T) {
 			fresh(t)
@@ -83,8 +83,9 @@ func TestWaiterRestsEverySourceBeforeItSleeps(t *testing.T) {
 				q := NewQueue[int]()
 				conns := feeding(q, 3)
 				take(t, q)
-				stop(conns[2])
+				stop(q, conns[2])
 				go take(t, q)
+				time.Sleep(5 * patience)
 				synctest.Wait()
 				assert.Zero(t, polled(conns))
 				q.Push(1, nil)

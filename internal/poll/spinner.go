@@ -10,7 +10,6 @@
 //     just now, which would otherwise have to wait for another thread.
 //   - It offers its core to other threads every 10 µs, and at once while they take it: the peer
 //     may be waiting for that very core. If a busy program takes it, thousands of waits are skipped.
-//   - It stops when another waiter has been woken, and does not start while many are.
 //   - One processor is always left to the rest of the program, so with only one nobody polls.
 package poll
 
@@ -18,8 +17,6 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/cpu"
 )
 
 const (
@@ -35,17 +32,10 @@ const (
 	lostPerSkip, maxLostSkips = 500 * time.Nanosecond, 16 << 10
 )
 
-// process is what all waiters share. Neither word is written by one that finds its result ready.
-var process struct {
-	wakeUps  atomic.Int32
-	_        cpu.CacheLinePad
-	spinning atomic.Int32
-}
+// spinning counts the process's waiters that poll. One that finds its result ready leaves it alone.
+var spinning atomic.Int32
 
 var epoch = time.Now()
-
-// Woke is called by whoever wakes a waiter, which now needs a processor.
-func Woke() { process.wakeUps.Add(1) }
 
 // Spinner is one waiter's experience. Goroutines that share it take turns, and those that
 // find it taken do not poll.
@@ -54,7 +44,6 @@ type Spinner struct {
 
 	skips, backoff int32
 	sharing        bool  // the last yield has let another thread run
-	wakeUps        int32 // as last seen
 	spare          int32 // processors besides the one that is left alone
 }
 
@@ -68,13 +57,10 @@ func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
 	if !s.due() {
 		return false
 	}
-	spinning := process.spinning.Add(1)
-	defer process.spinning.Add(-1)
-	if spinning > s.spare {
-		return false
-	}
+	count := spinning.Add(1)
+	defer spinning.Add(-1)
 	var idleSince, yielded time.Duration
-	for process.wakeUps.Load() == s.wakeUps && !ended(cancel) {
+	for count <= s.spare && !ended(cancel) {
 		progress := poll()
 		if done() {
 			s.backoff /= 2
@@ -97,7 +83,9 @@ func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
 			}
 			fallthrough
 		case now-idleSince > selfish:
+			spinning.Add(-1) // Another waiter may have this processor meanwhile.
 			goyield()
+			count = spinning.Add(1)
 		}
 	}
 	return false
@@ -115,19 +103,16 @@ func ended(cancel <-chan struct{}) bool {
 // miss puts the next spin off, all the more if a yield has lost the processor for long.
 func (s *Spinner) miss(lost time.Duration) {
 	s.skips = max(s.backoff, int32(min(lost/lostPerSkip, maxLostSkips)))
-	s.backoff, s.sharing = min(2*s.backoff+1, maxSkips), false
+	s.backoff, s.sharing, s.spare = min(2*s.backoff+1, maxSkips), false, 0
 }
 
 func (s *Spinner) due() bool {
-	wakeUps := process.wakeUps.Load()
-	woken := wakeUps - s.wakeUps
-	s.wakeUps = wakeUps
-	if s.spare == 0 && s.skips == 0 || woken == 1 { // asking takes a lock, so not while it is hot or crowded
-		s.spare = int32(runtime.GOMAXPROCS(0) - 1)
-	}
 	if s.skips > 0 {
 		s.skips--
 		return false
 	}
-	return s.spare > 0 && woken <= s.spare
+	if s.spare == 0 { // Asking takes a lock, so it is not done again while polling pays.
+		s.spare = int32(runtime.GOMAXPROCS(0) - 1)
+	}
+	return s.spare > 0
 }

@@ -1,6 +1,8 @@
 package poll
 
 import (
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -57,34 +59,28 @@ func TestPatienceCountsFromTheLastProgress(t *testing.T) {
 	})
 }
 
-func TestSpinStopsForOthers(t *testing.T) {
-	for name, stop := range map[string]func(chan struct{}){
-		"a waiter is woken": func(chan struct{}) { Woke() },
-		"it is cancelled":   func(cancel chan struct{}) { close(cancel) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			fresh(t)
-			polls, cancel := 0, make(chan struct{})
-			hit := new(Spinner).Spin(func() bool {
-				if polls++; polls == 1 {
-					stop(cancel)
-				}
-				return true
-			}, func() bool { return polls == 100 }, cancel)
-			assert.False(t, hit)
-			assert.Positive(t, polls)
-		})
-	}
+func TestSpinStopsWhenCancelled(t *testing.T) {
+	fresh(t)
+	cancel := make(chan struct{})
+	hit := new(Spinner).Spin(func() bool {
+		close(cancel)
+		return true
+	}, never, cancel)
+	assert.False(t, hit)
 }
 
-func TestNobodyPollsWhileManyAreWoken(t *testing.T) {
+// The runtime moves a goroutine that a running one has readied only after some microseconds, and
+// only to an idle processor. Here there is none.
+func TestReadiedGoroutineRunsBetweenPolls(t *testing.T) {
 	fresh(t)
-	var s Spinner
-	for range 100 {
-		Woke()
-	}
-	assert.False(t, s.Spin(always, always, nil))
-	assert.True(t, s.Spin(always, always, nil))
+	processors(t, 1)
+	var ran atomic.Bool
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() { ran.Store(true) })
+	s := Spinner{spare: 1}
+	s.Spin(never, ran.Load, nil)
+	assert.True(t, ran.Load())
 }
 
 func TestOneProcessorIsLeftAlone(t *testing.T) {

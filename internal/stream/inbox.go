@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"github.com/wv/wv/internal/guard"
-	"github.com/wv/wv/internal/poll"
 )
 
 // Feeder is what fills an inbox, as its reader sees it. No lock of the inbox is held in a call.
@@ -88,7 +87,6 @@ func (in *Inbox) signal() {
 	if in.asleep {
 		in.asleep = false
 		in.wake <- struct{}{}
-		poll.Woke()
 	}
 }
 

@@ -13,9 +13,9 @@ import (
 	"github.com/wv/wv/cm/internal/soft"
 )
 
-// polledLowWater is how much must arrive to wake the reader while a waiter polls. More would
-// make the kernel enlarge the socket's buffer.
-const polledLowWater = 32 << 10
+// How much must arrive to wake the reader while a waiter polls. More than the first makes the
+// kernel enlarge the socket's buffer, so the second is for a connection that has had that much at once.
+const polledLowWater, bulkLowWater = 32 << 10, 1 << 20
 
 // sharedRead lets the reader and waiters that poll take turns at the socket. Neither ever
 // waits in a read. It is guarded by conn.Mu.
@@ -23,13 +23,14 @@ type sharedRead struct {
 	raw     syscall.RawConn
 	onReady func(fd uintptr) bool // conn.onReadable, bound once
 	fd      int                   // valid while the queue pair is open, and until the reader's rest
+	bulk    bool                  // the mark to raise it to is bulkLowWater
 	polled  bool                  // the low-water mark is raised
 	missed  bool                  // the reader was woken while a waiter was reading
 }
 
 // read waits for input and consumes it, releasing c.Mu meanwhile.
 func (c *conn) read() error {
-	if !c.heard {
+	if !c.heard && (c.Phase != soft.Open || !c.QP.Streams()) {
 		return c.plainRead()
 	}
 	if c.shared == nil {
@@ -103,8 +104,14 @@ func (s *sharedRead) setPolled(polled bool) {
 		return
 	}
 	s.polled = polled
+	s.setLowWater()
+}
+
+func (s *sharedRead) setLowWater() {
 	lowWater := 1
-	if polled {
+	if s.polled && s.bulk {
+		lowWater = bulkLowWater
+	} else if s.polled {
 		lowWater = polledLowWater
 	}
 	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, lowWater)
@@ -166,6 +173,10 @@ func (c *conn) readToInbox() (full bool, err error) {
 	c.reading = false
 	c.idle.Broadcast()
 	b.data = b.data[:len(b.data)+n]
+	if s := c.shared; n >= polledLowWater && !s.bulk {
+		s.bulk = true
+		s.setLowWater()
+	}
 	return n == len(room), err
 }
 

@@ -156,7 +156,7 @@ func (ep *Endpoint) startHandshake(op string, params cm.Params) *irp.Request {
 // submit is all that sync mode changes. If the work is refused, Free has begun, and
 // completes the request.
 func (ep *Endpoint) submit() {
-	if ep.provider.config.Sync {
+	if ep.provider.config.Sync || ep.streams {
 		ep.work.Run(&ep.step)
 	} else {
 		ep.work.Insert(&ep.step)

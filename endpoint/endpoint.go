@@ -42,6 +42,7 @@ type Endpoint struct {
 	stepped       State      // the last state whose device call has begun
 	binding       bool       // a Bind or RecvFrom is under way
 	logged        bool
+	streams       bool // see carrier.Attach; constant from Connect or Accept on
 	stepping      bool // the work is in a device call
 	freeing, gone bool // Free has begun, and finished
 	held          held

@@ -79,3 +79,17 @@ func TestNetListenerCloseRejectsOnlyTheUntaken(t *testing.T) {
 		tell(t, c.Active, c.Passive)
 	})
 }
+
+func TestHoldTakesAPlaceInTheBacklog(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		client := n.Provider(t, defaults)
+		l := n.Listen(t, n.Provider(t, endpoint.Config{Backlog: 1}))
+		first, second := l.Hold(), l.Hold()
+		first()
+		first()
+		_, err := client.Dial(testnet.Context(t), l.Addr().String(), noData)
+		require.ErrorIs(t, err, cm.ErrRefused)
+		second()
+		testnet.Connect(t, client, l)
+	})
+}

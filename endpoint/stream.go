@@ -17,8 +17,15 @@ func (ep *Endpoint) Carrier() (stream.Carrier, *poll.Source) {
 // carrier is the id's, behind the gate.
 type carrier Endpoint
 
-func (c *carrier) Attach(in *stream.Inbox) { c.do(func(id stream.Carrier) { id.Attach(in) }) }
-func (c *carrier) Resume()                 { c.do(stream.Carrier.Resume) }
+// Attach also has the handshake's steps run in their caller, who is about to wait for them. A
+// carrier has no slow ones.
+func (c *carrier) Attach(in *stream.Inbox) {
+	c.streams = true
+	c.do(func(id stream.Carrier) { id.Attach(in) })
+}
+
+func (c *carrier) Cork()   { c.do(stream.Carrier.Cork) }
+func (c *carrier) Resume() { c.do(stream.Carrier.Resume) }
 
 // Recall waits for a Free that has begun, which gives the buffers back too.
 func (c *carrier) Recall() {

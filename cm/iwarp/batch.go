@@ -18,6 +18,7 @@ type batch struct {
 	size    int
 	ends    []int // where each FPDU ends
 	aligned bool  // it must start a TCP segment
+	corked  bool  // the connection's last segments follow at once
 	used    int   // of all
 	all     [maxParts][]byte
 	vector  vector

@@ -67,6 +67,9 @@ func (s *socket) sendmsg(fd uintptr) (done bool) {
 	if b.aligned {
 		flags |= unix.MSG_EOR
 	}
+	if b.corked {
+		flags |= unix.MSG_MORE
+	}
 	for len(b.parts) > 0 {
 		n, errno := b.sendOnce(fd, flags, s.scheduled)
 		switch errno {

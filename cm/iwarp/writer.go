@@ -124,6 +124,7 @@ func (c *conn) writeBatch(wait bool) (more bool) {
 			c.finishBatch(false)
 			return false
 		}
+		o.batch.corked = c.Corked && !c.QP.Pending()
 		o.askMSS = o.batch.size > o.mss/2
 	}
 	b := o.batch

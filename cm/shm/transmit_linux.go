@@ -46,7 +46,9 @@ func (c *conn) sendRecords() {
 		if c.QP.Finishing() {
 			c.out.lastData = c.out.written
 		}
-		c.ringDoorbell()
+		if !c.Corked || c.QP.Pending() {
+			c.ringDoorbell()
+		}
 	}
 }
 

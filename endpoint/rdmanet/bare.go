@@ -82,6 +82,11 @@ func (b *bare) post(buffers net.Buffers) (req *irp.Request, size int) {
 	return b.batch.Post(), size
 }
 
-func (b *bare) finish() *irp.Request { return b.ep.Send(nil) }
+func (b *bare) finish(last bool) *irp.Request {
+	if last {
+		b.Cork()
+	}
+	return b.ep.Send(nil)
+}
 
 func (b *bare) release() {}

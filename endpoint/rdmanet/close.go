@@ -38,7 +38,7 @@ func (c *Conn) CloseWrite() error {
 func (c *Conn) finish() *irp.Request {
 	c.writes.close(errWriteClosed)
 	if c.end == nil {
-		c.end = c.protocol.finish()
+		c.end = c.protocol.finish(c.closed.Load())
 	}
 	end := c.end
 	c.writes.leave()

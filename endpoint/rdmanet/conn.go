@@ -37,8 +37,9 @@ type protocol interface {
 	// write returns when the transport has sent the buffers, or ctx has ended. It consumes what
 	// it counts, and keeps none of them.
 	write(ctx context.Context, buffers *net.Buffers) (n int64, err error)
-	// finish posts the end of the stream, behind all that has been counted. It is called once.
-	finish() *irp.Request
+	// finish posts the end of the stream, behind all that has been counted. It is called once, and
+	// is told whether the endpoint will be freed as soon as that is sent.
+	finish(last bool) *irp.Request
 	// release follows the endpoint's Free.
 	release()
 }

@@ -109,17 +109,17 @@ func TestCloseWrite(t *testing.T) {
 }
 
 func TestDataOutlivesCloseAndProvider(t *testing.T) {
-	want := random(maxUnread)
 	for name, peerWrites := range map[string]bool{"late reader": false, "writing peer": true} {
 		t.Run(name, func(t *testing.T) {
 			each(t, func(t *testing.T, n *testnet.Net) {
-				for range 5 {
+				for _, size := range []int{1, 1000, minWindow, minWindow, maxUnread} {
+					want := random(size)
 					k, a, b := pipe(t, n)
 					var wg sync.WaitGroup
 					if peerWrites {
 						wg.Go(func() {
 							for err := error(nil); err == nil; {
-								_, err = b.Write(want[:1000])
+								_, err = b.Write(make([]byte, 1000))
 							}
 						})
 						wg.Go(func() { _, _ = io.Copy(io.Discard, a) })

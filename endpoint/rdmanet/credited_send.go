@@ -34,7 +34,7 @@ func (c *credited) write(ctx context.Context, buffers *net.Buffers) (n int64, er
 	return c.posted - start, err
 }
 
-func (c *credited) finish() *irp.Request {
+func (c *credited) finish(bool) *irp.Request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.progress(false)

@@ -287,8 +287,8 @@ func TestPeerThatTakesNoFramesIsDropped(t *testing.T) {
 		d, n := nicNet(t)
 		_, a, b := pipe(t, n)
 		d.hold(true)
-		for i := range 4 * (maxSends + 1) {
-			b.ep.Send([]byte{0, 0, 0, 0, byte(i % 4 / 3)})
+		for i := range 3 * (maxSends + 1) {
+			b.ep.Send([]byte{0, 0, 0, 0, byte(i % 3 / 2)})
 			synctest.Wait()
 		}
 		_, err := io.ReadAll(a)

@@ -30,7 +30,7 @@
 //	flags | large: 2 bytes | small: 2 bytes | payload
 //
 // A credit stands for a posted receive, which is small (512 bytes) or large (32 KiB). Each side
-// starts with 8 small ones, has at most 1,024, and spends the oldest on each frame. A frame grants
+// starts with 6 small ones, has at most 1,024, and spends the oldest on each frame. A frame grants
 // first so many large and then so many small ones. A side grants with each frame, and sends one
 // without a payload when the peer has only half of its credits left. One credit is kept for the end
 // of the stream, and the last of the others is only for a frame that grants.

@@ -13,7 +13,7 @@ const (
 	// The sizes of receives.
 	smallFrame, largeFrame = 512, 32 << 10
 	// How many receives a side keeps posted.
-	minDepth, maxDepth = 8, 1024
+	minDepth, maxDepth = 6, 1024
 )
 
 type flags uint8

@@ -94,7 +94,7 @@ func TestBadSettingsAreRefusedAtOnce(t *testing.T) {
 	_, err = Dial(t.Context(), shallow, k.addr())
 	assert.ErrorIs(t, err, cm.ErrLimit)
 	_, err = Listen(shallow, n.AnyPort())
-	assert.ErrorContains(t, err, "QueueDepth is 7, and rdmanet needs 8")
+	assert.ErrorContains(t, err, "QueueDepth is 5, and rdmanet needs 6")
 	assert.Zero(t, shallow.Stats().Alive)
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/poll"
 )
 
 // ListenConfig holds a listener's options. The zero value accepts every client.
@@ -43,7 +44,7 @@ func (lc *ListenConfig) Listen(p *endpoint.Provider, addr string) (net.Listener,
 	if err != nil {
 		return nil, err
 	}
-	l := &listener{config: *lc, provider: p, inner: inner, ready: make(chan *request), done: make(chan struct{})}
+	l := &listener{config: *lc, provider: p, inner: inner, ready: poll.NewQueue[*request](), done: make(chan struct{})}
 	l.config.MaxWindow = window
 	l.ctx, l.stop = context.WithCancelCause(context.Background())
 	go l.run()
@@ -56,15 +57,15 @@ type listener struct {
 	inner    *endpoint.Listener
 	ctx      context.Context // its cause is what Accept fails with
 	stop     context.CancelCauseFunc
-	ready    chan *request
+	ready    *poll.Queue[*request]
 	done     chan struct{} // closed when run has released every client
 }
 
-// run gives each request a goroutine. It blocks only in GetRequest, and so always
-// learns that the provider has closed the listener.
+// run waits only in GetRequest, and so always learns that the provider has closed the listener.
 func (l *listener) run() {
 	var clients sync.WaitGroup
 	defer close(l.done)
+	defer l.releaseReady()
 	defer clients.Wait()
 	for {
 		ep, err := l.inner.GetRequest(context.Background())
@@ -73,27 +74,36 @@ func (l *listener) run() {
 			return
 		}
 		r := &request{listener: l, ep: ep, leave: l.inner.Hold()}
-		clients.Add(1)
-		go func() {
-			r.serve()
-			clients.Done()
-			r.checking.Wait() // An abandoned check keeps its place.
-			r.leave()
-		}()
+		if carrier, _ := ep.Carrier(); carrier != nil && l.config.Check == nil {
+			r.serve(func() {}) // Nothing in it waits.
+		} else {
+			clients.Add(1)
+			go r.serve(clients.Done)
+		}
 	}
 }
 
+func (l *listener) releaseReady() {
+	l.ready.Close()
+	for r := l.next(); r != nil; r = l.next() {
+		r.conn.release()
+	}
+}
+
+// next returns nil if no client is ready and the listener has stopped.
+func (l *listener) next() *request {
+	var next [1]*request
+	_, _ = l.ready.Wait(l.ctx, next[:])
+	return next[0]
+}
+
 func (l *listener) Accept() (net.Conn, error) {
-	for l.ctx.Err() == nil {
-		select {
-		case r := <-l.ready:
-			r.leave()
-			if r.ep.State() != endpoint.Freed {
-				return r.conn, nil
-			}
-			r.conn.release() // the provider is closing
-		case <-l.ctx.Done():
+	for r := l.next(); r != nil; r = l.next() {
+		r.leave()
+		if l.ctx.Err() == nil && r.ep.State() != endpoint.Freed {
+			return r.conn, nil
 		}
+		r.conn.release()
 	}
 	return nil, &net.OpError{Op: "accept", Net: l.provider.Limits().Network, Addr: l.Addr(), Err: context.Cause(l.ctx)}
 }

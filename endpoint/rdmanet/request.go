@@ -17,25 +17,36 @@ type request struct {
 	checking sync.WaitGroup
 }
 
-// serve returns when Accept has taken the connection, or it has been released.
-func (r *request) serve() {
+// serve calls settled when the connection is ready for Accept, or has been released.
+func (r *request) serve(settled func()) {
+	if accepted := r.accept(); accepted {
+		r.ready.Push(r, nil)
+		settled()
+		return
+	}
+	settled()
+	r.checking.Wait() // An abandoned check keeps its place.
+	r.leave()
+}
+
+func (r *request) accept() bool {
 	h, reply, ok := r.admit()
 	if !ok {
 		r.ep.Free()
-		return
+		return false
 	}
-	c := newConn(r.provider, r.ep, r.config.MaxWindow, h.kind == helloBare)
-	r.conn, c.peerData = c, h.data
-	if err := c.inbox.Err(); err != nil {
+	r.conn = newConn(r.provider, r.ep, r.config.MaxWindow, h.kind == helloBare)
+	r.conn.peerData = h.data
+	err := r.conn.inbox.Err()
+	if err != nil {
 		r.fail("the listener cannot receive: " + err.Error())
-	} else if err := r.ep.Accept(params(reply)).Wait(r.ctx); err == nil {
-		select {
-		case r.ready <- r:
-			return
-		case <-r.ctx.Done():
-		}
+	} else {
+		err = r.ep.Accept(params(reply)).Wait(r.ctx)
 	}
-	c.release()
+	if err != nil {
+		r.conn.release()
+	}
+	return err == nil
 }
 
 // admit checks the client. It returns its hello, and the private data with which to accept.

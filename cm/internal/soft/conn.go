@@ -49,6 +49,7 @@ type Conn struct {
 	Mu     sync.Mutex
 	QP     QP
 	Phase  Phase
+	Corked bool   // see Cork
 	Target string // the initiator's
 }
 

@@ -33,6 +33,13 @@ func (c *Conn) Resume() {
 	})
 }
 
+// Cork implements [stream.Carrier].
+func (c *Conn) Cork() {
+	c.Mu.Lock()
+	defer c.Mu.Unlock()
+	c.Corked = true
+}
+
 // Recall implements [stream.Carrier] for a link that keeps no borrowed buffer while Mu is free.
 func (c *Conn) Recall() { c.WithQP((*QP).Recall) }
 

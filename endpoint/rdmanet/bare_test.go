@@ -117,3 +117,14 @@ func TestIdleEndIsSmall(t *testing.T) {
 		runtime.KeepAlive(conns)
 	})
 }
+
+func TestEndOfTheStreamNeedsNoRoomAtThePeer(t *testing.T) {
+	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
+		_, a, b := pipe(t, n)
+		want := random(maxUnread)
+		write(t, a, want)
+		require.NoError(t, a.ep.Flush().Wait(testnet.Context(t))) // so the peer has said that it is full
+		require.NoError(t, a.Close())
+		expectStream(t, b, string(want), nil)
+	})
+}

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -63,7 +64,8 @@ func meet(p *endpoint.Provider, how, addr string) (net.Conn, error) {
 }
 
 // narrows relays one TCP connection. It takes little from either side until open is called, so
-// that the rest is still in the sender's kernel.
+// that the rest is still in the sender's kernel. Until then, the receiver may send only its part of the
+// handshake.
 func narrows(t *testing.T, to string) (addr string, open func()) {
 	small := func(_, _ string, c syscall.RawConn) error {
 		return c.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 64<<10) })
@@ -71,9 +73,17 @@ func narrows(t *testing.T, to string) (addr string, open func()) {
 	l, err := (&net.ListenConfig{Control: small}).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	opened := make(chan struct{})
-	open = sync.OnceFunc(func() { close(opened) })
+	var speakers atomic.Int32
+	open = sync.OnceFunc(func() {
+		assert.LessOrEqual(t, speakers.Load(), int32(1))
+		close(opened)
+	})
 	var wg sync.WaitGroup
 	pass := func(dst, src net.Conn) {
+		const handshake = 32
+		if _, err := io.CopyN(dst, src, handshake+1); err == nil {
+			speakers.Add(1)
+		}
 		_, _ = io.CopyN(dst, src, maxUnread+100<<10)
 		<-opened
 		_, _ = io.Copy(dst, src)

@@ -46,7 +46,7 @@ type conn struct {
 
 	// The initiator's.
 	reserved   *reservation // holds the port from Bind until the dial
-	from       net.Addr     // that port
+	from       *net.TCPAddr // that port
 	dialing    bool         // a socket that is not yet tcp may have that port
 	fellBack   bool         // an earlier Request got no answer
 	cancelDial context.CancelFunc

@@ -17,7 +17,7 @@ import (
 func (c *conn) openStream() (stream, error) {
 	to, err := netip.ParseAddrPort(c.Target)
 	ip := to.Addr().Unmap()
-	if err != nil || c.from != nil || ip.IsUnspecified() || to.Addr().Zone() != "" {
+	if err != nil || c.from != nil || c.t.PortMapper || ip.IsUnspecified() || to.Addr().Zone() != "" {
 		return c.dialWithNet()
 	}
 	return dialDirect(netip.AddrPortFrom(ip, to.Port()))

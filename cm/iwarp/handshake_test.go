@@ -2,6 +2,7 @@ package iwarp_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -187,20 +188,33 @@ func TestSilentServerTimesOutAndIsHungUpOn(t *testing.T) {
 	assert.ErrorIs(t, connect.Err(), context.DeadlineExceeded)
 }
 
+// The application may have seen the first Request, so whatever becomes of the second is no refusal.
 func TestFallbackToRevision1(t *testing.T) {
-	for _, answers := range []bool{true, false} {
-		_, connect, next := connecting(t, provider(t, iwarp.Driver{}))
-		first := next()
-		assert.Equal(t, mpa.Frame{Revision: 2, Enhanced: true, CRC: true, IRD: 128, ORD: 128, Data: []byte("hello")}, first.readFrame(false))
-		first.Close()
-		second := next()
-		assert.Equal(t, mpa.Frame{Revision: 1, CRC: true, Data: []byte("hello")}, second.readFrame(false))
-		if answers {
-			second.write((&mpa.Frame{Reply: true, Revision: 1}).Marshal())
-			assert.NoError(t, connect.Wait(testnet.Context(t)))
-		} else {
-			second.Close()
-			assert.ErrorIs(t, connect.Wait(testnet.Context(t)), cmerr.ErrNoAnswer)
+	for name, c := range map[string]struct {
+		answer *mpa.Frame
+		want   error
+	}{
+		"accepted":   {&mpa.Frame{Reply: true, Revision: 1}, nil},
+		"unanswered": {nil, cmerr.ErrNoAnswer},
+		"full":       {&mpa.Frame{Reply: true, Revision: 1, Rejected: true, Data: []byte(cmerr.FullData)}, cmerr.ErrNoAnswer},
+	} {
+		for ending, linger := range map[string]int{"FIN": -1, "reset": 0} {
+			t.Run(name+" after a "+ending, func(t *testing.T) {
+				_, connect, next := connecting(t, provider(t, iwarp.Driver{}))
+				first := next()
+				assert.Equal(t, mpa.Frame{Revision: 2, Enhanced: true, CRC: true, IRD: 128, ORD: 128, Data: []byte("hello")}, first.readFrame(false))
+				require.NoError(t, errors.Join(first.SetLinger(linger), first.Close()))
+				second := next()
+				assert.Equal(t, mpa.Frame{Revision: 1, CRC: true, Data: []byte("hello")}, second.readFrame(false))
+				if c.answer != nil {
+					second.write(c.answer.Marshal())
+				} else {
+					require.NoError(t, errors.Join(second.SetLinger(linger), second.Close()))
+				}
+				err := connect.Wait(testnet.Context(t))
+				assert.ErrorIs(t, err, c.want)
+				assert.NotErrorIs(t, err, cm.ErrRefused)
+			})
 		}
 	}
 }

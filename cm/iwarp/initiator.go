@@ -1,11 +1,9 @@
 package iwarp
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net"
-	"syscall"
+	"io"
 	"time"
 
 	"github.com/wv/wv/cm"
@@ -16,9 +14,6 @@ import (
 
 // maxReadDepth is the most Reads that may be outstanding each way. It is siw's most too.
 const maxReadDepth = 128
-
-// maxPairWait bounds the pauses of a dial that waits for its pair of ports.
-const maxPairWait = 4 * time.Second
 
 // SendRequest never asks for peer-to-peer mode: a connection may be freed at any moment,
 // and closing before that mode's first message crashes Linux 6.1's siw.
@@ -65,45 +60,6 @@ func (c *conn) dial() bool {
 		c.abort(explain(err))
 	}
 	return tcp != nil
-}
-
-// dialWithNet opens a stream to any address, and looks host names up.
-func (c *conn) dialWithNet() (stream, error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	c.Mu.Lock()
-	c.cancelDial = cancel
-	if c.QP.Closed() {
-		cancel()
-	}
-	c.Mu.Unlock()
-
-	var tcp net.Conn
-	dial := func(reuse bool) (err error) {
-		dialer := net.Dialer{LocalAddr: c.from, KeepAlive: -1} // keep-alive is set up later, out of the handshake's way
-		dialer.Control = func(_, _ string, raw syscall.RawConn) error {
-			return raw.Control(func(fd uintptr) {
-				setAbortive(descriptor(fd))
-				setReusable(descriptor(fd), reuse)
-			})
-		}
-		tcp, err = dialer.DialContext(ctx, "tcp", c.Target)
-		return err
-	}
-	err := takePort(dial)
-	// The last connection between these two ports may still linger.
-	for pause := time.Millisecond; c.from != nil && errors.Is(err, errPairInUse) && pause < maxPairWait; pause *= 2 {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
-		err = takePort(dial)
-	}
-	if err != nil {
-		return nil, err
-	}
-	control(tcp.(*net.TCPConn), func(fd descriptor) { setReusable(fd, false) })
-	return tcp.(*net.TCPConn), nil
 }
 
 // onReply handles the responder's answer.
@@ -153,10 +109,12 @@ func (c *conn) establish(inbound, outbound int, data []byte) {
 	c.Opened(inbound, outbound, data)
 }
 
-// mayFallBack reports whether the peer's closing without a word may mean that it knows
-// only revision 1 (RFC 6581 section 10).
-func (c *conn) mayFallBack() bool {
-	return c.Phase == soft.AwaitingReply && c.frame.Revision == 2 && len(c.in.data) == 0 && !c.QP.Closed()
+// mayFallBack reports whether a failed read may mean that the peer takes only revision 1 from this
+// side. A stack that knows no other closes without a word (RFC 6581 section 10), and Intel's irdma
+// resets a Request of revision 2 that does not ask for peer-to-peer mode.
+func (c *conn) mayFallBack(err error) bool {
+	closed := errors.Is(err, io.EOF) || errors.Is(err, errReset)
+	return closed && c.Phase == soft.AwaitingReply && c.frame.Revision == 2 && len(c.in.data) == 0 && !c.QP.Closed()
 }
 
 // fallBack prepares to dial again with revision 1.

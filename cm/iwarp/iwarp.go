@@ -23,7 +23,7 @@ type Driver struct {
 	// NoCRC stops this side from asking for CRC32c. It is still used if the peer asks.
 	NoCRC bool
 	// Revision is the MPA revision of outgoing requests: 1, or the default of 2. If a
-	// peer answers revision 2 by closing, as old stacks do, revision 1 is tried next.
+	// peer answers revision 2 by closing, as old stacks and Intel's NICs do, revision 1 is tried next.
 	// Incoming requests may have either.
 	Revision int
 	// RequestTimeout is how long a listener waits for a client's MPA Request, and then
@@ -37,6 +37,11 @@ type Driver struct {
 	// With data outstanding, the bound holds only on Linux. Before Linux 6.15, a peer
 	// that vanishes while it pushes back can go unnoticed for 2 minutes more.
 	PeerTimeout time.Duration
+	// PortMapper has the transport speak the protocol of Linux's iwpmd, on UDP port 3935. A Connect
+	// then first asks the server's host for the listener's real port, which a NIC's is not, and waits
+	// up to a second for the answer. Listeners are made known to the clients that ask, which would
+	// otherwise wait 10 seconds for each connection.
+	PortMapper bool
 }
 
 // Open implements [cm.Driver].

@@ -11,6 +11,7 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
+	"github.com/wv/wv/cm/iwarp/internal/portmap"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/list"
 )
@@ -24,6 +25,7 @@ type listener struct {
 	tcp      *net.TCPListener
 	stop     chan struct{}
 	acceptor sync.WaitGroup
+	withdraw func() // from the port mapper; nil without one
 
 	mu       sync.Mutex
 	sink     cm.ListenSink // nil once destroyed
@@ -47,6 +49,9 @@ func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error)
 	tcp := ln.(*net.TCPListener)
 	control(tcp, delayACKs) // only now, since listen resets it
 	l := &listener{t: t, tcp: tcp, sink: sink, stop: make(chan struct{})}
+	if t.PortMapper {
+		l.withdraw = portmap.Publish(tcp.Addr().(*net.TCPAddr).AddrPort())
+	}
 	l.acceptor.Go(l.accept)
 	return l, nil
 }
@@ -57,6 +62,9 @@ func (l *listener) Destroy() {
 	l.mu.Lock()
 	l.sink = nil
 	l.mu.Unlock()
+	if l.withdraw != nil {
+		l.withdraw()
+	}
 	close(l.stop)
 	_ = l.tcp.Close()
 	l.acceptor.Wait()

@@ -24,7 +24,7 @@ func (c *conn) serve() (redial bool) {
 		}
 		switch err := c.read(); {
 		case err == nil:
-		case err == io.EOF && c.mayFallBack(): //nolint:errorlint // Read returns it bare
+		case c.mayFallBack(err):
 			c.fallBack()
 			return true
 		case errors.Is(err, os.ErrDeadlineExceeded):

@@ -13,6 +13,7 @@ import (
 // again, and then allocates nothing. It is not safe for concurrent use, and needs no closing.
 type Batch struct {
 	transfer transfer
+	ticket   ticket
 	req      *irp.Request // nil before the first Post
 	posted   bool         // transfer has the pieces of the last Post
 	buffers  []cm.Buffer  // of the gathered Sends
@@ -23,7 +24,7 @@ type Batch struct {
 // NewBatch returns an empty batch.
 func (ep *Endpoint) NewBatch() *Batch {
 	b := new(Batch)
-	b.transfer.queue, b.transfer.batch = &ep.sends, true
+	b.ticket.queue, b.transfer.ticket, b.transfer.batch = &ep.sends, &b.ticket, true
 	return b
 }
 
@@ -107,7 +108,7 @@ func (b *Batch) Post() *irp.Request {
 		_ = t.add(&cm.Op{Kind: cm.OpWrite}) // keeps the request in order with the others
 	}
 	if b.req == nil {
-		b.req = t.packet.Start(&q.ep.callbacks, t)
+		b.req = t.packet.Start(&q.ep.callbacks, t.ticket)
 	} else {
 		q.restart(t)
 	}
@@ -116,8 +117,8 @@ func (b *Batch) Post() *irp.Request {
 }
 
 func (q *queue) refuseBatch(err error) *irp.Request {
-	t := &transfer{queue: q, batch: true}
-	req := t.packet.Start(&q.ep.callbacks, t)
+	t := &transfer{ticket: &ticket{queue: q}, batch: true}
+	req := t.packet.Start(&q.ep.callbacks, t.ticket)
 	t.begin(err)
 	return req
 }

@@ -118,7 +118,11 @@ func (p *piece) Complete(n int, err error) {
 		chain[i].op.Buf = nil
 		clear(chain[i].op.More)
 	}
-	t.queue.completed(t, t.retired == len(t.pieces), n, err, fault)
+	last, single := t.retired == len(t.pieces), !t.batch // A batch is its caller's again once it is complete.
+	t.queue.completed(t, last, n, err, fault)
+	if last && single {
+		t.recycle()
+	}
 }
 
 // unstage follows a chain that has filled that many bytes of each buffer, or with -1 all.

@@ -24,7 +24,7 @@ func (ep *Endpoint) pollSource() *poll.Source {
 }
 
 // Source lets package irp poll for the transfer.
-func (t *transfer) Source() *poll.Source { return t.queue.ep.pollSource() }
+func (t *ticket) Source() *poll.Source { return t.queue.ep.pollSource() }
 
 // Source does the same for a Flush. The other watchers may wait for long.
 func (w *watcher) Source() *poll.Source {

@@ -2,6 +2,7 @@ package endpoint
 
 import (
 	"fmt"
+	"sync"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/irp"
@@ -47,10 +48,16 @@ func (ep *Endpoint) Read(b []byte, from cm.Remote) *irp.Request {
 	return ep.sends.post(&cm.Op{Kind: cm.OpRead, Buf: b, Remote: from})
 }
 
+// ticket is the part of a transfer that its caller holds, and may keep for any time.
+type ticket struct {
+	packet    irp.Packet
+	queue     *queue
+	cancelled error // guarded by queue.mu
+}
+
 // transfer is a Send, Recv, Write, Read or batch. One that stands for a Flush has no request.
 type transfer struct {
-	packet irp.Packet
-	queue  *queue
+	*ticket
 	flush  *watcher
 	batch  bool
 	pushes bool // it has a Send or Write
@@ -61,23 +68,29 @@ type transfer struct {
 	issued, chainLimit int
 	retired            int
 	pieces             []piece
-
-	cancelled error // guarded by queue.mu
 }
 
-// newTransfer makes the one allocation of a transfer that is no batch.
+// singles has the transfers that are no batch and have completed. Using them again leaves the
+// collector only the ticket, which is a third of the whole.
+var singles = sync.Pool{New: func() any { return new(transfer) }}
+
 func (q *queue) newTransfer() *transfer {
-	single := new(struct {
-		transfer
-		piece [1]piece
-	})
-	single.queue, single.pieces = q, single.piece[:0]
-	return &single.transfer
+	t := singles.Get().(*transfer)
+	t.ticket = &ticket{queue: q}
+	return t
+}
+
+// recycle follows the transport's last word on a transfer that is no batch.
+func (t *transfer) recycle() {
+	if len(t.pieces) == 1 {
+		*t = transfer{pieces: t.pieces[:0]}
+		singles.Put(t)
+	}
 }
 
 func (q *queue) post(op *cm.Op) *irp.Request {
 	t := q.newTransfer()
-	req := t.packet.Start(&q.ep.callbacks, t)
+	req := t.packet.Start(&q.ep.callbacks, t.ticket)
 	t.begin(t.add(op))
 	return req
 }
@@ -114,7 +127,7 @@ func (t *transfer) name() string {
 
 // Cancel implements [irp.Canceler]. A NIC cannot recall one transfer, so on every
 // transport it ends the connection, which flushes them all.
-func (t *transfer) Cancel(cause error) {
+func (t *ticket) Cancel(cause error) {
 	q := t.queue
 	q.mu.Lock()
 	first := t.packet.Pending() && t.cancelled == nil

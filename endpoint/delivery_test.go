@@ -303,7 +303,8 @@ func TestNetDisconnectAfterThePeersDropsHeldMessages(t *testing.T) {
 	eachThatHolds(t, func(t *testing.T, n *testnet.Net) {
 		server := n.Provider(t, defaults)
 		active, passive := testnet.Connect(t, n.Provider(t, defaults), n.Listen(t, server))
-		succeed(t, active.Send([]byte("held")), active.Disconnect())
+		succeed(t, active.Send([]byte("held")))
+		succeed(t, active.Disconnect())
 		eventually(t, "the end", func() bool { return passive.State() == endpoint.Disconnected })
 		succeed(t, passive.Disconnect())
 		require.ErrorIs(t, result(t, passive.NotifyDisconnect()), cm.ErrUnreceived)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint/endpointtest"
 )
@@ -25,6 +26,8 @@ var Transports = []Transport{
 	{"sim", loopback, func(t testing.TB) cm.Driver { return Fabric(t, sim.Config{}) }},
 	{"seeded-sim", loopback, func(t testing.TB) cm.Driver { return Fabric(t, sim.Config{Seed: 1}) }},
 	{"iwarp", loopback, func(testing.TB) cm.Driver { return iwarp.Driver{} }},
+	{"mux+sim", loopback, func(t testing.TB) cm.Driver { return mux.Driver{Over: Fabric(t, sim.Config{})} }},
+	{"mux+iwarp", loopback, func(testing.TB) cm.Driver { return mux.Driver{Over: iwarp.Driver{}} }},
 }
 
 const loopback = "127.0.0.1"

@@ -40,13 +40,15 @@ A cycle creates an endpoint, connects with 32 bytes of private data, accepts wit
 32, checks the reply and frees both ends. p50 and p99 run from Connect to its reply.
 "blocked" is the mean time that a call of Connect or Accept holds its caller.
 
-With no flags, or only --json, it runs iwarp and then sim with a NIC's delay.
+With no flags, or only --json, it runs iwarp and then sim with a NIC's delay, each
+without and with --mux. With --mux, the time includes setting up the link.
 It gives up when a cycle times out, or as many as --inflight fail in a row.
 
 --sweep draws the rate against worker count and, on sim, device delay, with the time
 of each step. --workers and --device-delay fix their axis.`,
 		Example: `  wvsim bench
   wvsim bench --transport sim --device-delay 1ms
+  wvsim bench --mux
   wvsim bench --sweep
   wvsim bench --connect 127.0.0.1:7471 --mode async -n 100000 --json`,
 		Args: noArgs,
@@ -58,9 +60,9 @@ of each step. --workers and --device-delay fix their axis.`,
 
 func addBenchFlags(cmd *cobra.Command) *benchFlags {
 	return &benchFlags{
-		transport: addTransport(cmd, anyTransport),
+		transport: addTransport(cmd, anyTransport).withMux(cmd),
 		mode:      addChoice(cmd, "mode", "where the work of Connect and Accept runs", "both", "async", "sync"),
-		cycles:    addNumber(cmd, "cycles", "n", 0, maxCount, "cycles in each mode (default 20000, fewer with a device delay)"),
+		cycles:    addNumber(cmd, "cycles", "n", 0, maxCount, "cycles in each mode (default 20000, fewer if each has a device delay)"),
 		inFlight:  addNumber(cmd, "inflight", "", 64, 100_000, "cycles under way at once"),
 		workers:   addWorkers(cmd),
 		delay:     addDuration(cmd, "device-delay", duration{most: time.Second}, "modelled time of each Connect and Accept, on sim"),
@@ -93,35 +95,29 @@ func (f *benchFlags) run(cmd *cobra.Command) error {
 	out := &benchReport{header: []string{"transport", "mode", "cycles", "failed", "leaked", "cycles/s", "p50", "p99", "blocked", "async/sync"}}
 	var err error
 	for _, s := range f.subjects(cmd) {
-		if err = f.compare(cmd, out, transportNamed(s.transport), s.delay); err != nil {
+		if err = f.compare(cmd, out, s); err != nil {
 			break
 		}
 	}
 	return errors.Join(err, out.print(cmd, *f.json))
 }
 
-// subject is a transport to measure, and its device delay.
-type subject struct {
-	transport string
-	delay     time.Duration
-}
-
 func (f *benchFlags) subjects(cmd *cobra.Command) []subject {
-	subjects := []subject{{f.transport.value, f.delay.value}}
+	s := subject{f.transport.value, f.transport.mux, f.delay.value}
 	if n := cmd.Flags().NFlag(); n == 0 || n == 1 && cmd.Flags().Changed("json") {
-		return append(subjects, subject{"sim", nicDelay})
+		return []subject{s, {s.transport, true, 0}, {"sim", false, nicDelay}, {"sim", true, nicDelay}}
 	}
-	return subjects
+	return []subject{s}
 }
 
 // compare adds the rows and notes of one transport.
-func (f *benchFlags) compare(cmd *cobra.Command, out *benchReport, t load.Transport, delay time.Duration) error {
+func (f *benchFlags) compare(cmd *cobra.Command, out *benchReport, s subject) error {
 	var syncRate float64
 	for _, mode := range []string{"sync", "async"} {
 		if f.mode.value != "both" && f.mode.value != mode || cmd.Context().Err() != nil {
 			continue
 		}
-		row, err := f.measure(cmd, t, delay, mode)
+		row, err := f.measure(cmd, s, mode)
 		if mode == "sync" {
 			syncRate = row.PerSecond
 		} else if syncRate > 0 && err == nil && !row.Interrupted {
@@ -131,44 +127,44 @@ func (f *benchFlags) compare(cmd *cobra.Command, out *benchReport, t load.Transp
 			out.rows = append(out.rows, row)
 		}
 		if err != nil {
-			return fmt.Errorf("%s %s: %w", t.Name, mode, err)
+			return fmt.Errorf("%s %s: %w", s.name(), mode, err)
 		}
 		if row.AppliedDelay > 0 {
-			out.note("%s %s: the device delay is modelled. %v was asked for, and %s applied on average.", t.Name, mode, delay, brief(row.AppliedDelay))
+			out.note("%s %s: the device delay is modelled. %v was asked for, and %s applied on average.", s.name(), mode, s.delay, brief(row.AppliedDelay))
 		}
 		if row.Ratio > 0 && row.Ratio < leastGain {
-			out.note("%s: async gains nothing here. It pays when device calls are slow and can overlap.", t.Name)
+			out.note("%s: async gains nothing here. It pays when device calls are slow and can overlap.", s.name())
 		}
 	}
 	return nil
 }
 
-func (f *benchFlags) bench(t load.Transport, delay time.Duration, mode string) load.Bench {
+func (f *benchFlags) bench(s subject, mode string) load.Bench {
 	return load.Bench{
-		Driver: f.transport.driver(t, load.Options{DeviceDelay: delay}),
+		Driver: f.transport.driver(s),
 		Config: endpoint.Config{
 			Sync:    mode == "sync",
 			Workers: f.workers.value,
 			// A whole window may queue for a modelled device, at both ends.
-			ConnectTimeout: f.timeout.value + 2*time.Duration(f.inFlight.value)*delay,
+			ConnectTimeout: f.timeout.value + 2*time.Duration(f.inFlight.value)*s.delay,
 		},
-		Cycles:   cmp.Or(int64(f.cycles.value), defaultCycles(delay)),
+		Cycles:   cmp.Or(int64(f.cycles.value), defaultCycles(s)),
 		InFlight: f.inFlight.value,
 		Listen:   f.transport.listenAt(f.listen.value),
 		Connect:  f.connect.value,
 	}
 }
 
-func (f *benchFlags) measure(cmd *cobra.Command, t load.Transport, delay time.Duration, mode string) (row benchRow, err error) {
-	bench := f.bench(t, delay, mode)
+func (f *benchFlags) measure(cmd *cobra.Command, s subject, mode string) (row benchRow, err error) {
+	bench := f.bench(s, mode)
 	var r load.Result
-	withProgress(cmd.ErrOrStderr(), t.Name+" "+mode, bench.Cycles, func(done *atomic.Int64) {
+	withProgress(cmd.ErrOrStderr(), s.name()+" "+mode, bench.Cycles, func(done *atomic.Int64) {
 		r, err = bench.Run(cmd.Context(), done)
 	})
 	row = benchRow{
-		Transport: t.Name, Mode: mode, Cycles: r.Cycles, Failed: r.Failed, Leaked: r.Leaked,
+		Transport: s.name(), Mode: mode, Cycles: r.Cycles, Failed: r.Failed, Leaked: r.Leaked,
 		Seconds: r.Elapsed.Seconds(), PerSecond: r.PerSecond(), P50: micros(r.P50), P99: micros(r.P99), Blocked: micros(r.Blocked),
-		ModelledDelay: micros(delay), AppliedDelay: micros(r.Delay),
+		ModelledDelay: micros(s.delay), AppliedDelay: micros(r.Delay),
 		Interrupted: cmd.Context().Err() != nil && r.Cycles+r.Failed < bench.Cycles,
 	}
 	if err != nil {
@@ -177,12 +173,13 @@ func (f *benchFlags) measure(cmd *cobra.Command, t load.Transport, delay time.Du
 	return row, err
 }
 
-// defaultCycles keeps sync mode to about two seconds. A sleep takes a millisecond or more.
-func defaultCycles(delay time.Duration) int64 {
-	if delay == 0 {
+// defaultCycles keeps sync mode to about two seconds. A sleep takes a millisecond or more, and a
+// link sleeps only to be set up.
+func defaultCycles(s subject) int64 {
+	if s.delay == 0 || s.mux {
 		return 20_000
 	}
-	return int64(2 * time.Second / max(delay, time.Millisecond))
+	return int64(2 * time.Second / max(s.delay, time.Millisecond))
 }
 
 type benchRow struct {

@@ -141,7 +141,7 @@ func TestHelpExits0(t *testing.T) {
 }
 
 func TestBenchJSON(t *testing.T) {
-	for args, transport := range map[string]string{"": "iwarp", "--transport SIM --mode Both --device-delay 1US": "sim"} {
+	for args, transport := range map[string]string{"": "iwarp", "--mux": "mux+iwarp", "--transport SIM --mode Both --device-delay 1US": "sim"} {
 		r := wvsim(t.Context(), "bench -n 100 --json "+args)
 		assert.Zero(t, r.status)
 		assert.Empty(t, r.stderr, "no progress bar off a terminal")
@@ -170,11 +170,13 @@ func TestBenchTable(t *testing.T) {
 }
 
 func TestBenchWithNoFlagsShowsIwarpAndSim(t *testing.T) {
+	all := []subject{{"iwarp", false, 0}, {"iwarp", true, 0}, {"sim", false, nicDelay}, {"sim", true, nicDelay}}
 	for args, want := range map[string][]subject{
-		"":                {{"iwarp", 0}, {"sim", nicDelay}},
-		"--json":          {{"iwarp", 0}, {"sim", nicDelay}},
-		"-n 5":            {{"iwarp", 0}},
-		"--transport sim": {{"sim", 0}},
+		"":                all,
+		"--json":          all,
+		"-n 5":            {{"iwarp", false, 0}},
+		"--mux":           {{"iwarp", true, 0}},
+		"--transport sim": {{"sim", false, 0}},
 	} {
 		cmd := new(cobra.Command)
 		f := addBenchFlags(cmd)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/wv/wv/internal/tools/load"
 	"github.com/wv/wv/internal/tools/perf"
 )
 
@@ -46,7 +45,7 @@ receive pools and completion ports. A net.Conn has only single calls.`,
 		Args: noArgs,
 	}
 	f := &perfFlags{
-		transport:   addTransport(cmd, realTransport),
+		transport:   addTransport(cmd, realTransport).withMux(cmd),
 		ops:         addList(cmd, "op", "operations to measure", parseOp, perf.Send, perf.Write, perf.Read, perf.Conn),
 		sizes:       addList(cmd, "size", "bytes in an operation", parseSize, 64, 4<<10, 1<<20),
 		measure:     addChoice(cmd, "measure", "round trips, or a stream", "both", "latency", "bandwidth"),
@@ -102,8 +101,8 @@ func (f *perfFlags) run(cmd *cobra.Command) error {
 	if f.connect.value != "" {
 		return f.runAgainst(cmd, f.connect.value)
 	}
-	server, err := perf.StartChild("serve", "--"+childFlag, "--transport="+f.transport.value,
-		"--device="+f.transport.device, "--listen="+f.transport.listenAt(f.listen.value))
+	args := []string{"serve", "--" + childFlag, "--listen=" + f.transport.listenAt(f.listen.value)}
+	server, err := perf.StartChild(append(args, f.transport.args()...)...)
 	if err != nil {
 		return err
 	}
@@ -118,12 +117,13 @@ func (f *perfFlags) run(cmd *cobra.Command) error {
 // runAgainst stops at the first test that fails or is interrupted, and prints the earlier ones.
 func (f *perfFlags) runAgainst(cmd *cobra.Command, addr string) (err error) {
 	out := &report[perfRow]{header: []string{"measure", "op", "size", "calls", "in flight", "ops/s", "MB/s", "p50", "p99"}}
-	out.note("On %s, with --connections %d. Latency is of whole round trips.", f.transport.value, f.connections.value)
-	driver, tests := f.transport.driver(transportNamed(f.transport.value), load.Options{}), f.tests()
-	withProgress(cmd.ErrOrStderr(), f.transport.value, int64(len(tests)), func(done *atomic.Int64) {
+	s := f.transport.chosen()
+	out.note("On %s, with --connections %d. Latency is of whole round trips.", s.name(), f.connections.value)
+	driver, tests := f.transport.driver(s), f.tests()
+	withProgress(cmd.ErrOrStderr(), s.name(), int64(len(tests)), func(done *atomic.Int64) {
 		for _, t := range tests {
 			result, failed := perf.Run(cmd.Context(), driver, addr, t)
-			row := newPerfRow(f.transport.value, t, result)
+			row := newPerfRow(s.name(), t, result)
 			name := fmt.Sprintf("%s of %s, size %v, %s calls", row.Measure, row.Op, byteSize(t.Size), row.Calls)
 			switch {
 			case cmd.Context().Err() != nil:

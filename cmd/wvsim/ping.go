@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/tools/load"
 	"github.com/wv/wv/internal/tools/rping"
 )
 
@@ -56,7 +55,7 @@ func (f *pingFlags) check(*cobra.Command, []string) error {
 }
 
 func (f *pingFlags) run(cmd *cobra.Command) error {
-	p, err := endpoint.Open(f.transport.driver(transportNamed(f.transport.value), load.Options{}), endpoint.Config{})
+	p, err := endpoint.Open(f.transport.driver(f.transport.chosen()), endpoint.Config{})
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ served at once. It also answers "wvsim perf --connect ADDR".`, load.MaxEcho, loa
 		Example: "  wvsim serve --listen 127.0.0.1:7471",
 		Args:    noArgs,
 	}
-	transport := addTransport(cmd, realTransport)
+	transport := addTransport(cmd, realTransport).withMux(cmd)
 	mode := addChoice(cmd, "mode", "where the work of Accept runs", "async", "sync")
 	workers := addWorkers(cmd)
 	listen := addListen(cmd, "", "address to listen on (default: a free port on loopback, or on the RDMA device)")
@@ -41,7 +41,7 @@ served at once. It also answers "wvsim perf --connect ADDR".`, load.MaxEcho, loa
 		if *child {
 			cmd.SetContext(perf.UntilOrphaned(cmd.Context()))
 		}
-		driver := transport.driver(transportNamed(transport.value), load.Options{})
+		driver := transport.driver(transport.chosen())
 		p, err := endpoint.Open(driver, endpoint.Config{Sync: mode.value == "sync", Workers: workers.value, MaxEndpoints: load.MaxClients})
 		if err != nil {
 			return err

@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/tools/load"
 	"github.com/wv/wv/internal/tools/stress"
 )
 
@@ -35,7 +34,7 @@ The seed is printed first, on standard error with --json. It fixes what is attem
 but not the interleaving, so a failure may take several runs to come back.`,
 		Args: noArgs,
 	}
-	transport := addTransport(cmd, anyTransport)
+	transport := addTransport(cmd, anyTransport).withMux(cmd)
 	seed := cmd.Flags().Uint64("seed", 0, "the seed, a whole number (default: a random one)")
 	length := addDuration(cmd, "duration", duration{10 * time.Second, time.Millisecond, 1000 * time.Hour}, "how long to run")
 	listen := addListen(cmd, "", "its own server's address (default: a free port on loopback or the device)")
@@ -50,16 +49,16 @@ but not the interleaving, so a failure may take several runs to come back.`,
 		}
 		_, _ = fmt.Fprintln(first, "seed", *seed)
 
-		t := transportNamed(transport.value)
-		s := stress.Stress{Driver: func() cm.Driver { return transport.driver(t, load.Options{}) }, Listen: transport.listenAt(listen.value), Seed: *seed}
-		if !t.Simulated {
+		t := transport.chosen()
+		s := stress.Stress{Driver: func() cm.Driver { return transport.driver(t) }, Listen: transport.listenAt(listen.value), Seed: *seed}
+		if !transportNamed(t.transport).Simulated {
 			self, err := os.Executable()
 			if err != nil {
 				return err
 			}
-			s.Peer = []string{self, peerCommand, "--transport", t.Name, "--device", transport.device}
+			s.Peer = append([]string{self, peerCommand}, transport.args()...)
 		}
-		row, err := runStress(cmd, t.Name, s, length.value)
+		row, err := runStress(cmd, t.name(), s, length.value)
 		out := &report[stressRow]{
 			header: []string{"transport", "seconds", "rounds", "connections", "requests", "transfers", "bytes", "disruptions", "faults", "peers", "stops", "kills", "losses"},
 			rows:   []stressRow{row},
@@ -77,9 +76,9 @@ const peerCommand = "stress-peer"
 // newStressPeer is the second process of stress, which starts it and is its only user.
 func newStressPeer() *cobra.Command {
 	cmd := &cobra.Command{Use: peerCommand, Hidden: true, Args: noArgs}
-	transport := addTransport(cmd, realTransport)
+	transport := addTransport(cmd, realTransport).withMux(cmd)
 	cmd.RunE = action(func(*cobra.Command) error {
-		return stress.RunPeer(transport.driver(transportNamed(transport.value), load.Options{}))
+		return stress.RunPeer(transport.driver(transport.chosen()))
 	})
 	return cmd
 }

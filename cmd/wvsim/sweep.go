@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-
-	"github.com/wv/wv/internal/tools/load"
 )
 
 // The axes of a sweep. A flag that is given fixes its axis.
@@ -73,7 +71,7 @@ func (f *benchFlags) sweepSubjects(cmd *cobra.Command) (subjects []subject) {
 			delays = sweepDelays
 		}
 		for _, delay := range delays {
-			subjects = append(subjects, subject{name, delay})
+			subjects = append(subjects, subject{name, f.transport.mux, delay})
 		}
 	}
 	return subjects
@@ -100,7 +98,7 @@ func (f *benchFlags) sweepSubject(cmd *cobra.Command, s subject) (rows []sweepRo
 				rows = append(rows, row)
 			}
 			if err != nil {
-				return rows, fmt.Errorf("%s %s, --workers %d: %w", s.transport, mode, workers, err)
+				return rows, fmt.Errorf("%s %s, --workers %d: %w", s.name(), mode, workers, err)
 			}
 		}
 	}
@@ -114,14 +112,14 @@ func (f *benchFlags) sweepPoint(cmd *cobra.Command, s subject, workers int, mode
 	if mode == "sync" {
 		overlap = 1
 	}
-	point, t := *f, transportNamed(s.transport)
+	point := *f
 	point.workers = &number{value: workers}
-	point.cycles = &number{value: cmp.Or(f.cycles.value, sweepCycles(t, s.delay, overlap))}
+	point.cycles = &number{value: cmp.Or(f.cycles.value, sweepCycles(s, overlap))}
 	row.Workers = workers
-	if row.benchRow, err = point.measure(cmd, t, s.delay, mode); err != nil {
+	if row.benchRow, err = point.measure(cmd, s, mode); err != nil {
 		return row, err
 	}
-	bench := point.bench(t, s.delay, mode)
+	bench := point.bench(s, mode)
 	bench.InFlight = min(bench.InFlight, point.cycles.value)
 	steps, err := bench.Steps(cmd.Context())
 	if cmd.Context().Err() != nil {
@@ -138,11 +136,11 @@ func (f *benchFlags) sweepPoint(cmd *cobra.Command, s subject, workers int, mode
 }
 
 // sweepCycles keeps a point to about a third of a second.
-func sweepCycles(t load.Transport, delay time.Duration, overlap int) int {
+func sweepCycles(s subject, overlap int) int {
 	switch {
-	case delay > 0:
-		return overlap * max(int(time.Second/3/max(delay, time.Millisecond)), 1)
-	case t.Simulated:
+	case s.delay > 0 && !s.mux:
+		return overlap * max(int(time.Second/3/max(s.delay, time.Millisecond)), 1)
+	case s.mux || transportNamed(s.transport).Simulated:
 		return 50_000
 	}
 	return 10_000
@@ -154,7 +152,7 @@ func drawSweep(w io.Writer, s subject, rows []sweepRow) error {
 	if isTerminal(w) {
 		block = "█"
 	}
-	title := s.transport
+	title := s.name()
 	if s.delay > 0 {
 		title += fmt.Sprintf(", modelled device delay of %v", s.delay)
 	} else if transportNamed(s.transport).Simulated {

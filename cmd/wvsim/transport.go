@@ -5,10 +5,13 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/cm/rdmacm"
 	"github.com/wv/wv/internal/tools/load"
 )
@@ -26,10 +29,11 @@ func transportNamed(name string) load.Transport {
 	return transports[slices.IndexFunc(transports, func(t load.Transport) bool { return t.Name == name })]
 }
 
-// transportFlag is --transport, and --device where that can apply.
+// transportFlag is --transport, and --device and --mux where those can apply.
 type transportFlag struct {
 	*choice
 	device string
+	mux    bool
 }
 
 // addTransport offers the transports for which offer is true.
@@ -48,6 +52,17 @@ func addTransport(cmd *cobra.Command, offer func(load.Transport) bool) *transpor
 	return f
 }
 
+// withMux also offers --mux.
+func (f *transportFlag) withMux(cmd *cobra.Command) *transportFlag {
+	cmd.Flags().BoolVar(&f.mux, "mux", false, "carry the connections on a shared link of the transport; both sides need it")
+	return f
+}
+
+// args returns the flags that give a second process the same transport.
+func (f *transportFlag) args() []string {
+	return []string{"--transport=" + f.value, "--device=" + f.device, "--mux=" + strconv.FormatBool(f.mux)}
+}
+
 func (f *transportFlag) check(*cobra.Command, []string) error {
 	if f.device != "" && f.value != deviceTransport {
 		return errors.New("--device does not apply to " + f.value + ": add --transport " + deviceTransport)
@@ -55,11 +70,34 @@ func (f *transportFlag) check(*cobra.Command, []string) error {
 	return nil
 }
 
-func (f *transportFlag) driver(t load.Transport, o load.Options) cm.Driver {
-	if t.Name == deviceTransport {
-		return rdmacm.Driver{Device: f.device}
+// subject is a transport to run on.
+type subject struct {
+	transport string
+	mux       bool
+	delay     time.Duration // of a simulated device
+}
+
+// name is how reports call it.
+func (s subject) name() string {
+	if s.mux {
+		return "mux+" + s.transport
 	}
-	return t.Driver(o)
+	return s.transport
+}
+
+// chosen returns what the flags ask for.
+func (f *transportFlag) chosen() subject { return subject{transport: f.value, mux: f.mux} }
+
+func (f *transportFlag) driver(s subject) (d cm.Driver) {
+	if s.transport == deviceTransport {
+		d = rdmacm.Driver{Device: f.device}
+	} else {
+		d = transportNamed(s.transport).Driver(load.Options{DeviceDelay: s.delay})
+	}
+	if s.mux {
+		return mux.Driver{Over: d}
+	}
+	return d
 }
 
 // listenAt returns addr, or else a free port on loopback or the device.

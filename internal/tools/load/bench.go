@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 )
@@ -94,7 +95,11 @@ func (b Bench) Run(ctx context.Context, done *atomic.Int64) (r Result, err error
 	r.Cycles, r.Failed = done.Load()-serverOnly, c.failures.count+serverOnly
 	r.P50, r.P99 = c.latency.quantile(0.5), c.latency.quantile(0.99)
 	r.Blocked = mean(c.calls.blocked+s.calls.blocked, c.calls.count+s.calls.count)
-	if fabric, ok := b.Driver.(*sim.Fabric); ok {
+	device := b.Driver
+	if links, ok := device.(mux.Driver); ok {
+		device = links.Over
+	}
+	if fabric, ok := device.(*sim.Fabric); ok {
 		stats := fabric.Stats()
 		r.Delay = mean(stats.Delayed, int64(stats.Delays))
 	}

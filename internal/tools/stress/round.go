@@ -10,8 +10,10 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 )
@@ -54,6 +56,10 @@ func newRound(s Stress, rng *rand.Rand, counts *Counts) *round {
 
 func (r *round) run() {
 	driver := r.Driver()
+	links, muxed := driver.(mux.Driver)
+	if muxed {
+		driver = links.Over
+	}
 	drivers := [2]cm.Driver{driver, driver}
 	var faults []fault
 	if fabric, ok := driver.(*sim.Fabric); ok {
@@ -64,6 +70,14 @@ func (r *round) run() {
 		drivers, faults = [2]cm.Driver{devices[0], devices[1]}, planFaults(r.rng, devices)
 		r.faulty = len(faults) > 0
 		defer func() { r.ok(errors.Join(fabric.Violations()...)) }()
+	}
+	if muxed {
+		for i := range drivers {
+			links.Over = drivers[i]
+			// Links also close under the connections' feet, and some have no memory to spare.
+			links.IdleTimeout, links.MaxEarlyBytes = pick(r.rng, 0, 50*time.Microsecond), pick[int64](r.rng, 0, 0, 1)
+			drivers[i] = links
+		}
 	}
 	if r.rng.IntN(4) == 0 {
 		drivers[0] = narrowDriver{drivers[0], pick(r.rng, 1, 2, 8, 32)}

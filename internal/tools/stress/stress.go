@@ -28,8 +28,8 @@ import (
 
 // Stress describes a run.
 type Stress struct {
-	// Driver is called for each round. If it returns a *sim.Fabric, faults are injected, and
-	// half of the rounds use a fabric with a seed in its place.
+	// Driver is called for each round. If it returns a *sim.Fabric, or mux over one, faults are
+	// injected, and half of the rounds use a fabric with a seed in its place.
 	Driver func() cm.Driver
 	// Listen is the server's address.
 	Listen string

@@ -194,7 +194,10 @@ func (l *link) countIdleTime() {
 
 // flushed reports whether the transport underneath has all that the peer should hear.
 func (l *link) flushed() bool {
-	return l.retirement == nil && (l.buffers == nil || l.completed.Load() == l.posted)
+	if l.buffers == nil || l.closed && l.posted == 0 && l.arrived.Load() == 0 {
+		return true // Close does not wait for a peer that has yet to speak
+	}
+	return l.retirement == nil && l.completed.Load() == l.posted
 }
 
 // join reports whether the link takes a new outgoing connection. It needs c.Mu.

@@ -33,15 +33,19 @@ func (m *model) batch(t *rapid.T, e *modelEnd) {
 	if e.batch == nil {
 		e.batch = e.ep.NewBatch()
 	}
-	m.requests = slices.DeleteFunc(m.requests, func(r *modelRequest) bool { return r == e.posted })
 	var messages [][]byte
 	for range rapid.IntRange(1, 3).Draw(t, "messages") {
 		if e.peer != nil && e.peer.ep != nil && rapid.IntRange(0, 5).Draw(t, "receive") < 5 {
 			m.recv(t, e.peer)
 		}
-		data := m.drawMessage(t)
+		messages = append(messages, m.drawMessage(t))
+	}
+	if m.wouldBeHeld(e, len(messages)) {
+		return
+	}
+	m.requests = slices.DeleteFunc(m.requests, func(r *modelRequest) bool { return r == e.posted })
+	for _, data := range messages {
 		e.batch.Send(data[:len(data)/2], data[len(data)/2:])
-		messages = append(messages, data)
 	}
 	refused := rapid.IntRange(0, 5).Draw(t, "refused") == 5
 	if refused {

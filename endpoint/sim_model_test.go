@@ -23,13 +23,19 @@ import (
 // TestSimModel makes random calls on two providers. After each, every endpoint's state
 // and every request's result must be what the documentation promises. Explore further
 // with -rapid.seed and -rapid.checks.
-func TestSimModel(t *testing.T) {
+func TestSimModel(t *testing.T) { checkModel(t, setting{}) }
+
+// The model's transfers succeed only once the peer has them, and none is early. So on a link it
+// makes only those that the peer can take, and removes no device.
+func TestSimModelOnLinks(t *testing.T) { checkModel(t, setting{links: true}) }
+
+func checkModel(t *testing.T, s setting) {
 	if flag.Lookup("rapid.seed").Value.String() == "0" {
 		require.NoError(t, flag.Set("rapid.seed", "1"))
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
-			m := newModel(t)
+			m := newModel(t, s)
 			defer m.finish(t)
 			t.Repeat(m.actions())
 		})
@@ -42,6 +48,7 @@ const modelBacklog, modelBuffers, modelMessage = 2, 3, 8
 var errRejected = errors.New("rejected")
 
 type model struct {
+	setting
 	fabric   *sim.Fabric
 	hosts    [2]*modelHost
 	ends     []*modelEnd
@@ -86,15 +93,15 @@ type modelRequest struct {
 	completions int // at the port
 }
 
-func newModel(t *rapid.T) *model {
-	m := &model{fabric: sim.NewFabric(sim.Config{}), port: irp.NewPort()}
+func newModel(t *rapid.T, s setting) *model {
+	m := &model{setting: s, fabric: sim.NewFabric(sim.Config{}), port: irp.NewPort()}
 	for i, addr := range []string{"a:1", "b:1"} {
 		h := &modelHost{addr: addr, nic: m.fabric.NewDevice()}
 		config := endpoint.Config{Sync: rapid.Bool().Draw(t, "sync"), Workers: 2, Backlog: modelBacklog, ConnectTimeout: timeout}
 		m.hosts[i] = h
 		t.Cleanup(func() { _ = h.provider.Close() })
 		var err error
-		h.provider, err = endpoint.Open(h.nic, config)
+		h.provider, err = endpoint.Open(s.driver(h.nic), config)
 		require.NoError(t, err)
 		h.listener, err = h.provider.Listen(addr)
 		require.NoError(t, err)
@@ -374,13 +381,32 @@ func (m *model) message(t *rapid.T, e *modelEnd) {
 }
 
 func (m *model) drawMessage(t *rapid.T) []byte {
-	return pattern(rapid.IntRange(0, modelMessage+2).Draw(t, "size"), rapid.Byte().Draw(t, "content"))
+	longest := modelMessage + 2
+	if m.links {
+		longest = modelMessage
+	}
+	return pattern(rapid.IntRange(0, longest).Draw(t, "size"), rapid.Byte().Draw(t, "content"))
 }
 
 func (m *model) send(t *rapid.T, e *modelEnd) {
+	if m.wouldBeHeld(e, 1) {
+		return
+	}
 	data := m.drawMessage(t)
 	r := m.expect(e, e.ep.Send(data), nil)
 	r.want = e.deliver(data)
+}
+
+// wouldBeHeld reports whether a link would hold one of e's next n messages.
+func (m *model) wouldBeHeld(e *modelEnd, n int) bool {
+	switch to := e.peer; {
+	case !m.links || e.state != endpoint.Connected:
+		return false
+	case to.pooled: // of whose buffers a connection gets a fair share
+		return n > 1 || to.host.pool.taken > 0
+	default:
+		return n > len(to.recvs)
+	}
 }
 
 // deliver returns the result of a Send.
@@ -482,6 +508,9 @@ func (m *model) close(t *rapid.T, h *modelHost) {
 }
 
 func (m *model) remove(_ *rapid.T, h *modelHost) {
+	if m.links {
+		return
+	}
 	h.nic.Remove()
 	for _, reason := range []*error{&h.dead, &h.deaf} {
 		if *reason == nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/endpoint/endpointtest"
@@ -235,6 +236,8 @@ type blow struct {
 	strike func(*actor)
 	// final is true if the strike returns only when the teardown is done.
 	final bool
+	// endsLinks is true if it also waits for the device calls and last frames of the links.
+	endsLinks bool
 	// errs are what the side's pending requests may fail with.
 	errs []error
 }
@@ -247,7 +250,7 @@ var blows = map[string]blow{
 			_ = a.listener.Close()
 		}
 	}},
-	"Close": {final: true, errs: []error{net.ErrClosed}, strike: func(a *actor) { _ = a.provider.Close() }},
+	"Close": {final: true, endsLinks: true, errs: []error{net.ErrClosed}, strike: func(a *actor) { _ = a.provider.Close() }},
 	"Cancel": {errs: []error{context.Canceled, cm.ErrDisconnected}, strike: func(a *actor) {
 		_, reqs := a.pending()
 		for _, req := range slices.Backward(reqs) {
@@ -262,22 +265,51 @@ var blows = map[string]blow{
 	"removal": {errs: []error{cm.ErrDeviceRemoved, cm.ErrDisconnected}, strike: func(a *actor) { a.nic.Remove() }},
 }
 
-func TestSimTeardownAtEveryStep(t *testing.T) { strikeEverywhere(t, steps(), blows, false) }
+func TestSimTeardownAtEveryStep(t *testing.T) { strikeEverywhere(t, steps(), blows, setting{}) }
 
 func TestSimTeardownAtEveryStepWithPools(t *testing.T) {
 	steps, blows := steps(), maps.Clone(blows)
 	delete(steps, "server in Post") // it posts nothing
 	blows["pool's Close"] = blow{errs: []error{cm.ErrDisconnected}, strike: func(a *actor) { _ = a.pool.Close() }}
-	strikeEverywhere(t, steps, blows, true)
+	strikeEverywhere(t, steps, blows, setting{pools: true})
 }
 
-func strikeEverywhere(t *testing.T, steps map[string]step, blows map[string]blow, pools bool) {
+// The device calls are the link's, so an endpoint is in none but those for its own port.
+func TestSimTeardownAtEveryStepOnALink(t *testing.T) {
+	steps := steps()
+	for _, unreached := range []string{
+		"client behind a busy worker", "server behind a busy worker", "client waiting its turn",
+		"client in Disconnect", "server in Reject", "server in Destroy", "server before ended",
+	} {
+		delete(steps, unreached)
+	}
+	for name, step := range steps {
+		if name != "client in Bind" && name != "client in Destroy" {
+			step.inCall = ""
+			steps[name] = step
+		}
+	}
+	strikeEverywhere(t, steps, blows, setting{links: true})
+}
+
+// setting is how the play's two providers are made.
+type setting struct{ sync, pools, links bool }
+
+func (s setting) driver(nic *sim.Device) cm.Driver {
+	if s.links {
+		return mux.Driver{Over: nic}
+	}
+	return nic
+}
+
+func strikeEverywhere(t *testing.T, steps map[string]step, blows map[string]blow, s setting) {
 	for stepName, step := range steps {
 		for blowName, blow := range blows {
 			for _, side := range []string{"client", "server"} {
 				t.Run(stepName+"/"+blowName+" of "+side, func(t *testing.T) {
 					testnet.Modes(t, func(t *testing.T, sync bool) {
-						synctest.Test(t, func(t *testing.T) { strikeAt(t, step, blow, side, sync, pools) })
+						s.sync = sync
+						synctest.Test(t, func(t *testing.T) { strikeAt(t, step, blow, side, s) })
 					})
 				})
 			}
@@ -285,17 +317,17 @@ func strikeEverywhere(t *testing.T, steps map[string]step, blows map[string]blow
 	}
 }
 
-func strikeAt(t *testing.T, step step, blow blow, side string, sync, pools bool) {
+func strikeAt(t *testing.T, step step, blow blow, side string, s setting) {
 	fabric, p := endpointtest.Fabric(t, sim.Config{}), &play{transfer: step.transfer, established: func() {}}
 	for name, a := range map[string]*actor{"client": &p.client, "server": &p.server} {
 		a.nic = fabric.NewDevice()
-		a.provider = endpointtest.Open(t, a.nic, endpoint.Config{Sync: sync, Workers: 1, MaxHandshakes: 1})
+		a.provider = endpointtest.Open(t, s.driver(a.nic), endpoint.Config{Sync: s.sync, Workers: 1, MaxHandshakes: 1})
 		var err error
 		a.listener, err = a.provider.Listen(name + ":1")
 		require.NoError(t, err)
 		defer a.listener.Close()
 		a.port = irp.NewPort()
-		if pools {
+		if s.pools {
 			a.pool, err = a.provider.NewRecvPool(1, 8)
 			require.NoError(t, err)
 			defer a.checkPool(t)
@@ -328,7 +360,7 @@ func strikeAt(t *testing.T, step step, blow blow, side string, sync, pools bool)
 	})
 	if step.inCall == side && blow.final {
 		require.False(t, finished(struck), "the teardown waits for the device call")
-	} else if done := finished(struck); step.inCall != side && len(p.extras) == 0 {
+	} else if done := finished(struck); step.inCall != side && len(p.extras) == 0 && !(s.links && blow.endsLinks) {
 		require.True(t, done, "the teardown waits for nothing else")
 	}
 

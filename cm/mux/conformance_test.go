@@ -9,12 +9,17 @@ import (
 	"github.com/wv/wv/internal/testnet"
 )
 
-func TestConformance(t *testing.T) {
+// eachCarrier runs test on mux over each other transport.
+func eachCarrier(t *testing.T, test func(*testing.T, *testnet.Net)) {
 	for _, over := range testnet.Transports {
 		if !strings.HasPrefix(over.Name, "mux") {
 			t.Run(over.Name, func(t *testing.T) {
-				cmtest.Run(t, cmtest.Config{Driver: mux.Driver{Over: over.Driver(t)}, Host: over.Host})
+				test(t, &testnet.Net{Driver: mux.Driver{Over: over.Driver(t)}, Host: over.Host})
 			})
 		}
 	}
+}
+
+func TestConformance(t *testing.T) {
+	eachCarrier(t, func(t *testing.T, n *testnet.Net) { cmtest.Run(t, cmtest.Config{Driver: n.Driver, Host: n.Host}) })
 }

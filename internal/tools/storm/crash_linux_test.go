@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/internal/tools/load"
@@ -25,8 +26,7 @@ func init() { roles["puppet"] = puppet }
 
 // puppet has one endpoint, and does one thing for each order.
 func puppet(ctx context.Context, args []string, orders <-chan string) error {
-	i := slices.IndexFunc(load.Transports, func(t load.Transport) bool { return t.Name == args[0] })
-	p, err := endpoint.Open(load.Transports[i].Driver(load.Options{}), endpoint.Config{})
+	p, err := endpoint.Open(processDrivers()[args[0]], endpoint.Config{})
 	if err != nil {
 		return err
 	}
@@ -85,13 +85,22 @@ func eachPuppet(t *testing.T, test func(t *testing.T, p *endpoint.Provider, ep *
 	})
 }
 
-func eachProcessTransport(t *testing.T, test func(t *testing.T, name string, n *testnet.Net)) {
+const onLinks = "mux+iwarp"
+
+// processDrivers returns those that reach another process, by name.
+func processDrivers() map[string]cm.Driver {
+	drivers := map[string]cm.Driver{onLinks: mux.Driver{Over: iwarp.Driver{}}}
 	for _, transport := range load.Transports {
 		if !transport.Simulated {
-			t.Run(transport.Name, func(t *testing.T) {
-				test(t, transport.Name, &testnet.Net{Driver: transport.Driver(load.Options{}), Host: "127.0.0.1"})
-			})
+			drivers[transport.Name] = transport.Driver(load.Options{})
 		}
+	}
+	return drivers
+}
+
+func eachProcessTransport(t *testing.T, test func(t *testing.T, name string, n *testnet.Net)) {
+	for name, driver := range processDrivers() {
+		t.Run(name, func(t *testing.T) { test(t, name, &testnet.Net{Driver: driver, Host: "127.0.0.1"}) })
 	}
 }
 
@@ -137,11 +146,14 @@ func TestCrashIsNoOrderlyEnd(t *testing.T) {
 }
 
 func TestExitStraightAfterFreeIsOrderly(t *testing.T) {
-	eachPuppet(t, func(t *testing.T, _ *endpoint.Provider, ep *endpoint.Endpoint, peer *child) {
+	eachPuppet(t, func(t *testing.T, p *endpoint.Provider, ep *endpoint.Endpoint, peer *child) {
 		in := ep.Recv(nil)
 		_, err := fmt.Fprint(peer.in, "send\nleave\n")
 		require.NoError(t, err)
-		require.NoError(t, irp.WaitAll(testnet.Context(t), in, ep.NotifyDisconnect()))
+		require.NoError(t, in.Wait(testnet.Context(t)))
+		if p.Limits().Network != onLinks { // where only Close waits for the end mark to leave
+			require.NoError(t, ep.NotifyDisconnect().Wait(testnet.Context(t)))
+		}
 	})
 }
 

@@ -206,8 +206,10 @@ func (ep *Endpoint) finishHandshake(err error) {
 	if h.op == "" {
 		return
 	}
-	took := ep.provider.handshakes.leave(ep, answered(err))
-	ep.provider.totals.add(func(t *Totals) { t.countHandshake(h.op, took, err) })
+	ep.provider.handshakes.leave(ep, err)
+	if err != nil {
+		ep.provider.totals.add(func(t *Totals) { t.Failures.count(err) })
+	}
 	ep.complete(&h.packet, h.op, 0, err)
 	h.op, h.params = "", cm.Params{}
 }

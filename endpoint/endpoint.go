@@ -29,6 +29,10 @@ type Endpoint struct {
 	member    list.Node[Endpoint] // guarded by provider.mu
 	turn      turn                // guarded by provider.handshakes.mu
 
+	// For Stats. Counters of the provider's would be written by every connection.
+	hasID    atomic.Bool
+	requests atomic.Int32 // pending, apart from transfers
+
 	// The data plane.
 	sends, recvs queue
 	mirror       atomic.Uint32 // of state
@@ -81,7 +85,6 @@ func (p *Provider) newOutgoing() (*Endpoint, error) {
 	id, err := p.transport.NewID((*sink)(ep))
 	if err == nil {
 		ep.setID(id)
-		p.ids.Add(1)
 	}
 	ep.gate.Leave()
 	if err != nil {

@@ -30,7 +30,7 @@ func (ep *Endpoint) free() {
 	}
 	if ep.id != nil {
 		ep.id.Destroy() // completes the posted transfers
-		ep.provider.ids.Add(-1)
+		ep.hasID.Store(false)
 	}
 	ep.finish()
 }

@@ -24,8 +24,14 @@ type handshakes struct {
 
 	mu           sync.Mutex
 	destinations map[string]*destination
-	running      deadlines
-	alarm        time.Duration // when the timer fires, or never
+	// Most handshakes start at their call and end in time. Their deadlines are in order as they
+	// come, which spares them the heap.
+	prompt  list.List[Endpoint]
+	running deadlines     // the others
+	alarm   time.Duration // when the timer fires, or never
+	// The successes are counted here, where they hold the lock anyway.
+	connects, accepts int64
+	latency           Histogram
 }
 
 const never = time.Duration(math.MaxInt64)
@@ -70,9 +76,10 @@ func (d *destination) calledBefore(t time.Duration) int {
 type turn struct {
 	to              *destination // nil for an Accept
 	since, deadline time.Duration
-	waiter          list.Node[Endpoint]
-	overdue         bool // its turn came too late to start
-	place           int  // in running, counted from 1; 0 if it is not there
+	waiter          list.Node[Endpoint] // in prompt, or in its destination's waiting
+	prompt          bool
+	overdue         bool  // its turn came too late to start
+	place           int32 // in running, counted from 1; 0 if it is not there
 }
 
 func (h *handshakes) init(config Config) {
@@ -86,9 +93,9 @@ func (h *handshakes) init(config Config) {
 // join reports whether ep may start to connect now. If not, its step is queued
 // when its turn comes.
 func (h *handshakes) join(ep *Endpoint, addr string) bool {
-	now := time.Since(h.epoch)
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	now := time.Since(h.epoch)
 	d := h.destinations[addr]
 	if d == nil {
 		d = &destination{addr: addr}
@@ -100,33 +107,39 @@ func (h *handshakes) join(ep *Endpoint, addr string) bool {
 		return false
 	}
 	d.running++
-	h.start(ep, now)
+	h.startNow(ep, now)
 	return true
 }
 
 // watch times an Accept out.
 func (h *handshakes) watch(ep *Endpoint) {
-	now := time.Since(h.epoch)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.start(ep, now)
+	h.startNow(ep, time.Since(h.epoch))
 }
 
-// leave undoes join or watch. For a Connect, it passes the turn on and returns the
-// time since join.
-func (h *handshakes) leave(ep *Endpoint, answered bool) time.Duration {
+// leave undoes join or watch, given the handshake's result. A Connect passes its turn on.
+func (h *handshakes) leave(ep *Endpoint, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if ep.turn.place > 0 {
-		heap.Remove(&h.running, ep.turn.place-1)
-	}
+	h.stop(ep)
 	d := ep.turn.to
 	ep.turn.to = nil
-	if d == nil || d.waiting.Remove(&ep.turn.waiter) {
-		return 0
+	if d == nil {
+		if err == nil {
+			h.accepts++
+		}
+		return
+	}
+	if waited := d.waiting.Remove(&ep.turn.waiter); waited {
+		return
 	}
 	now := time.Since(h.epoch)
-	if answered {
+	if err == nil {
+		h.connects++
+		h.latency.add(now - ep.turn.since)
+	}
+	if answered(err) {
 		d.record(answer{ep.turn.since, now}, h.timeout)
 	}
 	if next := d.waiting.Front(); next != nil {
@@ -140,19 +153,34 @@ func (h *handshakes) leave(ep *Endpoint, answered bool) time.Duration {
 	} else if d.running--; d.running == 0 {
 		delete(h.destinations, d.addr)
 	}
-	return now - ep.turn.since
+}
+
+func (h *handshakes) startNow(ep *Endpoint, now time.Duration) {
+	ep.turn.deadline, ep.turn.prompt = now+h.timeout, true
+	h.prompt.PushBack(&ep.turn.waiter, ep)
+	h.arm(ep)
 }
 
 func (h *handshakes) start(ep *Endpoint, from time.Duration) {
 	ep.turn.deadline = from + h.timeout
 	heap.Push(&h.running, ep)
-	h.arm()
+	h.arm(ep)
+}
+
+// stop undoes startNow or start, if either was called.
+func (h *handshakes) stop(ep *Endpoint) {
+	if ep.turn.prompt {
+		ep.turn.prompt = false
+		h.prompt.Remove(&ep.turn.waiter)
+	} else if ep.turn.place > 0 {
+		heap.Remove(&h.running, int(ep.turn.place-1))
+	}
 }
 
 // arm only ever brings the alarm forward, so that most handshakes leave the timer alone.
-func (h *handshakes) arm() {
-	if len(h.running) > 0 && h.running[0].turn.deadline < h.alarm {
-		h.alarm = h.running[0].turn.deadline
+func (h *handshakes) arm(ep *Endpoint) {
+	if ep != nil && ep.turn.deadline < h.alarm {
+		h.alarm = ep.turn.deadline
 		h.timer.Reset(h.alarm - time.Since(h.epoch))
 	}
 }
@@ -162,7 +190,12 @@ func (h *handshakes) arm() {
 func (h *handshakes) expire() {
 	var late *Endpoint
 	h.mu.Lock()
-	for now := time.Since(h.epoch); late == nil && len(h.running) > 0 && h.running[0].turn.deadline <= now; {
+	now := time.Since(h.epoch)
+	for ep := h.prompt.Front(); ep != nil && ep.turn.deadline <= now; ep = h.prompt.Front() {
+		h.stop(ep)
+		heap.Push(&h.running, ep)
+	}
+	for late == nil && len(h.running) > 0 && h.running[0].turn.deadline <= now {
 		t := &h.running[0].turn
 		if t.to != nil && !t.overdue {
 			// A Connect that was called a little later may have overtaken this one.
@@ -175,7 +208,10 @@ func (h *handshakes) expire() {
 		}
 	}
 	h.alarm = never
-	h.arm()
+	h.arm(h.prompt.Front())
+	if len(h.running) > 0 {
+		h.arm(h.running[0])
+	}
 	h.mu.Unlock()
 	if late != nil {
 		late.timeOut()
@@ -190,13 +226,13 @@ func (d deadlines) Less(i, j int) bool { return d[i].turn.deadline < d[j].turn.d
 
 func (d deadlines) Swap(i, j int) {
 	d[i], d[j] = d[j], d[i]
-	d[i].turn.place, d[j].turn.place = i+1, j+1
+	d[i].turn.place, d[j].turn.place = int32(i+1), int32(j+1)
 }
 
 func (d *deadlines) Push(x any) {
 	ep := x.(*Endpoint)
 	*d = append(*d, ep)
-	ep.turn.place = len(*d)
+	ep.turn.place = int32(len(*d))
 }
 
 func (d *deadlines) Pop() any {

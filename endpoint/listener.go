@@ -166,7 +166,6 @@ func (l *listenSink) Request(id cm.ID, e cm.Event) cm.Sink {
 		p.totals.add(func(t *Totals) { t.BacklogDrops++ })
 		return nil
 	}
-	p.ids.Add(1)
 	l.backlog <- ep
 	return (*sink)(ep)
 }

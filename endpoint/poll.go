@@ -11,6 +11,7 @@ type poller Endpoint
 // setID is called before anyone else can use the endpoint.
 func (ep *Endpoint) setID(id cm.ID) {
 	ep.id = id
+	ep.hasID.Store(true)
 	ep.poller, _ = id.(cm.Poller)
 	ep.source.Poller = (*poller)(ep)
 }

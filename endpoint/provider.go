@@ -7,7 +7,6 @@ import (
 	"net"
 	"reflect"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/cpu"
@@ -38,8 +37,6 @@ type Provider struct {
 	closer     closer
 	totals     totals
 	deliveries deliveries
-
-	ids, requests atomic.Int64 // requests leaves out transfers
 
 	mu        sync.Mutex
 	stage     stage

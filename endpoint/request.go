@@ -2,17 +2,17 @@ package endpoint
 
 import "github.com/wv/wv/irp"
 
-// start issues a request that the provider counts until complete is called, which
+// start issues a request that counts as pending until complete is called, which
 // happens exactly once.
 func (ep *Endpoint) start(packet *irp.Packet, c irp.Canceler) *irp.Request {
-	ep.provider.requests.Add(1)
+	ep.requests.Add(1)
 	ep.provider.ledger.Add("request", packet)
 	return packet.Start(&ep.callbacks, c)
 }
 
 // complete needs ep.mu.
 func (ep *Endpoint) complete(packet *irp.Packet, op string, n int, err error) {
-	ep.provider.requests.Add(-1)
+	ep.requests.Add(-1)
 	ep.provider.ledger.Remove(packet)
 	packet.Complete(n, ep.opError(op, err))
 }

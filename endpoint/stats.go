@@ -73,17 +73,23 @@ type Histogram struct {
 
 // Stats returns the current figures. It works after Close too, and reads a counter of each endpoint.
 func (p *Provider) Stats() (s Stats) {
-	s.IDs, s.Requests, s.QueueDepth = int(p.ids.Load()), int(p.requests.Load()), p.queue.Len()
+	s.QueueDepth = p.queue.Len()
 	s.Regions, s.RegisteredBytes = p.memory.Usage()
 	p.totals.mu.Lock()
 	s.Totals = p.totals.Totals
 	p.totals.mu.Unlock()
+	p.handshakes.mu.Lock()
+	s.Connects, s.Accepts, s.ConnectLatency = p.handshakes.connects, p.handshakes.accepts, p.handshakes.latency
+	p.handshakes.mu.Unlock()
 	p.mu.Lock()
 	s.Endpoints, s.Listeners, s.RecvPools = p.endpoints.Len(), p.listeners.Len(), p.pools.Len()
 	endpoints := p.endpoints.Values()
 	p.mu.Unlock()
 	for _, ep := range endpoints {
-		s.Requests += int(ep.sends.requests.Load() + ep.recvs.requests.Load())
+		s.Requests += int(ep.requests.Load() + ep.sends.requests.Load() + ep.recvs.requests.Load())
+		if ep.hasID.Load() {
+			s.IDs++
+		}
 	}
 	return s
 }
@@ -99,18 +105,9 @@ func (t *totals) add(change func(*Totals)) {
 	change(&t.Totals)
 }
 
-func (t *Totals) countHandshake(op string, took time.Duration, err error) {
-	switch {
-	case err != nil:
-		t.Failures.count(err)
-	case op == "accept":
-		t.Accepts++
-	default:
-		t.Connects++
-		h := &t.ConnectLatency
-		h.Counts[min(bits.Len64(uint64(took/time.Microsecond)), len(h.Counts)-1)]++
-		h.Sum += took
-	}
+func (h *Histogram) add(d time.Duration) {
+	h.Counts[min(bits.Len64(uint64(d/time.Microsecond)), len(h.Counts)-1)]++
+	h.Sum += d
 }
 
 func (f *Failures) count(err error) {

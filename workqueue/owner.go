@@ -2,6 +2,7 @@ package workqueue
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/wv/wv/internal/list"
 )
@@ -13,11 +14,25 @@ type Owner struct {
 	// Queue runs the owner's items. Set it before the first use.
 	Queue *Queue
 
+	// These two let an owner with no work be torn down without Queue.mu. An insert counts
+	// itself before it looks at closed, and Close does the reverse, so one sees the other.
+	unfinished atomic.Int32
+	closed     atomic.Bool
+
 	// Guarded by Queue.mu.
 	queued   list.List[Work]
 	running  *turn
 	flushers flushers
-	closed   bool
+}
+
+// enter counts an insert in, unless the owner is closed.
+func (o *Owner) enter() bool {
+	o.unfinished.Add(1)
+	if o.closed.Load() {
+		o.unfinished.Add(-1)
+		return false
+	}
+	return true
 }
 
 // Insert is [Queue.Insert] for an item of this owner. It also returns false once
@@ -52,9 +67,12 @@ func (o *Owner) Run(w *Work) bool {
 // Close refuses the owner's further inserts and cancels its queued items. It
 // does not wait for the one that may be running: Flush does.
 func (o *Owner) Close() {
+	o.closed.Store(true)
+	if o.unfinished.Load() == 0 {
+		return
+	}
 	o.Queue.mu.Lock()
 	defer o.Queue.mu.Unlock()
-	o.closed = true
 	for o.queued.Len() > 0 {
 		o.Queue.cancel(o.queued.Front())
 	}
@@ -62,4 +80,9 @@ func (o *Owner) Close() {
 
 // Flush is [Queue.Flush] for this owner's items alone. After Close it needs no
 // idle worker.
-func (o *Owner) Flush(ctx context.Context) error { return o.Queue.flush(ctx, &o.flushers, o.oldest) }
+func (o *Owner) Flush(ctx context.Context) error {
+	if o.unfinished.Load() == 0 {
+		return nil
+	}
+	return o.Queue.flush(ctx, &o.flushers, o.oldest)
+}

@@ -120,8 +120,13 @@ func (q *Queue) insert(w *Work, o *Owner) bool {
 
 // admit counts w as queued, unless it must be refused.
 func (q *Queue) admit(w *Work, o *Owner) bool {
-	if q.closed || w.queued != nil || w.Func == nil || o != nil && o.closed {
+	if q.closed || w.queued != nil || w.Func == nil {
 		return false
+	}
+	if o != nil {
+		if entered := o.enter(); !entered {
+			return false
+		}
 	}
 	t := &w.turns[0]
 	if t == w.running {
@@ -239,6 +244,7 @@ func (q *Queue) retire(t *turn) {
 	if o := t.owner; o != nil {
 		o.flushers.release(o.oldest())
 		q.unpark(o.queued.Front())
+		o.unfinished.Add(-1)
 	}
 	if q.closed && q.unfinished.Len() == 0 {
 		q.wakeup.Broadcast()

@@ -23,6 +23,7 @@ var panels = []struct {
 }{
 	{"Connections per second over loopback TCP, 10,000 in a run", "wv, iwarp", iwarpShort},
 	{"Connections per second over loopback TCP, 60,000 in a run", "wv, iwarp", iwarpLong},
+	{"Connections per second on one shared TCP connection (note the scale)", "wv, mux over iwarp", streamsRow},
 	{"Connections per second within one host: shared memory beside TCP (note the scale)", "wv, shm", shmRow},
 }
 

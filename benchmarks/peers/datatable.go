@@ -46,9 +46,7 @@ func (r row) dataCells(all history, s subject, target float64, smoke bool) []str
 	judged := all.figures(s)
 	figure, ratio := fmt.Sprintf(r.unit.format, median(judged)), ""
 	for _, rival := range r.rivals {
-		for round, theirs := range all.figures(rival) {
-			judged[round] /= theirs
-		}
+		judged = all.ratios(s, rival)
 		ratio = fmt.Sprintf("%.2f (%.2f to %.2f)", median(judged), slices.Min(judged), slices.Max(judged))
 	}
 	if target == 0 {

@@ -4,9 +4,11 @@ go 1.26.0
 
 require (
 	github.com/alitto/pond/v2 v2.7.1
+	github.com/hashicorp/yamux v0.1.2
 	github.com/panjf2000/ants/v2 v2.12.1
 	github.com/wv/wv v0.0.0
 	github.com/stretchr/testify v1.12.1
+	github.com/xtaci/smux v1.5.58
 	go.uber.org/goleak v1.3.0
 	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.50.0

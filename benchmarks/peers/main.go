@@ -40,7 +40,7 @@ func main() {
 	names := flag.String("rows", "all", "rows to measure, separated by commas, with * for any text: "+rowNames(allRows)+"\nwith -data: "+rowNames(dataRows)+"\nwith -conn: "+rowNames(connRows(false)))
 	runs := flag.Int("runs", 5, "runs of each measurement; those of 60,000 cycles take part in every other")
 	smoke := flag.Bool("smoke", false, "run everything once at tiny sizes, and draw no chart")
-	chart := flag.String("chart", "../../docs/rates.svg", "SVG or PNG `file` to draw, given the rows iwarp-10k, iwarp-60k and shm; empty for none")
+	chart := flag.String("chart", "../../docs/rates.svg", "SVG or PNG `file` to draw, given the rows iwarp-10k, iwarp-60k, mux-streams and shm; empty for none")
 	flag.Parse()
 	from, ratioTable := allRows, dataTable
 	if *data {
@@ -75,7 +75,7 @@ func main() {
 		return
 	}
 	r := all.medians()
-	fmt.Print(table(rows, r, *smoke))
+	fmt.Print(table(rows, all, *smoke))
 	printNote(fmt.Sprintf("Medians of %d interleaved runs (%d at 60,000 cycles)", *runs, (*runs+1)/2), *smoke)
 	if *chart != "" && canDraw(r) {
 		fmt.Fprintln(os.Stderr, "drawing", *chart)

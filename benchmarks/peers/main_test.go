@@ -48,11 +48,23 @@ func madeUp(r results) results {
 }
 
 func TestTableJudgesAgainstTheBestRival(t *testing.T) {
-	got := table(allRows, madeUp(results{
+	all := history{}
+	for s, got := range madeUp(results{
 		iwarpShort.wv: {figure: 21_000}, libfabric("net", short): {figure: 20_000},
 		iwarpLong.wv: {figure: 17_000}, kernel(long): {figure: 40_000},
 		pool("workqueue", "WorkQueue"): {5000, 1},
-	}), false)
+	}) {
+		all[s] = []sample{got}
+	}
+	for _, s := range subjectsOf([]row{streamsRow}) {
+		all[s] = []sample{{figure: 100}, {figure: 200}, {figure: 400}}
+	}
+	all[streamsRow.wv] = []sample{{figure: 900}, {figure: 1200}, {figure: 1600}}
+	rows, err := selectRows(allRows, "iwarp-*,queue,mux-streams,million-close")
+	require.NoError(t, err)
+	got := table(rows, all, false)
+	assert.Contains(t, got, "| 1200 /s | yamux | 200 /s | 6.00 (4.00 to 9.00) | at least 5 | met |")
+	assert.Contains(t, got, "| 10000.00 s |  |  |  | at most 5 | **missed** |")
 	assert.Contains(t, got, "| 21000 /s | libfabric net | 20000 /s | 1.05 | at least 1.1 | **missed** |")
 	assert.Contains(t, got, "| 17000 /s | Go's net | 10000 /s | 1.70 | at least 1.7 | met |")
 	assert.Contains(t, got, "| 0.50 | at most 1 | met |")

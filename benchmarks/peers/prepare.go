@@ -19,6 +19,8 @@ var recipes = map[string]struct{ command, needs string }{
 	"wvsim":    {"go build -C ../.. -buildvcs=false -o OUT ./cmd/wvsim", "Go"},
 	"conns":    {"go build -buildvcs=false -o OUT ./conns", "Go"},
 	"gonet":    {"go build -buildvcs=false -o OUT ./gonet", "Go"},
+	"streams":  {"go build -buildvcs=false -o OUT ./streams", "Go"},
+	"links":    {"go build -buildvcs=false -o OUT ./links", "Go"},
 	"pools":    {"go test -c -vet=off -o OUT ./pools", "Go"},
 	"tcpfloor": {"gcc -O2 -o OUT c/tcpfloor.c -lpthread", "gcc"},
 	"fabric":   {"gcc -O2 -o OUT c/fabric.c -lfabric -lpthread", "gcc and libfabric-dev"},

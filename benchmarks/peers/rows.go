@@ -44,7 +44,7 @@ type row struct {
 	wv          subject
 	rivals      []subject
 	others      []subject // shown, but not part of the target
-	target      float64   // a ratio of wv's figure to the rival's
+	target      float64   // a ratio of wv's figure to the rival's, or with no rival the figure itself
 	allocs      *allocTarget
 
 	// A row of the data path has at most one rival. Its wv makes single calls, and it may lack that or batched.
@@ -61,6 +61,7 @@ var (
 	rate     = unit{"%.0f /s", false}
 	duration = unit{"%.1f ns", true}
 	micros   = unit{"%.1f µs", true}
+	seconds  = unit{"%.2f s", true}
 	memory   = unit{"%.0f B", true}
 )
 
@@ -86,11 +87,11 @@ var (
 	}
 )
 
-var allRows = []row{
+var allRows = append([]row{
 	iwarpShort,
 	iwarpLong,
 	{
-		name: "sim", title: "sim, no delay and no wire", unit: rate, target: 15, allocs: &allocTarget{"cycle", 20},
+		name: "sim", title: "sim, no delay and no wire", unit: rate, target: 20, allocs: &allocTarget{"cycle", 20},
 		wv: wv("sim", "async", simCycles), rivals: []subject{goNet(short)},
 	},
 	shmRow,
@@ -106,7 +107,7 @@ var allRows = []row{
 		wv:     counted("iwarp", "probe", "-n %d idle-iwarp", idleConns),
 		rivals: []subject{counted("a goroutine reading a net.Conn", "probe", "-n %d idle-net", idleConns)},
 	},
-}
+}, linkRows...)
 
 func iwarpRow(name, title string, n int, target float64) row {
 	return row{

@@ -8,16 +8,24 @@ import (
 )
 
 // table returns the results in Markdown. A smoke run gets no verdicts.
-func table(rows []row, r results, smoke bool) string {
+func table(rows []row, all history, smoke bool) string {
 	var b strings.Builder
+	r := all.medians()
 	b.WriteString("| Measure | wv | Beside | Baseline | Ratio | Target | Result |\n|---|--:|---|--:|--:|---|---|\n")
 	line := func(cells ...string) { b.WriteString(tableLine(cells...)) }
 	for _, row := range rows {
-		own, best := r[row.wv], row.best(r)
-		rest := slices.DeleteFunc(row.baselines(), func(s subject) bool { return s == best })
+		own := r[row.wv]
 		figure := func(s subject) string { return fmt.Sprintf(row.unit.format, r[s].figure) }
-		ratio := func(s subject) string { return fmt.Sprintf("%.2f", own.figure/r[s].figure) }
-
+		ratio := func(s subject) string {
+			return fmt.Sprintf("%.2f", own.figure/r[s].figure) + span("%.2f", all.ratios(row.wv, s))
+		}
+		if len(row.rivals) == 0 {
+			goal, met := row.unit.judge(own.figure, row.target)
+			line(row.title, figure(row.wv)+span(row.unit.format, all.figures(row.wv)), "", "", "", goal, verdict(met, smoke))
+			continue
+		}
+		best := row.best(r)
+		rest := slices.DeleteFunc(row.baselines(), func(s subject) bool { return s == best })
 		goal, met := row.unit.judge(own.figure/r[best].figure, row.target)
 		line(row.title, figure(row.wv), best.label, figure(best), ratio(best), goal, verdict(met, smoke))
 		for _, s := range rest {
@@ -35,6 +43,23 @@ func table(rows []row, r results, smoke bool) string {
 		}
 	}
 	return b.String()
+}
+
+// ratios divides each run of s by the baseline's run of the same round.
+func (h history) ratios(s, baseline subject) []float64 {
+	ratios := h.figures(s)
+	for round, theirs := range h.figures(baseline) {
+		ratios[round] /= theirs
+	}
+	return ratios
+}
+
+// span gives the range of several values, to follow their median.
+func span(format string, values []float64) string {
+	if len(values) < 2 {
+		return ""
+	}
+	return fmt.Sprintf(" ("+format+" to "+format+")", slices.Min(values), slices.Max(values))
 }
 
 func tableLine(cells ...string) string { return "| " + strings.Join(cells, " | ") + " |\n" }

@@ -13,7 +13,7 @@ import (
 // once ackBatch are unacknowledged. Only such a message may take the peer's last receive, so
 // the two sides never both wait for an acknowledgement that neither can send.
 const (
-	messageSize = 64 << 10
+	messageSize = 63 << 10 // one FPDU on iwarp
 	depth       = 16
 	ackBatch    = depth / 4
 	sendBuffers = 8

@@ -36,7 +36,7 @@ type conn struct {
 }
 
 func (t *transport) newConn(sink cm.Sink) *conn {
-	c := &conn{t: t, window: window{credit: narrow, granted: narrow}}
+	c := &conn{t: t, window: window{credit: narrow, granted: narrow, size: narrow}}
 	c.QP.Config = soft.Config{Sink: sink, Domain: &t.Domain, Early: true, CompletesEarly: true, Peer: soft.Marking, MaxEarly: narrow}
 	c.Link = c
 	return c
@@ -53,7 +53,7 @@ func (c *conn) Destroy() {
 	c.Disconnect()
 	c.Mu.Lock()
 	c.QP.Release()
-	c.giveWindowBack()
+	c.giveShareBack()
 	bound := c.bound
 	c.Mu.Unlock()
 	if bound != nil {

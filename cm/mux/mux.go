@@ -32,8 +32,8 @@ type Driver struct {
 	MaxLinks int
 	// MaxEarlyBytes bounds a link's memory for messages that wait for a receive, beyond the
 	// 64 KiB that each connection may always hold. A connection that needs more takes 512 KiB
-	// of it until it is freed. When none is left, senders are pushed back sooner, and nothing
-	// fails. The default is 1 GiB.
+	// of it until it is freed, or 1,280 KiB for a fast stream. When none is left, senders are
+	// pushed back sooner, and nothing fails. The default is 1 GiB.
 	MaxEarlyBytes int64
 	// IdleTimeout is how long a link without connections is kept. The default is 30 seconds.
 	IdleTimeout time.Duration

@@ -10,6 +10,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/mux"
+	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
 )
@@ -110,6 +111,25 @@ func TestAStalledSenderGoesOn(t *testing.T) {
 				require.Equal(w, size, in.N())
 			}
 			w.succeed(waiting, active.Flush())
+		})
+	}
+}
+
+func TestAReceiverThatHasKeptUpGetsTheWidestWindow(t *testing.T) {
+	for spare, most := range map[int64]int{1280 << 10: 1280, 1279 << 10: 512} {
+		inWorld(t, mux.Driver{MaxEarlyBytes: spare}, func(w *world) {
+			active, passive := w.connect()
+			// The server's link is held up, so that it finds each window's worth there at once.
+			for _, size := range []int{32 << 10, 256 << 10} {
+				held := w.server.nic.Hold(sim.Post)
+				in, out := passive.Recv(make([]byte, size)), active.Send(make([]byte, size))
+				synctest.Wait()
+				held.Clear()
+				w.succeed(in, out)
+			}
+			sent, _ := w.fill(active, 1<<10)
+			assert.LessOrEqual(w, sent, most)
+			assert.Greater(w, sent, most*2/5)
 		})
 	}
 }

@@ -8,14 +8,17 @@ import (
 
 // A link never stops receiving for one connection's sake, so each pushes back with credit of its
 // own. Only Sends use it up, since all other bytes have a place to go. The receiver tops the
-// credit up to its window when half is used, unless it holds a window's worth of early messages.
-// So it never holds more than two.
+// credit up to its window when half is used, unless its queue pair is full. So it holds at most
+// what fills that, and one window.
 //
-// A window starts narrow, so that a million connections promise little memory. It becomes wide
-// when the sender has used all of it, if the link can spare that.
+// A window grows when the sender has used all of it, if the link can spare the memory.
 const (
+	// narrow is where it starts, so that a million connections promise little memory.
 	narrow = 32 << 10
-	wide   = 256 << 10
+	// wide takes as many early messages as iwarp does.
+	wide = 256 << 10
+	// widest keeps the link busy, and is only for a receiver that keeps up.
+	widest = 1 << 20
 )
 
 var errOverrun = badInput("message, beyond its connection's credit")
@@ -24,13 +27,22 @@ var errOverrun = badInput("message, beyond its connection's credit")
 type window struct {
 	credit  int32         // what this side may send
 	granted int32         // what the peer may send
+	size    int32         // what that is topped up to
 	full    bool          // the peer gets no more until half of the early messages are received
-	lender  *atomic.Int64 // the link's spare memory, if the window is wide
+	spare   *atomic.Int64 // the link's, once the window has grown
 }
 
 // cost is the credit that a Send's segment takes. The header counts, so that empty messages
 // are bounded too. It may overdraw the credit, and the payload may not.
 func cost(s *soft.Segment) int32 { return int32(frameHeader + len(s.Payload)) }
+
+// share is what a window of that size takes of Driver.MaxEarlyBytes.
+func share(size int32) int64 {
+	if size == narrow {
+		return 0
+	}
+	return wide + int64(size)
+}
 
 // charge accounts for a Send's segment that is about to be delivered.
 func (c *conn) charge(s *soft.Segment) error {
@@ -38,24 +50,35 @@ func (c *conn) charge(s *soft.Segment) error {
 		return errOverrun
 	}
 	c.granted -= cost(s)
-	if c.granted <= 0 && c.lender == nil && c.link.spare.Load() >= 2*wide {
-		c.lender, c.full, c.QP.MaxEarly = &c.link.spare, false, wide
-		c.lender.Add(-2 * wide)
+	switch {
+	case c.granted > 0:
+	case c.size == narrow:
+		c.grow(wide)
+	case c.size == wide && !c.QP.Full() && (c.QP.Receiving() || c.QP.Streams()):
+		c.grow(widest)
 	}
 	c.QP.Unbind() // the credit is the bound
 	return nil
 }
 
-func (c *conn) giveWindowBack() {
-	if c.lender != nil {
-		c.lender.Add(2 * wide)
-		c.lender = nil
+// grow is for the link's goroutine, so nobody else takes the spare memory meanwhile.
+func (c *conn) grow(size int32) {
+	if more := share(size) - share(c.size); c.link.spare.Load() >= more {
+		c.size, c.full, c.spare, c.QP.MaxEarly = size, false, &c.link.spare, wide
+		c.spare.Add(-more)
+	}
+}
+
+func (c *conn) giveShareBack() {
+	if c.spare != nil {
+		c.spare.Add(share(c.size))
+		c.spare = nil
 	}
 }
 
 // creditDue reports whether the peer should get more.
 func (c *conn) creditDue() bool {
-	return c.granted <= c.QP.MaxEarly/2 && !c.QP.Closed() && (!c.full || c.QP.HalfEmpty())
+	return c.granted <= c.size/2 && !c.QP.Closed() && (!c.full || c.QP.HalfEmpty())
 }
 
 func (c *conn) putCredit(m *message) {
@@ -64,13 +87,13 @@ func (c *conn) putCredit(m *message) {
 	}
 	c.full = c.QP.Full()
 	if !c.full {
-		m.put(&frame{kind: kindCredit, number: c.number, Segment: soft.Segment{Offset: uint64(c.QP.MaxEarly - c.granted)}})
-		c.granted = c.QP.MaxEarly
+		m.put(&frame{kind: kindCredit, number: c.number, Segment: soft.Segment{Offset: uint64(c.size - c.granted)}})
+		c.granted = c.size
 	}
 }
 
 func (c *conn) onCredit(n uint64) error {
-	if n > uint64(wide-c.credit) {
+	if n > uint64(widest-c.credit) {
 		return badInput("credit")
 	}
 	c.credit += int32(n)

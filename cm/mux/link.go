@@ -204,10 +204,8 @@ func (l *link) flushed() bool {
 func (l *link) join(c *conn) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.events[cm.EventEstablished] && time.Since(l.began) >= setUpTime {
-		l.retiring = true
-	}
-	if l.retiring || l.cause != nil {
+	overdue := !l.events[cm.EventEstablished] && time.Since(l.began) >= setUpTime
+	if overdue || l.retiring || l.cause != nil {
 		return false
 	}
 	c.link = l

@@ -78,6 +78,22 @@ func TestALostSetUpHoldsUpOnlyTheConnectsOfItsTime(t *testing.T) {
 	})
 }
 
+func TestALinkThatWasSlowToSetUpIsUsed(t *testing.T) {
+	inWorld(t, mux.Driver{}, func(w *world) {
+		slow := w.client.nic.Hold(sim.Connect).Once()
+		_, first := w.call(w.client.Provider, serverAddr)
+		time.Sleep(4 * time.Second)
+		w.client.nic.Hold(sim.Connect).Once()
+		w.call(w.client.Provider, serverAddr)
+		slow.Clear()
+		w.accept()
+		w.succeed(first)
+		_, third := w.call(w.client.Provider, serverAddr)
+		w.accept()
+		w.succeed(third)
+	})
+}
+
 func TestAnUnusedLinkCloses(t *testing.T) {
 	inWorld(t, mux.Driver{}, func(w *world) {
 		active, passive := w.connect()

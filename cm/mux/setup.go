@@ -80,7 +80,11 @@ func (l *link) dial() error {
 	if err != nil {
 		return err
 	}
-	return l.allocate()
+	if err := l.allocate(); err != nil {
+		return err
+	}
+	l.t.prefer(l)
+	return nil
 }
 
 func (l *link) resolve() error {

@@ -36,7 +36,7 @@ type transport struct {
 
 	mu     sync.Mutex
 	links  list.List[link]
-	routes map[route]*link // the newest outgoing link of each route
+	routes map[route]*link // the outgoing links that new connections join
 	err    error           // the first failure to release a link's memory
 }
 
@@ -117,6 +117,14 @@ func (t *transport) join(c *conn) (started bool) {
 	l.join(c)
 	t.start(l)
 	return true
+}
+
+// prefer gives the route to a link that is set up. Otherwise, where every set-up is overdue, each
+// link would be replaced before it was ready.
+func (t *transport) prefer(l *link) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.routes[l.route] = l
 }
 
 // start runs l's goroutine. It needs t.mu.

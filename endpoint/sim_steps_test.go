@@ -360,7 +360,7 @@ func strikeAt(t *testing.T, step step, blow blow, side string, s setting) {
 	})
 	if step.inCall == side && blow.final {
 		require.False(t, finished(struck), "the teardown waits for the device call")
-	} else if done := finished(struck); step.inCall != side && len(p.extras) == 0 && !(s.links && blow.endsLinks) {
+	} else if done := finished(struck); step.inCall != side && len(p.extras) == 0 && (!s.links || !blow.endsLinks) {
 		require.True(t, done, "the teardown waits for nothing else")
 	}
 

@@ -29,6 +29,20 @@ func TestASendThatHasSucceededOutlivesItsProcess(t *testing.T) {
 	})
 }
 
+func TestWhatArrivedBeforeALinksEndIsReceived(t *testing.T) {
+	inWorld(t, mux.Driver{}, func(w *world) {
+		active, passive := w.connect()
+		synctest.Wait()
+		frozen := w.server.nic.Hold(sim.Post)
+		for range 3 {
+			w.succeed(active.Send(nil))
+		}
+		w.client.nic.Kill()
+		frozen.Clear()
+		w.succeed(passive.Recv(nil), passive.Recv(nil), passive.Recv(nil))
+	})
+}
+
 func TestCloseEndsEveryConnectionInOrder(t *testing.T) {
 	inWorld(t, mux.Driver{}, func(w *world) {
 		var ends []*irp.Request
@@ -98,13 +112,14 @@ func TestLingeringLastsWhileTheLinkMakesProgress(t *testing.T) {
 		synctest.Wait()
 		active.Disconnect()
 		flush := active.Flush()
-		for acked := uint64(1); acked <= 10; acked++ {
+		for acked := uint64(1); acked <= 25; acked++ {
 			time.Sleep(time.Minute)
 			raw.sendBytes(message(acked))
+			if acked <= 15 {
+				require.ErrorIs(w, result(flush), irp.ErrPending)
+			}
 		}
-		require.ErrorIs(w, result(flush), irp.ErrPending)
-		time.Sleep(3 * time.Minute)
-		assert.ErrorIs(w, result(flush), cm.ErrUndelivered)
+		assert.ErrorIs(w, result(flush), cm.ErrUndelivered, "the peer has passed the end mark, and does not answer it")
 	})
 }
 

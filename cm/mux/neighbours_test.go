@@ -88,7 +88,7 @@ func TestEarlyMessagesAreBounded(t *testing.T) {
 		held := func() (bytes int, receiver *endpoint.Endpoint) {
 			active, passive := w.connect()
 			sent, _ := w.fill(active, size)
-			return sent*size, passive
+			return sent * size, passive
 		}
 		first, receiver := held()
 		assert.InDelta(w, 384<<10, first, 128<<10, "a wide window")

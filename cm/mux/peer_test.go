@@ -2,12 +2,14 @@ package mux_test
 
 import (
 	"encoding/binary"
+	"slices"
 	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/irp"
 )
 
 // The wire format is written out again here, so that a change to it shows.
@@ -43,6 +45,7 @@ type rawPeer struct {
 	w        *world
 	listener *endpoint.Listener
 	last     uint64
+	recvs    []*irp.Request
 }
 
 const rawAddr = "raw:1"
@@ -52,8 +55,13 @@ const rawAddr = "raw:1"
 func (r *rawPeer) postReceives() {
 	buf := make([]byte, 64<<10)
 	for range 64 {
-		r.Recv(buf)
+		r.recvs = append(r.recvs, r.Recv(buf))
 	}
+}
+
+// received counts the link's messages.
+func (r *rawPeer) received() int {
+	return slices.IndexFunc(r.recvs, func(req *irp.Request) bool { return result(req) != nil })
 }
 
 // rawClient has a link to the world's listener.

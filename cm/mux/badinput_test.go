@@ -70,7 +70,7 @@ var badMessages = map[string][]byte{
 	"acknowledgement":     message(1000),
 	"short frame":         message(0, frame{kind: status, number: 1})[:39],
 	"unknown kind":        message(0, frame{kind: 8, number: 1}),
-	"flags":               message(0, frame{kind: send, last: 2, number: 1}),
+	"flags":               message(0, frame{kind: send, last: 4, number: 1}),
 	"short payload":       message(0, frame{kind: send, number: 1, payload: 10})[:49],
 	"a mark with payload": message(0, frame{kind: status, number: 1, payload: 1}),
 	"long private data":   message(0, frame{kind: request, number: 2, payload: 509}),

@@ -11,7 +11,7 @@ import (
 // A message of a link starts with the number of messages that its sender has consumed, in eight
 // bytes. Frames follow, each a header and then its payload. All is big-endian.
 //
-//	 0  kind          1  1 if the segment is its transfer's last
+//	 0  kind          1  flags
 //	 2  the fault of a Terminate, or the port of a request from a bound endpoint
 //	 4  the payload's length
 //	 8  the connection's number
@@ -24,6 +24,9 @@ const (
 	messageHeader  = 8
 	frameHeader    = 32
 	maxPrivateData = 508
+
+	flagLast    = 1 // the segment is its transfer's last
+	flagStarved = 2 // the segment has used up its sender's credit
 )
 
 // kind is a [soft.Kind], or one of those below.
@@ -59,9 +62,10 @@ func (k kind) maxPayload() int {
 
 // frame uses the fields of a segment for the other kinds too.
 type frame struct {
-	kind   kind
-	number uint64
-	port   uint16
+	kind    kind
+	number  uint64
+	port    uint16
+	starved bool
 	soft.Segment
 }
 
@@ -76,15 +80,16 @@ func (f *frame) parse(b []byte) (rest []byte, err error) {
 	}
 	k, length, rest := kind(b[0]), int64(binary.BigEndian.Uint32(b[4:])), b[frameHeader:]
 	switch {
-	case k.maxPayload() < 0 || b[1] > 1:
+	case k.maxPayload() < 0 || b[1] > flagLast|flagStarved:
 		return nil, badInput("frame kind")
 	case length > int64(min(k.maxPayload(), len(rest))):
 		return nil, badInput("frame length")
 	}
 	f.kind, f.number, f.port = k, binary.BigEndian.Uint64(b[8:]), binary.BigEndian.Uint16(b[2:])
+	f.starved = b[1]&flagStarved != 0
 	f.Segment = soft.Segment{
 		Kind:    soft.Kind(k),
-		Last:    b[1] == 1,
+		Last:    b[1]&flagLast != 0,
 		Fault:   soft.Fault(f.port),
 		Key:     binary.BigEndian.Uint32(b[16:]),
 		Size:    binary.BigEndian.Uint32(b[20:]),
@@ -116,7 +121,10 @@ func (m *message) put(f *frame) {
 	m.bytes = m.bytes[:len(m.bytes)+frameHeader+len(f.Payload)]
 	header[0], header[1] = byte(f.kind), 0
 	if f.Last {
-		header[1] = 1
+		header[1] |= flagLast
+	}
+	if f.starved {
+		header[1] |= flagStarved
 	}
 	binary.BigEndian.PutUint16(header[2:], f.port|uint16(f.Fault))
 	binary.BigEndian.PutUint32(header[4:], uint32(len(f.Payload)))

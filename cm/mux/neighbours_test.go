@@ -119,7 +119,7 @@ func TestAReceiverThatHasKeptUpGetsTheWidestWindow(t *testing.T) {
 	for spare, most := range map[int64]int{1280 << 10: 1280, 1279 << 10: 512} {
 		inWorld(t, mux.Driver{MaxEarlyBytes: spare}, func(w *world) {
 			active, passive := w.connect()
-			// The server's link is held up, so that it finds each window's worth there at once.
+			// The server's link is held up, so that the sender runs out of credit each time.
 			for _, size := range []int{32 << 10, 256 << 10} {
 				held := w.server.nic.Hold(sim.Post)
 				in, out := passive.Recv(make([]byte, size)), active.Send(make([]byte, size))

@@ -62,26 +62,26 @@ func (l *link) handle(f *frame) error {
 	defer l.tend(c)
 	switch {
 	case f.kind.isSegment():
-		return c.onSegment(&f.Segment)
+		return c.onSegment(f)
 	case f.kind == kindCredit:
 		return c.onCredit(f.Offset)
 	}
 	return c.onAnswer(f)
 }
 
-func (c *conn) onSegment(s *soft.Segment) error {
+func (c *conn) onSegment(f *frame) error {
 	switch {
 	case c.QP.Closed():
-	case c.Phase == soft.Requested && s.Kind == soft.End:
+	case c.Phase == soft.Requested && f.Kind == soft.End:
 		c.End(cmerr.ErrGaveUp)
 	case c.Phase != soft.Open:
 		return badInput("handshake")
-	case s.Kind == soft.Send:
-		if err := c.charge(s); err != nil {
+	case f.Kind == soft.Send:
+		if err := c.charge(f); err != nil {
 			return err
 		}
 	}
-	if taken := c.QP.Deliver(s); !taken {
+	if taken := c.QP.Deliver(&f.Segment); !taken {
 		return errOverrun
 	}
 	return nil

@@ -129,7 +129,7 @@ func (c *conn) putSegments(m *message) {
 		if f.Kind == soft.Send {
 			c.credit -= cost(&f.Segment)
 		}
-		f.kind = kind(f.Kind)
+		f.kind, f.starved = kind(f.Kind), c.credit <= 0
 		m.put(&f)
 	}
 }

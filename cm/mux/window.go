@@ -11,7 +11,8 @@ import (
 // credit up to its window when half is used, unless its queue pair is full. So it holds at most
 // what fills that, and one window.
 //
-// A window grows when the sender has used all of it, if the link can spare the memory.
+// A window grows when the sender says that it has run out, if the link can spare the memory. The
+// receiver can't tell by itself, since its next credit may be on the way.
 const (
 	// narrow is where it starts, so that a million connections promise little memory.
 	narrow = 32 << 10
@@ -45,13 +46,13 @@ func share(size int32) int64 {
 }
 
 // charge accounts for a Send's segment that is about to be delivered.
-func (c *conn) charge(s *soft.Segment) error {
-	if c.granted <= 0 || len(s.Payload) > int(c.granted) {
+func (c *conn) charge(f *frame) error {
+	if c.granted <= 0 || len(f.Payload) > int(c.granted) {
 		return errOverrun
 	}
-	c.granted -= cost(s)
+	c.granted -= cost(&f.Segment)
 	switch {
-	case c.granted > 0:
+	case !f.starved:
 	case c.size == narrow:
 		c.grow(wide)
 	case c.size == wide && !c.QP.Full() && (c.QP.Receiving() || c.QP.Streams()):

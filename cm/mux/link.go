@@ -12,6 +12,7 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/linger"
 	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/internal/poll"
 )
 
 // link is one connection of the transport underneath, and the connections that it carries.
@@ -31,7 +32,9 @@ type link struct {
 	spare    atomic.Int64 // what is left of MaxEarlyBytes
 
 	// The goroutine's.
-	id cm.ID
+	id      cm.ID
+	poller  cm.Poller // id, once the link is established; or nil
+	spinner poll.Spinner
 	*buffers
 	maxConnections int
 	conns          map[uint64]*conn
@@ -92,6 +95,7 @@ func (l *link) run() error {
 
 // serve moves frames until the link ends, and returns why.
 func (l *link) serve() error {
+	l.poller, _ = l.id.(cm.Poller)
 	for {
 		if err := l.receive(); err != nil {
 			return err
@@ -143,11 +147,23 @@ func (l *link) sleep() error {
 	cause := l.cause
 	l.mu.Unlock()
 	if cause == nil {
+		l.poll()
 		<-l.wake
 	} else if errors.Is(cause, linger.ErrClosed) {
 		l.t.hurryOver() // the peer has had its time
 	}
 	return cause
+}
+
+// poll makes the progress of the transport underneath, as any waiter would. Unless the goroutine
+// is roused meanwhile, and so will be back at once, it leaves that transport resting.
+func (l *link) poll() {
+	if l.poller == nil {
+		return
+	}
+	if roused := l.spinner.Spin(l.poller.Poll, func() bool { return len(l.wake) > 0 }, nil); !roused {
+		l.poller.Rest()
+	}
 }
 
 // review retires a link that has been unused for long, and ends a retiring one that has nothing

@@ -157,6 +157,16 @@ type Limits struct {
 	MaxChain, MaxBuffers int
 	// RecvPools is true if the transport is a [Pooler].
 	RecvPools bool
+	// Grants is true if the transport is a [Granter].
+	Grants bool
+	// SendInvalidate is true if a Send can end one of the peer's keys.
+	SendInvalidate bool
+	// Atomics is true if there are OpFetchAdd, OpCompareSwap and [RemoteAtomic].
+	Atomics bool
+	// MaxImmediate is the greatest immediate data of a Write, or 0 if there is none.
+	//
+	// These three say what this side can do. A peer that cannot ends the connection.
+	MaxImmediate uint64
 	// EarlyMessages is true if a Send that finds no receive posted waits for one.
 	// If false, it ends the connection.
 	EarlyMessages bool

@@ -19,7 +19,7 @@ var (
 	ErrDisconnected = errors.New("disconnected")
 	// ErrDeviceRemoved means that the device is gone. Only teardown still works.
 	ErrDeviceRemoved = errors.New("device removed")
-	// ErrAccess means a Read or Write with a wrong key, range or right.
+	// ErrAccess means a transfer with a wrong key, range or right.
 	ErrAccess = errors.New("remote access denied")
 	// ErrNoReceive means that a message arrived with no receive posted.
 	ErrNoReceive = errors.New("no receive posted")

@@ -15,6 +15,9 @@ const (
 	RemoteRead Access = 1
 	// RemoteWrite lets peers write.
 	RemoteWrite Access = 2
+	// RemoteAtomic lets peers use atomics, where [Limits.Atomics] is set. Those also read and
+	// change the memory, which must start at a multiple of 8.
+	RemoteAtomic Access = 4
 )
 
 // Registration is memory that a transport knows.
@@ -36,7 +39,8 @@ type Remote struct {
 // RemoteSize is the length of a Remote's binary form: Addr, Len and Key, big-endian.
 const RemoteSize = 20
 
-// Slice returns the part from offset low up to offset high, like r[low:high]. A
+// Slice returns the part from offset low up to offset high, like r[low:high]. It
+// protects nothing, since the key still opens the whole: for that, make a grant. A
 // Remote comes from a peer, so bounds outside it don't panic: they give the zero
 // Remote, through which no byte can be moved.
 func (r Remote) Slice(low, high uint64) Remote {

@@ -9,8 +9,13 @@ type Op struct {
 	Memory Registration
 	// More is the rest of a gathered Send. See [Limits.MaxBuffers].
 	More []Buffer
-	// Remote is the peer's memory, for OpWrite and OpRead.
+	// Remote is the peer's memory, for OpWrite, OpRead and the atomics.
 	Remote Remote
+	// Operand and Compare are an atomic's.
+	Operand, Compare uint64
+	// Info goes with a Send, if [Limits] allows it. For a receive it is zero, and the transport sets
+	// it before Done is told.
+	Info MessageInfo
 	// Next is the next transfer of a chain that is posted as a whole. See [Limits.MaxChain].
 	// A receive is never part of one.
 	Next *Op
@@ -18,6 +23,19 @@ type Op struct {
 	// stands for this one too, since nothing succeeds behind a failure.
 	Done Completer
 }
+
+// MessageInfo is what a message has done besides carrying bytes. At most one of its flags is set.
+type MessageInfo struct {
+	// Immediate says that the message is the immediate data of a Write, which is in place. Its
+	// bytes are that number: [ImmediateSize] of them, big-endian.
+	Immediate bool
+	// Invalidated says that the message has ended the receiver's grant with that Key.
+	Invalidated bool
+	Key         uint32
+}
+
+// ImmediateSize is the length of a message that is immediate data.
+const ImmediateSize = 8
 
 // Buffer is a further part of a message, with the fields of [Op].
 type Buffer struct {
@@ -57,12 +75,17 @@ const (
 	// OpFlush has no buffer, and succeeds once the peer has every earlier Send and Write.
 	// Later transfers may complete before it. Only a transport with [Limits.CompletesEarly] is given it.
 	OpFlush
+	// OpFetchAdd adds Operand to the 8 bytes at Remote, and fills Buf with the number as it was, in
+	// this host's byte order.
+	OpFetchAdd
+	// OpCompareSwap is like OpFetchAdd, but replaces the number by Operand if it equals Compare.
+	OpCompareSwap
 )
 
 // String returns the kind's name in lower case.
 func (k OpKind) String() string {
-	if k > OpFlush {
+	if k > OpCompareSwap {
 		return "unknown transfer"
 	}
-	return [...]string{"send", "recv", "write", "read", "flush"}[k]
+	return [...]string{"send", "recv", "write", "read", "flush", "fetch and add", "compare and swap"}[k]
 }

@@ -24,5 +24,5 @@ type RecvPool interface {
 // Receiver is told of one id's messages, in order and under the rules of [Sink].
 type Receiver interface {
 	// Received says that the slot starts with a message of n bytes.
-	Received(slot, n int)
+	Received(slot, n int, info MessageInfo)
 }

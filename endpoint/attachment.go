@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/list"
 )
 
@@ -58,8 +59,9 @@ func (ep *Endpoint) attach(pool *RecvPool) error {
 }
 
 // Received implements [cm.Receiver].
-func (a *attachment) Received(slot, n int) {
-	ep, message := a.ep, arrival{from: a, slot: int32(slot), n: int32(n)}
+func (a *attachment) Received(slot, n int, info cm.MessageInfo) {
+	ep, message := a.ep, arrival{from: a, slot: int32(slot), n: int32(n), info: info}
+	ep.received(info)
 	if !ep.current().over() {
 		a.pool.arrivals.Push(message, ep.pollSource())
 		return

@@ -8,7 +8,7 @@ import (
 	"github.com/wv/wv/irp"
 )
 
-// Batch is a list of Sends, Writes and Reads with one request. It reaches the transport as a
+// Batch is a list of Sends, Writes, Reads and atomics with one request. It reaches the transport as a
 // whole, which then needs one doorbell or system call for many pieces. It is used again and
 // again, and then allocates nothing. It is not safe for concurrent use, and needs no closing.
 type Batch struct {
@@ -17,6 +17,7 @@ type Batch struct {
 	req      *irp.Request // nil before the first Post
 	posted   bool         // transfer has the pieces of the last Post
 	buffers  []cm.Buffer  // of the gathered Sends
+	words    []byte       // immediate data, and results that nobody wants
 	fault    error        // the first piece's that is refused
 	count    int          // pieces as the caller added them
 }
@@ -39,11 +40,13 @@ func (b *Batch) Read(piece []byte, from cm.Remote) {
 }
 
 // Send adds one message, which is the slices one after the other.
-func (b *Batch) Send(slices ...[]byte) {
+func (b *Batch) Send(slices ...[]byte) { b.send(cm.MessageInfo{}, slices) }
+
+func (b *Batch) send(info cm.MessageInfo, slices [][]byte) {
 	if ready := b.ready(); !ready {
 		return
 	}
-	op, from := cm.Op{Kind: cm.OpSend}, len(b.buffers)
+	op, from := cm.Op{Kind: cm.OpSend, Info: info}, len(b.buffers)
 	for _, slice := range slices {
 		if len(op.Buf) == 0 {
 			op.Buf = slice
@@ -80,7 +83,7 @@ func (b *Batch) ready() bool {
 	}
 	if b.posted {
 		t := &b.transfer
-		b.posted, b.count, b.buffers = false, 0, b.buffers[:0]
+		b.posted, b.count, b.buffers, b.words = false, 0, b.buffers[:0], b.words[:0]
 		t.pieces, t.size, t.pushes = t.pieces[:0], 0, false
 	}
 	return true

@@ -52,6 +52,7 @@ type Endpoint struct {
 	held          held
 	delivery      delivery
 	handshake     handshake
+	grants        map[uint32]*Grant // by key
 	watchers      list.List[watcher]
 	target        string // the address given to Connect
 	local, remote net.Addr

@@ -72,6 +72,9 @@ func (ep *Endpoint) finish() {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	ep.finishHandshake(net.ErrClosed)
+	for _, g := range ep.grants {
+		g.forget()
+	}
 	ep.dropHeld()
 	ep.leaveLossToClose()
 	ep.gone = true

@@ -33,6 +33,7 @@ func appendPieces(pieces []piece, op *cm.Op, size int) []piece {
 		}
 		p := &pieces[len(pieces)-1].op
 		p.Kind, p.Buf, p.More, p.Remote = op.Kind, rest[:n], op.More, remote
+		p.Operand, p.Compare, p.Info = op.Operand, op.Compare, op.Info
 		if n == len(rest) {
 			return pieces
 		}
@@ -110,6 +111,10 @@ func (p *piece) Complete(n int, err error) {
 		filled = 0
 	case p.op.Kind == cm.OpRecv:
 		filled = n
+		t.queue.ep.received(p.op.Info)
+		if t.info != nil {
+			*t.info = p.op.Info
+		}
 	default:
 		n = t.size
 	}

@@ -84,6 +84,8 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 	}
 	_, pools := t.(cm.Pooler) // a wrapper may hide the method
 	p.limits.RecvPools = p.limits.RecvPools && pools
+	_, grants := t.(cm.Granter)
+	p.limits.Grants = p.limits.Grants && grants
 	p.stages, p.maxBuffers = p.limits.MaxUnregistered < p.limits.MaxMessage, max(p.limits.MaxBuffers, 1)
 	return p, nil
 }

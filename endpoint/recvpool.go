@@ -45,6 +45,7 @@ type RecvPool struct {
 type arrival struct {
 	from    *attachment
 	slot, n int32
+	info    cm.MessageInfo
 }
 
 // Message is what [RecvPool.Next] returns.
@@ -53,6 +54,8 @@ type Message struct {
 	Endpoint *Endpoint
 	// Bytes is valid until Release.
 	Bytes []byte
+	// Info says whether it is immediate data, or has ended a grant.
+	Info cm.MessageInfo
 	// Ended is true if this is no message, but the end of the endpoint's connection. That
 	// follows all its messages, and Err is then what NotifyDisconnect would give. An endpoint
 	// that is freed before its end has none, and after Free the provider's Close tells of a loss too.
@@ -121,7 +124,7 @@ func (pool *RecvPool) Next(ctx context.Context) (Message, error) {
 		return Message{Endpoint: a.from.ep, Ended: true, Err: a.from.end()}, nil
 	}
 	bytes := pool.buffers[int(a.slot)*pool.size:][:a.n:pool.size]
-	return Message{Endpoint: a.from.ep, Bytes: bytes, pool: pool, slot: uint32(a.slot), releases: pool.releases[a.slot].Load()}, nil
+	return Message{Endpoint: a.from.ep, Bytes: bytes, Info: a.info, pool: pool, slot: uint32(a.slot), releases: pool.releases[a.slot].Load()}, nil
 }
 
 // Release gives the message's buffer back to the pool. A second call, also on a copy, fails

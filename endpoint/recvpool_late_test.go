@@ -48,7 +48,7 @@ func TestSimPoolGivesNothingAfterAnEnd(t *testing.T) {
 		ep := newEndpoint(t, p)
 		require.NoError(t, ep.RecvFrom(pool))
 		require.Error(t, result(t, ep.Connect("127.0.0.1:1", noData)))
-		d.receiver.Received(3, 8)
+		d.receiver.Received(3, 8, cm.MessageInfo{})
 
 		m, err := pool.Next(cancelled())
 		require.NoError(t, err)

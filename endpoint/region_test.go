@@ -150,7 +150,7 @@ func TestNetRegistrationLimitsAndBadInput(t *testing.T) {
 		require.ErrorContains(t, refusal(p.Register(nil, cm.Local)), "empty")
 		require.ErrorContains(t, refusal(p.Alloc(0, cm.Local)), "empty")
 		require.ErrorContains(t, refusal(p.Alloc(-1, cm.Local)), "negative")
-		require.ErrorContains(t, refusal(p.Alloc(1, 4)), "unknown access")
+		require.ErrorContains(t, refusal(p.Alloc(1, 8)), "unknown access")
 		require.ErrorIs(t, refusal(p.Alloc(math.MaxInt, cm.Local)), cm.ErrLimit)
 		assert.Zero(t, p.Stats().Alive)
 

@@ -96,7 +96,9 @@ func (p *piece) stageCopy(provider *Provider) error {
 	return p.register(provider)
 }
 
-func (p *piece) fills() bool { return p.op.Kind == cm.OpRecv || p.op.Kind == cm.OpRead }
+func (p *piece) fills() bool {
+	return p.op.Kind == cm.OpRecv || p.op.Kind == cm.OpRead || isAtomic(&p.op)
+}
 
 // unstage undoes stage, after the transport has filled that many bytes, or with -1 all.
 func (p *piece) unstage(filled int) (err error) {

@@ -22,7 +22,7 @@ import (
 // once and changes nothing. But if the next Send, Write, Read or Flush comes before the
 // caller has seen that error, it ends the connection.
 func (ep *Endpoint) Send(b []byte) *irp.Request {
-	return ep.sends.post(&cm.Op{Kind: cm.OpSend, Buf: b})
+	return ep.sends.newTransfer().post(&cm.Op{Kind: cm.OpSend, Buf: b})
 }
 
 // Recv receives the next message into b. The request's N is its length. A longer
@@ -30,22 +30,28 @@ func (ep *Endpoint) Send(b []byte) *irp.Request {
 //
 // Recv may be called before Connect or Accept. Portable code does so, and keeps a
 // receive posted for each message that the peer may send: see [cm.Limits.EarlyMessages].
-func (ep *Endpoint) Recv(b []byte) *irp.Request {
-	return ep.recvs.post(&cm.Op{Kind: cm.OpRecv, Buf: b[:min(len(b), ep.provider.limits.MaxMessage)]})
+func (ep *Endpoint) Recv(b []byte) *irp.Request { return ep.RecvInfo(b, nil) }
+
+// RecvInfo is like Recv, and unless info is nil also says whether the message is immediate data or
+// has ended a grant. Like b, info belongs to the endpoint until the request is complete.
+func (ep *Endpoint) RecvInfo(b []byte, info *cm.MessageInfo) *irp.Request {
+	t := ep.recvs.newTransfer()
+	t.info = info
+	return t.post(&cm.Op{Kind: cm.OpRecv, Buf: b[:min(len(b), ep.provider.limits.MaxMessage)]})
 }
 
 // Write copies b to the start of the peer's memory. The peer is not told, but the
 // bytes are in place when it receives a later Send. If it denies access, the
 // connection ends with [cm.ErrAccess], on some transports after Write has succeeded.
 func (ep *Endpoint) Write(b []byte, to cm.Remote) *irp.Request {
-	return ep.sends.post(&cm.Op{Kind: cm.OpWrite, Buf: b, Remote: to})
+	return ep.sends.newTransfer().post(&cm.Op{Kind: cm.OpWrite, Buf: b, Remote: to})
 }
 
 // Read fills b from the start of the peer's memory. If the peer denies access, the
 // connection ends with [cm.ErrAccess]. A later Write or Send may take effect before the
 // bytes are fetched, so wait for the Read before you change them or let the peer do so.
 func (ep *Endpoint) Read(b []byte, from cm.Remote) *irp.Request {
-	return ep.sends.post(&cm.Op{Kind: cm.OpRead, Buf: b, Remote: from})
+	return ep.sends.newTransfer().post(&cm.Op{Kind: cm.OpRead, Buf: b, Remote: from})
 }
 
 // ticket is the part of a transfer that its caller holds, and may keep for any time.
@@ -59,6 +65,7 @@ type ticket struct {
 type transfer struct {
 	*ticket
 	flush  *watcher
+	info   *cm.MessageInfo // the caller's, for a receive
 	batch  bool
 	pushes bool // it has a Send or Write
 	size   int
@@ -88,9 +95,8 @@ func (t *transfer) recycle() {
 	}
 }
 
-func (q *queue) post(op *cm.Op) *irp.Request {
-	t := q.newTransfer()
-	req := t.packet.Start(&q.ep.callbacks, t.ticket)
+func (t *transfer) post(op *cm.Op) *irp.Request {
+	req := t.packet.Start(&t.queue.ep.callbacks, t.ticket)
 	t.begin(t.add(op))
 	return req
 }
@@ -105,12 +111,12 @@ func (t *transfer) add(op *cm.Op) error {
 	switch {
 	case op.Kind == cm.OpSend && size > most:
 		return fmt.Errorf("%w: %d bytes, and a message on this transport has at most %d", cm.ErrLimit, size, most)
-	case divisible(op) && uint64(size) > op.Remote.Len:
+	case (divisible(op) || isAtomic(op)) && uint64(size) > op.Remote.Len:
 		return fmt.Errorf("%w: %d bytes, and the remote range has %d", cm.ErrAccess, size, op.Remote.Len)
 	case op.Kind == cm.OpRecv && ep.attachment.Load() != nil:
 		return fmt.Errorf("%w: the endpoint receives from a pool", ErrState)
 	}
-	return nil
+	return checkVerb(&ep.provider.limits, op)
 }
 
 func (t *transfer) begin(fault error) {

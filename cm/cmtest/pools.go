@@ -78,7 +78,7 @@ func (p *pool) connect() (*end, *member) {
 }
 
 // Received implements [cm.Receiver].
-func (m *member) Received(slot, n int) {
+func (m *member) Received(slot, n int, _ cm.MessageInfo) {
 	p := m.pool
 	m.sinkCall(cm.OpRecv, func() {
 		switch {

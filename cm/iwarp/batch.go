@@ -30,8 +30,8 @@ const (
 	maxBatch, maxCopied = 17 * mpa.MaxSend, 3 * mpa.MaxSend
 	maxParts            = 257
 	framing             = mpa.LengthSize + mpa.CRCSize
-	// minFPDU holds any head, and some payload.
-	minFPDU = framing + ddp.MaxHead + 4
+	// minFPDU holds any segment that cannot be divided, and of any other some payload.
+	minFPDU = framing + ddp.UntaggedSize + soft.AtomicRequestSize
 )
 
 var batches = sync.Pool{New: func() any { return new(batch) }}

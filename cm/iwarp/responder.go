@@ -81,5 +81,5 @@ func (c *conn) SendReject(data []byte) error {
 // initiator agreed to start with. An empty Write or Read needs no such care, as the
 // application does not see those.
 func (c *conn) isRTRSend(s *soft.Segment) bool {
-	return c.frame.RTRSend && s.Kind == soft.Send && s.Last && s.Offset == 0 && len(s.Payload) == 0
+	return c.frame.RTRSend && s.Kind == soft.Send && s.Last && s.Offset == 0 && !s.Immediate && !s.Invalidates && len(s.Payload) == 0
 }

@@ -25,8 +25,11 @@ const (
 	frameHeader    = 32
 	maxPrivateData = 508
 
-	flagLast    = 1 // the segment is its transfer's last
-	flagStarved = 2 // the segment has used up its sender's credit
+	flagLast        = 1 // the segment is its transfer's last
+	flagStarved     = 2 // the segment has used up its sender's credit
+	flagImmediate   = 4
+	flagInvalidates = 8
+	allFlags        = 15
 )
 
 // kind is a [soft.Kind], or one of those below.
@@ -80,7 +83,7 @@ func (f *frame) parse(b []byte) (rest []byte, err error) {
 	}
 	k, length, rest := kind(b[0]), int64(binary.BigEndian.Uint32(b[4:])), b[frameHeader:]
 	switch {
-	case k.maxPayload() < 0 || b[1] > flagLast|flagStarved:
+	case k.maxPayload() < 0 || b[1] > allFlags:
 		return nil, badInput("frame kind")
 	case length > int64(min(k.maxPayload(), len(rest))):
 		return nil, badInput("frame length")
@@ -88,14 +91,16 @@ func (f *frame) parse(b []byte) (rest []byte, err error) {
 	f.kind, f.number, f.port = k, binary.BigEndian.Uint64(b[8:]), binary.BigEndian.Uint16(b[2:])
 	f.starved = b[1]&flagStarved != 0
 	f.Segment = soft.Segment{
-		Kind:    soft.Kind(k),
-		Last:    b[1]&flagLast != 0,
-		Fault:   soft.Fault(f.port),
-		Key:     binary.BigEndian.Uint32(b[16:]),
-		Size:    binary.BigEndian.Uint32(b[20:]),
-		Offset:  binary.BigEndian.Uint64(b[24:]),
-		SinkKey: soft.SinkKey,
-		Payload: rest[:length],
+		Kind:        soft.Kind(k),
+		Last:        b[1]&flagLast != 0,
+		Immediate:   b[1]&flagImmediate != 0,
+		Invalidates: b[1]&flagInvalidates != 0,
+		Fault:       soft.Fault(f.port),
+		Key:         binary.BigEndian.Uint32(b[16:]),
+		Size:        binary.BigEndian.Uint32(b[20:]),
+		Offset:      binary.BigEndian.Uint64(b[24:]),
+		SinkKey:     soft.SinkKey,
+		Payload:     rest[:length],
 	}
 	return rest[length:], nil
 }
@@ -122,6 +127,12 @@ func (m *message) put(f *frame) {
 	header[0], header[1] = byte(f.kind), 0
 	if f.Last {
 		header[1] |= flagLast
+	}
+	if f.Immediate {
+		header[1] |= flagImmediate
+	}
+	if f.Invalidates {
+		header[1] |= flagInvalidates
 	}
 	if f.starved {
 		header[1] |= flagStarved

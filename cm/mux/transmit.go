@@ -119,7 +119,7 @@ func (c *conn) putTransfers(m *message) {
 
 func (c *conn) putSegments(m *message) {
 	f := frame{number: c.number}
-	for room := m.room(); len(room) > 0 && c.maySend(); room = m.room() {
+	for room := m.room(); len(room) >= soft.AtomicRequestSize && c.maySend(); room = m.room() {
 		if kind, _ := c.QP.Peek(); kind == soft.Send {
 			room = room[:min(len(room), int(c.credit))]
 		}

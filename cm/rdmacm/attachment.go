@@ -60,7 +60,7 @@ func (id *id) deliverSlots() {
 	for a := id.attached; a != nil && a.arrived.Len() > 0; {
 		m := a.arrived.Pop()
 		id.delivery.received++
-		a.receiver.Received(m.slot, m.n)
+		a.receiver.Received(m.slot, m.n, cm.MessageInfo{})
 	}
 }
 

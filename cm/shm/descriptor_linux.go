@@ -20,6 +20,9 @@ const (
 	// With flagAligned, the payload starts on a cache line of the run, where a copy is faster.
 	flagAligned = 1 << 9
 	minAligned  = 1024
+
+	flagImmediate   = 1 << 10
+	flagInvalidates = 1 << 11
 )
 
 // roundUp takes a unit that is a power of two.
@@ -41,6 +44,12 @@ func putDescriptor(b []byte, s *soft.Segment, aligned bool) {
 	third := uint32(s.Kind) | uint32(s.Fault)<<16
 	if s.Last {
 		third |= flagLast
+	}
+	if s.Immediate {
+		third |= flagImmediate
+	}
+	if s.Invalidates {
+		third |= flagInvalidates
 	}
 	if aligned {
 		third |= flagAligned
@@ -69,6 +78,7 @@ func getSegment(s *soft.Segment, run []byte, at int) (next int, err error) {
 	first, second, last := binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint64(b[wordSize:]), binary.LittleEndian.Uint64(b[2*wordSize:])
 	third, size := uint32(last), uint32(second>>32)
 	*s = soft.Segment{Kind: soft.Kind(third), Last: third&flagLast != 0, Fault: soft.Fault(third >> 16), Key: uint32(second), Offset: first}
+	s.Immediate, s.Invalidates = third&flagImmediate != 0, third&flagInvalidates != 0
 	start := payloadAt(at, third&flagAligned != 0)
 	switch {
 	case uint32(last>>32) != checksum(first, second, third) || s.Kind > soft.EndAsking:

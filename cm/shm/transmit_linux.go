@@ -113,7 +113,7 @@ func (c *conn) sendRun() bool {
 		c.sendInline(size)
 	case room >= pooledSize && c.findPoolRoom(min(cacheLine+payload, maxRun)):
 		c.sendPooled()
-	case room >= 2*descriptorSize && c.loans.Len() == 0:
+	case room >= descriptorSize+roundUp(soft.AtomicRequestSize, wordSize) && c.loans.Len() == 0:
 		c.sendInline(min(room, maxPayload) &^ (wordSize - 1))
 	default:
 		return false

@@ -3,6 +3,7 @@ package sim
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"sync/atomic"
 
@@ -18,12 +19,13 @@ const maxMessage = 8 << 20
 
 // The private data sizes are those of librdmacm on InfiniBand.
 var limits = soft.Limits(cm.Limits{
-	Network:     network,
-	ConnectData: 56,
-	AcceptData:  196,
-	RejectData:  148,
-	PadsData:    true,
-	MaxMessage:  maxMessage,
+	Network:      network,
+	ConnectData:  56,
+	AcceptData:   196,
+	RejectData:   148,
+	PadsData:     true,
+	MaxMessage:   maxMessage,
+	MaxImmediate: math.MaxUint32,
 })
 
 // transport is one opening of a device.
@@ -149,6 +151,11 @@ func (l *listener) Destroy() {
 	f.ports.release(l.binding)
 	l.listeners--
 	l.device.listeners.Remove(&l.member)
+}
+
+// Grant implements [cm.Granter].
+func (t *transport) Grant(id cm.ID, memory cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
+	return t.domain.Grant(id, memory, b, access)
 }
 
 type registration struct {

@@ -15,6 +15,9 @@ import (
 type Domain struct {
 	mu      sync.RWMutex
 	regions map[uint32]*region
+
+	seedWindows sync.Once
+	lastWindow  atomic.Uint32
 }
 
 // region's addresses start at 0, so that peers learn nothing of the address space.
@@ -40,15 +43,19 @@ func (d *Domain) Register(b []byte, access cm.Access) (cm.Registration, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for r.key == 0 || d.regions[r.key] != nil {
-		var random [4]byte
-		rand.Read(random[:])
-		r.key = binary.BigEndian.Uint32(random[:])
+		r.key = randomKey() | 1
 	}
 	if d.regions == nil {
 		d.regions = make(map[uint32]*region)
 	}
 	d.regions[r.key] = r
 	return r, nil
+}
+
+func randomKey() uint32 {
+	var random [4]byte
+	rand.Read(random[:])
+	return binary.BigEndian.Uint32(random[:])
 }
 
 // Exposed reports whether peers may reach any memory.
@@ -80,9 +87,15 @@ var (
 )
 
 // open returns the n bytes that a peer names, if it has the right to them. n is not 0. The
-// caller then releases q.region.mu. Most transfers name the same region as the last, and
-// those take no lock of the whole domain.
+// caller then calls release. Most transfers name the same region as the last, and those take no
+// lock of the whole domain.
 func (q *QP) open(key uint32, addr, n uint64, right cm.Access, refuse refusals) ([]byte, Fault) {
+	if isWindow(key) {
+		if w := q.windows[key]; w != nil {
+			return refuse.check(w.buf, w.access&right, addr, n)
+		}
+		return nil, refuse.key
+	}
 	r := q.region
 	if r == nil || r.key != key || r.closed.Load() { // a closed one's key may be in use again
 		r = q.Domain.find(key)
@@ -92,21 +105,32 @@ func (q *QP) open(key uint32, addr, n uint64, right cm.Access, refuse refusals) 
 		q.region = r
 	}
 	r.mu.RLock()
-	var fault Fault
-	switch {
-	case r.closed.Load():
+	b, fault := refuse.check(r.buf, r.access&right, addr, n)
+	if r.closed.Load() {
 		fault = refuse.key
-	case r.access&right == 0:
-		fault = AccessDenied
-	case addr > math.MaxUint64-n:
-		fault = refuse.wraps
-	case addr+n > r.size:
-		fault = refuse.bounds
-	default:
-		return r.buf[addr : addr+n], OK
 	}
-	r.mu.RUnlock()
-	return nil, fault
+	if fault != OK {
+		r.mu.RUnlock()
+	}
+	return b, fault
+}
+
+func (refuse refusals) check(memory []byte, right cm.Access, addr, n uint64) ([]byte, Fault) {
+	switch {
+	case right == 0:
+		return nil, AccessDenied
+	case addr > math.MaxUint64-n:
+		return nil, refuse.wraps
+	case addr+n > uint64(len(memory)):
+		return nil, refuse.bounds
+	}
+	return memory[addr : addr+n], OK
+}
+
+func (q *QP) release(key uint32) {
+	if !isWindow(key) {
+		q.region.mu.RUnlock()
+	}
 }
 
 func (d *Domain) find(key uint32) *region {
@@ -124,7 +148,7 @@ func (q *QP) write(s *Segment) Fault {
 	if fault != OK {
 		return fault
 	}
-	defer q.region.mu.RUnlock()
+	defer q.release(s.Key)
 	return place(dst, s.Payload)
 }
 
@@ -137,7 +161,7 @@ func (q *QP) read(r *request, dst []byte) Fault {
 	if fault != OK {
 		return fault
 	}
-	defer q.region.mu.RUnlock()
+	defer q.release(r.key)
 	if len(dst) > 0 {
 		q.copy(dst, src)
 	}

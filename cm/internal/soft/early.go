@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"sync"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/fifo"
 	"github.com/wv/wv/internal/guard"
 )
@@ -19,10 +20,16 @@ const (
 
 var earlyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
+// message is what a receive is told.
+type message struct {
+	n    int
+	info cm.MessageInfo
+}
+
 // early holds the messages that arrived before their receives.
 type early struct {
-	bytes    *bytes.Buffer   // whole messages, then the start of one; nil if nothing is held
-	messages fifo.Queue[int] // the lengths of the whole ones
+	bytes    *bytes.Buffer       // whole messages, then the start of one; nil if nothing is held
+	messages fifo.Queue[message] // the whole ones
 	unbound  bool
 	dropped  int // how many whole ones will never be received
 }

@@ -26,6 +26,7 @@ const (
 	BadRDMAPVersion  Fault = 0x0205
 	BadOpcode        Fault = 0x0206
 	TooManyReads     Fault = 0x0207
+	Unaligned        Fault = 0x0207 // RFC 7306 section 8.2 gives it the same code
 	BadLength        Fault = 0x02ff
 
 	BadKey           Fault = 0x1100
@@ -49,10 +50,10 @@ var faultText = map[Fault]string{
 	ReadOutOfBounds:    "range outside the region",
 	AccessDenied:       "the region lacks that right",
 	ReadWraps:          "address plus length overflows",
-	CannotInvalidate:   "key cannot be invalidated",
+	CannotInvalidate:   "the key to invalidate is no live grant of this connection",
 	BadRDMAPVersion:    "bad RDMAP version",
-	BadOpcode:          "bad opcode",
-	TooManyReads:       "too many reads outstanding",
+	BadOpcode:          "bad opcode, as immediate data and atomics are to a stack without RFC 7306",
+	TooManyReads:       "too many reads outstanding, or an atomic whose address is no multiple of 8",
 	BadLength:          "bad segment length",
 	BadKey:             "unknown key",
 	OutOfBounds:        "range outside the region",

@@ -21,7 +21,7 @@ func (Pools) NewRecvPool(buffers []byte, size int, _ cm.Registration) (cm.RecvPo
 	return p, nil
 }
 
-// PoolUser is an id whose queue pair can take its receives from a pool.
+// PoolUser is an id whose queue pair can take its receives from a pool, and have windows.
 type PoolUser interface {
 	// WithQP calls f with the lock held, and then does what a new receive calls for.
 	WithQP(f func(*QP))
@@ -181,7 +181,7 @@ func (m *member) stopWaiting() {
 // Complete implements [cm.Completer] for the receive that m has drawn.
 func (m *member) Complete(n int, err error) {
 	if err == nil {
-		m.receiver.Received(m.slot, n)
+		m.receiver.Received(m.slot, n, m.op.Info)
 		return
 	}
 	p := m.pool

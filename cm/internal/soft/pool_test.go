@@ -52,7 +52,7 @@ func (p *sharedPool) join() *client {
 func (c *client) WithQP(f func(*QP)) { f(&c.qp) }
 func (c *client) Event(e cm.Event)   { c.end = &e }
 
-func (c *client) Received(slot, n int) {
+func (c *client) Received(slot, n int, _ cm.MessageInfo) {
 	c.slots, c.got = append(c.slots, slot), append(c.got, string(c.pool.buffers[slot*slotSize:][:n]))
 }
 

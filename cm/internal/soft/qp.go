@@ -96,6 +96,7 @@ type traffic struct {
 	midSend    bool // a Send has partly arrived
 	midWrite   bool
 
+	windows         map[uint32]*window
 	region          *region // the last that the peer has named
 	sendIn, writeIn uint32  // how many have arrived, apart from empty Writes
 
@@ -113,6 +114,7 @@ func (q *QP) expectTraffic() {
 func Limits(l cm.Limits) cm.Limits {
 	l.QueueDepth, l.MaxChain, l.MaxBuffers, l.RecvPools = QueueDepth, MaxChain, MaxBuffers, true
 	l.MaxMessage = cmp.Or(l.MaxMessage, MaxMessage)
+	l.Grants, l.SendInvalidate, l.Atomics, l.MaxImmediate = true, true, true, cmp.Or(l.MaxImmediate, math.MaxUint64)
 	l.MaxUnregistered = l.MaxMessage
 	return l
 }
@@ -138,7 +140,7 @@ func (q *QP) Post(op *cm.Op) error {
 	}
 	for op := op; op != nil && q.outbound == 0; op = op.Next {
 		if fetches(op) {
-			return fmt.Errorf("%w: the peer serves no reads: %w", cm.ErrLimit, errors.ErrUnsupported)
+			return fmt.Errorf("%w: the peer serves no reads or atomics: %w", cm.ErrLimit, errors.ErrUnsupported)
 		}
 	}
 	for ; op != nil; op = op.Next {
@@ -164,6 +166,7 @@ func (q *QP) Release() {
 	q.member = nil
 	if q.traffic != nil {
 		q.sends, q.recvs, q.responses, q.region = fifo.Queue[*cm.Op]{}, fifo.Queue[*cm.Op]{}, fifo.Queue[request]{}, nil
+		q.windows = nil
 	}
 }
 

@@ -3,6 +3,7 @@ package soft
 import (
 	"fmt"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/guard"
 )
 
@@ -40,6 +41,10 @@ func (q *QP) Deliver(s *Segment) (taken bool) {
 		fault = q.deliverWrite(s)
 	case ReadRequest:
 		fault = q.deliverReadRequest(s)
+	case AtomicRequest:
+		fault = q.deliverAtomicRequest(s)
+	case AtomicResponse:
+		fault = q.deliverAtomicResponse(s)
 	default:
 		fault = q.deliverReadResponse(s)
 	}
@@ -57,7 +62,7 @@ func (q *QP) Target(s *Segment, n int) []byte {
 	case q.closed || q.traffic == nil:
 	case s.Kind == Send && q.recvs.Len() > 0 && s.Offset == uint64(q.recvOffset):
 		rest = (*q.recvs.At(0)).Buf[q.recvOffset:]
-	case s.Kind == ReadResponse && q.reads.Len() > 0 && s.Key == SinkKey && s.Offset == uint64(q.readOffset):
+	case s.Kind == ReadResponse && q.awaitsRead() && s.Key == SinkKey && s.Offset == uint64(q.readOffset):
 		rest = (*q.reads.At(0)).Buf[q.readOffset:]
 	}
 	if len(rest) < n {
@@ -107,6 +112,8 @@ func (q *QP) deliverSend(s *Segment) Fault {
 	switch {
 	case s.Offset != uint64(q.recvOffset):
 		return BadOffset
+	case s.Immediate && (s.Invalidates || s.Last && end != cm.ImmediateSize):
+		return BadLength
 	case q.inbox != nil:
 		if fault := q.flow(s); fault != OK {
 			return fault
@@ -130,15 +137,29 @@ func (q *QP) deliverSend(s *Segment) Fault {
 	if !s.Last {
 		return OK
 	}
+	m := message{n: end, info: cm.MessageInfo{Immediate: s.Immediate}}
+	if s.Invalidates {
+		if fault := q.invalidate(s.Key); fault != OK {
+			return fault
+		}
+		m.info.Invalidated, m.info.Key = true, s.Key
+	}
 	q.recvOffset = 0
 	q.sendIn++
 	if q.recvs.Len() > 0 {
-		q.recvs.Pop().Done.Complete(end, nil)
+		q.received(m)
 	} else if q.inbox == nil {
-		q.early.messages.Push(end)
+		q.early.messages.Push(m)
 		q.Refill()
 	}
 	return OK
+}
+
+// received completes the oldest receive.
+func (q *QP) received(m message) {
+	op := q.recvs.Pop()
+	op.Info = m.info
+	op.Done.Complete(m.n, nil)
 }
 
 // receiveEarly gives the oldest held message, or the start of one, to the receive
@@ -148,14 +169,14 @@ func (q *QP) receiveEarly() {
 		return
 	}
 	op := *q.recvs.At(0)
-	n, whole := q.recvOffset, q.early.messages.Len() > 0
+	m, whole := message{n: q.recvOffset}, q.early.messages.Len() > 0
 	if whole {
-		n = *q.early.messages.At(0)
+		m = *q.early.messages.At(0)
 	}
 	fault := OK
-	if n > len(op.Buf) {
+	if m.n > len(op.Buf) {
 		fault = TooLong
-	} else if err := q.early.take(op.Buf[:n]); err != nil {
+	} else if err := q.early.take(op.Buf[:m.n]); err != nil {
 		fault = BadMemory
 	}
 	if fault != OK {
@@ -163,7 +184,7 @@ func (q *QP) receiveEarly() {
 		q.Fail(fault)
 		q.cause = fault.Err() // also if the peer had gone already
 	} else if whole {
-		q.recvs.Pop().Done.Complete(n, nil)
+		q.received(m)
 	}
 	if q.closed {
 		q.flush()
@@ -182,8 +203,10 @@ func (q *QP) deliverReadRequest(s *Segment) Fault {
 	return fault
 }
 
+func (q *QP) awaitsRead() bool { return q.reads.Len() > 0 && !isAtomic(*q.reads.At(0)) }
+
 func (q *QP) deliverReadResponse(s *Segment) Fault {
-	if q.reads.Len() == 0 {
+	if !q.awaitsRead() {
 		return BadOpcode
 	}
 	rest, n := (*q.reads.At(0)).Buf[q.readOffset:], len(s.Payload)

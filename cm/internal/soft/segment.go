@@ -3,11 +3,13 @@ package soft
 // Kind says what a segment is.
 type Kind uint8
 
-// Only the first three kinds have a payload, and more than one segment.
+// Only the first five kinds have a payload, and only the first three more than one segment.
 const (
 	Send Kind = iota
 	Write
 	ReadResponse
+	AtomicRequest
+	AtomicResponse
 	ReadRequest
 	// Terminate reports a Fault, and ends the connection.
 	Terminate
@@ -24,13 +26,15 @@ const (
 )
 
 // HasPayload reports whether segments of this kind can carry bytes.
-func (k Kind) HasPayload() bool { return k <= ReadResponse }
+func (k Kind) HasPayload() bool { return k <= AtomicResponse }
 
 // Segment describes part of a transfer, in no wire's format.
 type Segment struct {
-	Kind  Kind
-	Last  bool // the message ends with this segment
-	Fault Fault
+	Kind Kind
+	Last bool // the message ends with this segment
+	// A Send may be immediate data, or invalidate Key. Its last segment counts for that.
+	Immediate, Invalidates bool
+	Fault                  Fault
 	// Key and Offset are where the payload goes, or what a ReadRequest asks for. A Send has
 	// only the offset in its message.
 	Key    uint32

@@ -11,9 +11,9 @@ func (q *QP) canIssue() bool {
 	return q.issued < q.sends.Len() && (!fetches(*q.sends.At(q.issued)) || q.reads.Len() < q.outbound)
 }
 
-// fetches reports whether op goes out as a Read Request. A flush is an empty Read, which
-// the peer answers only when it has taken all that came before.
-func fetches(op *cm.Op) bool { return op.Kind == cm.OpRead || op.Kind == cm.OpFlush }
+// fetches reports whether op awaits a response. A flush is an empty Read, which the peer answers
+// only when it has taken all that came before.
+func fetches(op *cm.Op) bool { return op.Kind == cm.OpRead || op.Kind == cm.OpFlush || isAtomic(op) }
 
 func (q *QP) markIsNext() bool { return q.nudge && q.sendOffset == 0 && !q.midResponse }
 
@@ -29,10 +29,15 @@ func (q *QP) Peek() (kind Kind, payload int) {
 	if q.markIsNext() {
 		return Status, 0
 	}
+	if q.responseIsNext() && q.responses.At(0).atomic {
+		return AtomicResponse, atomicResponseSize
+	}
 	if q.responseIsNext() {
 		return ReadResponse, int(min(q.responses.At(0).size, MaxMessage))
 	}
 	switch op := *q.sends.At(q.issued); {
+	case isAtomic(op):
+		return AtomicRequest, AtomicRequestSize
 	case fetches(op):
 		return ReadRequest, 0
 	case op.Kind == cm.OpWrite:
@@ -54,6 +59,8 @@ func (q *QP) Next(s *Segment, room []byte, minBorrowed int) bool {
 	case q.markIsNext():
 		q.nudge = false
 		*s = q.mark(Status)
+	case q.responseIsNext() && q.responses.At(0).atomic:
+		q.nextAtomicResponse(s, room)
 	case q.responseIsNext():
 		q.nextResponse(s, room)
 	default:
@@ -70,12 +77,15 @@ func (q *QP) nextTransfer(s *Segment, room []byte, minBorrowed int) {
 		q.issued++
 		q.respond = true
 		*s = Segment{Kind: ReadRequest, Last: true, Key: op.Remote.Key, Offset: op.Remote.Addr, Size: uint32(len(op.Buf)), SinkKey: SinkKey}
+		if isAtomic(op) {
+			*s = Segment{Kind: AtomicRequest, Last: true, Payload: putAtomicRequest(room, op)}
+		}
 		return
 	}
 	if q.sendOffset == 0 {
 		q.sendRest, q.sendBuffer, q.sendLeft = op.Buf, 0, op.Len()
 	}
-	*s = Segment{Kind: Send, Offset: uint64(q.sendOffset)}
+	*s = Segment{Kind: Send, Offset: uint64(q.sendOffset), Immediate: op.Info.Immediate, Invalidates: op.Info.Invalidated, Key: op.Info.Key}
 	if op.Kind == cm.OpWrite {
 		s.Kind, s.Key, s.Offset = Write, op.Remote.Key, op.Remote.Addr+s.Offset
 	}
@@ -116,10 +126,12 @@ func (q *QP) copy(dst, src []byte) int {
 	return copy(dst, src)
 }
 
-// request is what is left to send of a Read's response.
+// request is what is left to send of a Read's response, or else an atomic.
 type request struct {
 	key, size, sinkKey uint32
 	addr, sinkOffset   uint64
+	atomic             bool
+	operation
 }
 
 // nextResponse copies the region's bytes, since it may be closed or changed at any moment.
@@ -159,13 +171,13 @@ func (q *QP) Sent(ok bool) {
 	}
 }
 
-// retire completes transfers in posting order, up to a Read that awaits its response.
+// retire completes transfers in posting order, up to a Read or atomic that awaits its response.
 // They pass a flush that does.
 func (q *QP) retire() {
 	for q.handed > 0 {
 		op, next := *q.sends.At(0), q.passed.Len()
 		awaited := next < q.reads.Len() && *q.reads.At(next) == op
-		if awaited && op.Kind == cm.OpRead {
+		if awaited && op.Kind != cm.OpFlush {
 			return
 		}
 		q.sends.Pop()

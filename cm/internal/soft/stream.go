@@ -82,7 +82,7 @@ func (q *QP) flowHasRoom(n int) bool {
 func (q *QP) flow(s *Segment) Fault {
 	f := &q.inflow
 	switch {
-	case f.ended:
+	case f.ended || s.Immediate:
 		return BadOpcode
 	case s.Last && s.Offset == 0 && len(s.Payload) == 0:
 		f.ended = true

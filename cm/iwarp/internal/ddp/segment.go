@@ -11,7 +11,7 @@ import (
 // Opcode is an RDMAP message type.
 type Opcode uint8
 
-// The opcodes of RFC 5040, section 4.2.
+// The opcodes of RFC 5040, section 4.2, and those that RFC 7306 adds.
 const (
 	OpWrite Opcode = iota
 	OpReadRequest
@@ -21,6 +21,10 @@ const (
 	OpSendSolicited
 	OpSendSolicitedInvalidate
 	OpTerminate
+	OpImmediate
+	OpImmediateSolicited
+	OpAtomicRequest
+	OpAtomicResponse
 )
 
 // Sizes in bytes.
@@ -43,10 +47,12 @@ func (o Opcode) Tagged() bool { return o == OpWrite || o == OpReadResponse }
 // queue returns the queue number of an untagged opcode.
 func (o Opcode) queue() uint32 {
 	switch o {
-	case OpReadRequest:
+	case OpReadRequest, OpAtomicRequest:
 		return 1
 	case OpTerminate:
 		return 2
+	case OpAtomicResponse:
+		return 3
 	default:
 		return 0
 	}
@@ -56,7 +62,7 @@ func (o Opcode) queue() uint32 {
 type Header struct {
 	Op   Opcode
 	Last bool   // the message ends with this segment
-	Key  uint32 // tagged: the STag
+	Key  uint32 // tagged: the STag; untagged: one to invalidate
 	MSN  uint32 // untagged: the message's number in its queue, from 1
 	// Offset is where the payload goes: the tagged offset or the message offset.
 	Offset uint64
@@ -95,7 +101,7 @@ func Parse(b []byte) (h Header, payload []byte, fault soft.Fault) {
 		return h, nil, soft.BadUntaggedVersion
 	case rdmap>>6 > rdmapVersion: // RFC 5040 admits version 0
 		return h, nil, soft.BadRDMAPVersion
-	case h.Op > OpTerminate || h.Op.Tagged() != tagged:
+	case h.Op > OpAtomicResponse || h.Op.Tagged() != tagged:
 		return h, nil, soft.BadOpcode
 	case tagged:
 		h.Offset = binary.BigEndian.Uint64(b[6:])

@@ -1,0 +1,66 @@
+package soft
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/wv/wv/cm"
+)
+
+// window is memory that one queue pair's peer may reach. It is guarded by that one's lock.
+type window struct {
+	user   PoolUser
+	key    uint32
+	access cm.Access
+	buf    []byte
+}
+
+// Grant implements [cm.Granter].
+func (d *Domain) Grant(id cm.ID, _ cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
+	user, ok := id.(PoolUser)
+	if !ok {
+		return nil, fmt.Errorf("%w: the id is not of this transport", errors.ErrUnsupported)
+	}
+	w := &window{user: user, access: access, buf: b}
+	user.WithQP(func(q *QP) {
+		q.expectTraffic()
+		if q.windows == nil {
+			q.windows = make(map[uint32]*window)
+		}
+		for w.key == 0 || q.windows[w.key] != nil {
+			w.key = d.windowKey()
+		}
+		q.windows[w.key] = w
+	})
+	return w, nil
+}
+
+// windowKey returns an even number, which no region's key is. It goes through them all before it
+// repeats one, from a random start. A window's key need not be secret, since it works on one connection.
+func (d *Domain) windowKey() uint32 {
+	d.seedWindows.Do(func() { d.lastWindow.Store(randomKey() &^ 1) })
+	return d.lastWindow.Add(2)
+}
+
+func isWindow(key uint32) bool { return key&1 == 0 }
+
+func (w *window) Remote() cm.Remote { return cm.Remote{Len: uint64(len(w.buf)), Key: w.key} }
+
+func (w *window) Close() error {
+	w.user.WithQP(func(q *QP) {
+		if q.windows[w.key] == w {
+			delete(q.windows, w.key)
+		}
+	})
+	return nil
+}
+
+// invalidate ends a window at the peer's wish. A region's key is shared by the domain's
+// connections, so no peer may end that.
+func (q *QP) invalidate(key uint32) Fault {
+	if q.windows[key] == nil {
+		return CannotInvalidate
+	}
+	delete(q.windows, key)
+	return OK
+}

@@ -11,7 +11,7 @@ import (
 )
 
 // MaxGrants is the most grants that an endpoint may have at once. A device may allow fewer.
-const MaxGrants = 1 << 20
+const MaxGrants = 1 << 17
 
 // Grant is a key with which one endpoint's peer reaches one range of a region. It ends at its
 // Close, at the region's, at the endpoint's Free, or when the peer invalidates the key. A transfer

@@ -13,7 +13,7 @@ import (
 	"github.com/wv/wv/irp"
 )
 
-// This file is the model's part for batches, the port and receive pools.
+// This file is the model's part for batches, the port, receive pools and grants.
 
 type modelPool struct {
 	*endpoint.RecvPool
@@ -44,8 +44,14 @@ func (m *model) batch(t *rapid.T, e *modelEnd) {
 		return
 	}
 	m.requests = slices.DeleteFunc(m.requests, func(r *modelRequest) bool { return r == e.posted })
-	for _, data := range messages {
-		e.batch.Send(data[:len(data)/2], data[len(data)/2:])
+	peer := e.peer
+	invalidates := peer != nil && len(peer.grants) > 0 && rapid.Bool().Draw(t, "invalidates")
+	for i, data := range messages {
+		if invalidates && i == 0 {
+			e.batch.SendInvalidate(peer.grants[0].Remote().Key, data)
+		} else {
+			e.batch.Send(data[:len(data)/2], data[len(data)/2:])
+		}
 	}
 	refused := rapid.IntRange(0, 5).Draw(t, "refused") == 5
 	if refused {
@@ -57,6 +63,38 @@ func (m *model) batch(t *rapid.T, e *modelEnd) {
 	}
 	for i := 0; i < len(messages) && e.posted.want == nil; i++ {
 		e.posted.want = e.deliver(messages[i])
+		if invalidates && i == 0 && e.posted.want == nil {
+			peer.grants = peer.grants[1:]
+		}
+	}
+}
+
+func (m *model) grant(t *rapid.T, e *modelEnd) {
+	g, err := e.host.region.Grant(e.ep, 0, 8, cm.RemoteRead)
+	if e.state == endpoint.Disconnected || e.state == endpoint.Freed {
+		matches(t, e.refusal(), err)
+		return
+	}
+	require.NoError(t, err)
+	e.grants = append(e.grants, g)
+}
+
+func (m *model) closeGrant(t *rapid.T, e *modelEnd) {
+	if len(e.grants) > 0 {
+		require.NoError(t, e.grants[0].Close())
+		e.grants = e.grants[1:]
+	}
+}
+
+func (m *model) checkGrants(t *rapid.T) {
+	for _, h := range m.hosts {
+		live := 0
+		for _, e := range m.ends {
+			if e.host == h && e.state != endpoint.Freed {
+				live += len(e.grants)
+			}
+		}
+		require.Equal(t, live, h.provider.Stats().Grants)
 	}
 }
 

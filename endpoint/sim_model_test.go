@@ -65,6 +65,7 @@ type modelHost struct {
 	other    *modelHost
 	backlog  []*modelEnd
 	pool     modelPool
+	region   *endpoint.Region
 	// dead and deaf are why the provider and its listener refuse calls, or nil.
 	dead, deaf error
 }
@@ -81,7 +82,8 @@ type modelEnd struct {
 	batch           *endpoint.Batch
 	posted          *modelRequest // the batch's last
 	pooled          bool
-	arrivals        [][]byte // due from the pool, where nil is the end
+	grants          []*endpoint.Grant // that have not ended, unless it is freed
+	arrivals        [][]byte          // due from the pool, where nil is the end
 }
 
 type modelRequest struct {
@@ -106,6 +108,8 @@ func newModel(t *rapid.T, s setting) *model {
 		h.listener, err = h.provider.Listen(addr)
 		require.NoError(t, err)
 		h.pool.RecvPool, err = h.provider.NewRecvPool(modelBuffers, modelMessage)
+		require.NoError(t, err)
+		h.region, err = h.provider.Alloc(8, cm.Local)
 		require.NoError(t, err)
 	}
 	m.hosts[0].other, m.hosts[1].other = m.hosts[1], m.hosts[0]
@@ -155,6 +159,8 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		"message":        onEnd(m.message),
 		"Batch":          onEnd(m.batch),
 		"RecvFrom":       onEnd(m.recvFrom),
+		"Grant":          onEnd(m.grant),
+		"Grant.Close":    onEnd(m.closeGrant),
 		"Release":        onHost(m.release),
 		"RecvPool.Close": rarely(m.closePool),
 		"Notify":         onEnd(m.notify),
@@ -173,6 +179,7 @@ func (m *model) check(t *rapid.T) {
 	synctest.Wait()
 	m.checkPort(t)
 	m.checkPools(t)
+	m.checkGrants(t)
 	endpoints, requests := map[*modelHost]int{}, map[*modelHost]int{}
 	for i, e := range m.ends {
 		if e.ep != nil {

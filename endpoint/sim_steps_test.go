@@ -102,6 +102,7 @@ type play struct {
 	// transfer is the client's.
 	transfer func(*endpoint.Endpoint, cm.Remote) *irp.Request
 	reject   bool
+	region   *endpoint.Region // the server's
 	// established runs on the client's goroutine before the transfer.
 	established func()
 	// extras keep a worker or a turn busy.
@@ -135,6 +136,7 @@ func (p *play) runServer(ctx context.Context) {
 	if !a.expectMessage(ep) {
 		return
 	}
+	_, _ = p.region.Grant(ep, 0, 8, cm.RemoteRead) // The leak check sees one that outlives its endpoint.
 	if p.reject {
 		_ = ep.Reject(nil)
 		return
@@ -175,6 +177,12 @@ var transfers = map[string]func(*endpoint.Endpoint, cm.Remote) *irp.Request{
 	"Flush": func(ep *endpoint.Endpoint, r cm.Remote) *irp.Request {
 		ep.Write(make([]byte, 8), r)
 		return ep.Flush()
+	},
+	"Verbs": func(ep *endpoint.Endpoint, r cm.Remote) *irp.Request {
+		b := ep.NewBatch()
+		b.FetchAdd(r, 1, nil)
+		b.WriteImm(make([]byte, 8), r, 1)
+		return b.Post()
 	},
 	"Batch": func(ep *endpoint.Endpoint, r cm.Remote) *irp.Request {
 		b := ep.NewBatch()
@@ -333,8 +341,9 @@ func strikeAt(t *testing.T, step step, blow blow, side string, s setting) {
 			defer a.checkPool(t)
 		}
 	}
-	region := register(t, p.server.provider, make([]byte, 8), cm.RemoteRead|cm.RemoteWrite)
+	region := register(t, p.server.provider, make([]byte, 8), readWrite|cm.RemoteAtomic)
 	defer region.Close()
+	p.region = region
 	defer fabric.Clear()
 
 	var stop *sim.Fault

@@ -24,6 +24,8 @@ type Alive struct {
 	// Endpoints, Listeners, Regions and RecvPools are those not yet freed or closed. Endpoints
 	// include the requests that wait in a backlog, and each pool is a region too.
 	Endpoints, Listeners, Regions, RecvPools int
+	// Grants is the number of those that have not ended.
+	Grants int
 	// IDs is the number of the endpoints' CM ids not yet destroyed.
 	IDs int
 	// Requests is the number of requests not yet complete.
@@ -90,6 +92,9 @@ func (p *Provider) Stats() (s Stats) {
 		if ep.hasID.Load() {
 			s.IDs++
 		}
+		ep.mu.Lock()
+		s.Grants += len(ep.grants)
+		ep.mu.Unlock()
 	}
 	return s
 }

@@ -61,6 +61,9 @@ func Run(t *testing.T, config Config) {
 		{"DeregisterUnderWrites", testDeregisterUnderWrites},
 		{"Chains", testChains},
 		{"Gather", testGather},
+		{"Grants", testGrants},
+		{"Immediate", testImmediate},
+		{"Atomics", testAtomics},
 		{"Pools", testPools},
 		{"Polling", testPolling},
 

@@ -44,6 +44,8 @@ func withKey(stream []byte, key uint32, withCRC bool) (keyed []byte) {
 		at := 2
 		if h, _, _ := ddp.Parse(segment); h.Op == ddp.OpReadRequest {
 			at = ddp.UntaggedSize + 16
+		} else if h.Op == ddp.OpAtomicRequest {
+			at = ddp.UntaggedSize + 8
 		}
 		if len(segment) >= at+4 && binary.BigEndian.Uint32(segment[at:]) == keyMark {
 			binary.BigEndian.PutUint32(segment[at:], key)
@@ -62,7 +64,7 @@ func play(t *testing.T, stream []byte, withCRC bool, size func() int) (log journ
 	c.QP.Unbind()
 
 	memory = make([]byte, 512)
-	region, err := c.t.Register(memory[400:500], cm.RemoteRead|cm.RemoteWrite)
+	region, err := c.t.Register(memory[400:500], cm.RemoteRead|cm.RemoteWrite|cm.RemoteAtomic)
 	require.NoError(t, err)
 	stream = withKey(stream, region.Remote().Key, withCRC)
 	post := func(kind cm.OpKind, b []byte) { _ = c.QP.Post(&cm.Op{Kind: kind, Buf: b, Done: &log}) }
@@ -103,6 +105,13 @@ func FuzzFPDUStream(f *testing.F) {
 		add(ddp.Header{Op: ddp.OpWrite, Key: keyMark, Offset: 90, Last: true}, []byte("0123456789"))
 		add(ddp.Header{Op: ddp.OpReadRequest, MSN: 1, Last: true}, request)
 		add(ddp.Header{Op: ddp.OpSend, MSN: 3, Last: true}, make([]byte, 300))
+		atomic := make([]byte, soft.AtomicRequestSize)
+		binary.BigEndian.PutUint32(atomic[8:], keyMark)
+		atomic[27] = 1
+		add(ddp.Header{Op: ddp.OpAtomicRequest, MSN: 2, Last: true}, atomic)
+		add(ddp.Header{Op: ddp.OpImmediate, MSN: 4, Last: true}, make([]byte, 8))
+		add(ddp.Header{Op: ddp.OpSendInvalidate, Key: keyMark, MSN: 5, Last: true}, nil)
+		add(ddp.Header{Op: ddp.OpAtomicResponse, MSN: 1, Last: true}, make([]byte, 12))
 		add(ddp.Header{Op: ddp.OpTerminate, MSN: 1, Last: true}, []byte{0x12, 2, 0, 0})
 	}
 	f.Fuzz(func(t *testing.T, stream []byte, withCRC bool, seed uint64) {

@@ -26,6 +26,7 @@ type end struct {
 	ep        *endpoint.Endpoint // nil if it never had one
 	region    *endpoint.Region   // nil if that failed
 	remote    cm.Remote
+	grants    bool // the peer gets a grant in place of the region's key, where it can
 	steps     int
 	handshake *request
 	ended     *request // its NotifyDisconnect
@@ -46,7 +47,7 @@ type end struct {
 }
 
 func (r *round) newEnd(h *host, p *plan, role string, number int) *end {
-	e := &end{plan: p, round: r, host: h, name: fmt.Sprint(role, " ", number), done: make(chan struct{})}
+	e := &end{plan: p, round: r, host: h, name: fmt.Sprint(role, " ", number), done: make(chan struct{}), grants: number%2 == 0}
 	if p.usesPort {
 		e.port, e.ported = irp.NewPort(), map[*irp.Request]bool{}
 	}
@@ -93,6 +94,11 @@ func (e *end) live(shake func() *irp.Request) {
 
 	if e.inbox != nil && !e.joinPool() {
 		return
+	}
+	if e.grants && e.region != nil {
+		if g, err := e.region.Grant(e.ep, 0, len(e.window), cm.RemoteRead|cm.RemoteWrite); err == nil {
+			e.remote = g.Remote()
+		}
 	}
 	var receives []*request
 	if !e.receivesLate {

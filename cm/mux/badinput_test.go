@@ -69,8 +69,8 @@ var badMessages = map[string][]byte{
 	"short message":       {0, 0, 0},
 	"acknowledgement":     message(1000),
 	"short frame":         message(0, frame{kind: status, number: 1})[:39],
-	"unknown kind":        message(0, frame{kind: 8, number: 1}),
-	"flags":               message(0, frame{kind: send, last: 4, number: 1}),
+	"unknown kind":        message(0, frame{kind: 10, number: 1}),
+	"flags":               message(0, frame{kind: send, last: 16, number: 1}),
 	"short payload":       message(0, frame{kind: send, number: 1, payload: 10})[:49],
 	"a mark with payload": message(0, frame{kind: status, number: 1, payload: 1}),
 	"long private data":   message(0, frame{kind: request, number: 2, payload: 509}),
@@ -112,7 +112,10 @@ func TestABadMessageEndsItsLinkAndNoOther(t *testing.T) {
 }
 
 func TestABadSegmentEndsOnlyItsConnection(t *testing.T) {
-	for _, bad := range []frame{{kind: send, offset: 1}, {kind: readResponse}, {kind: write, key: 1, payload: 1}, {kind: terminate}} {
+	for _, bad := range []frame{
+		{kind: send, offset: 1}, {kind: readResponse}, {kind: write, key: 1, payload: 1}, {kind: terminate},
+		{kind: atomicRequest, payload: 1}, {kind: atomicResponse},
+	} {
 		eachRawPeer(t, func(w *world, raw *rawPeer, victim *endpoint.Endpoint) {
 			bad.number = 1
 			raw.send(bad, bad)
@@ -142,7 +145,7 @@ func FuzzMessages(f *testing.F) {
 	for _, bad := range badMessages {
 		f.Add(good, bad[:min(len(bad), 200)])
 	}
-	for _, kind := range []byte{end, endAsking, terminate, accept, reject, refuse, retire} {
+	for _, kind := range []byte{atomicRequest, atomicResponse, end, endAsking, terminate, accept, reject, refuse, retire} {
 		f.Add(message(0, frame{kind: request, number: 2}), message(0, frame{kind: kind, number: 2}))
 		f.Add(message(0, frame{kind: kind, number: 1}), message(0, frame{kind: kind, number: 2}))
 	}

@@ -17,8 +17,9 @@ const (
 	requestHello = "wv mux?\x01"
 	acceptHello  = "wv mux+\x01\x00\x00\x01\x00"
 
-	send, write, readResponse, readRequest, terminate, status, end, endAsking = 0, 1, 2, 3, 4, 5, 6, 7
-	request, accept, reject, refuse, credit, retire                           = 16, 17, 18, 19, 20, 21
+	send, write, readResponse, atomicRequest, atomicResponse = 0, 1, 2, 3, 4
+	readRequest, terminate, status, end, endAsking           = 5, 6, 7, 8, 9
+	request, accept, reject, refuse, credit, retire          = 16, 17, 18, 19, 20, 21
 )
 
 type frame struct {

@@ -126,6 +126,17 @@ func TestABadSegmentEndsOnlyItsConnection(t *testing.T) {
 	}
 }
 
+// The request would take that credit to its next link, and end that by using it.
+func TestCreditForAnUnansweredRequestIsBadInput(t *testing.T) {
+	inWorld(t, mux.Driver{}, func(w *world) {
+		raw := w.rawServer()
+		raw.connect()
+		_, connect := w.call(w.client.Provider, rawAddr)
+		raw.send(frame{kind: credit, number: 2, offset: 1}, frame{kind: retire, number: 1})
+		assert.ErrorIs(w, result(connect), cm.ErrProtocol)
+	})
+}
+
 func TestAClientThatIgnoresMaxConnectionsLosesItsLink(t *testing.T) {
 	inWorld(t, mux.Driver{MaxConnections: 1}, func(w *world) {
 		raw := w.rawClient()

@@ -155,16 +155,15 @@ func (c *conn) loseLink(l *link, cause error) {
 	if c.link != l {
 		return
 	}
-	c.QP.Abandon(cause)
-	switch {
-	case c.number == 0:
+	if c.number == 0 {
 		c.retry(cause)
 		return
-	case c.Phase == soft.AwaitingReply:
-		c.End(fmt.Errorf("%w: %w", cmerr.ErrNoAnswer, cause))
-	default:
-		c.End(cause)
 	}
+	if c.Phase == soft.AwaitingReply {
+		cause = fmt.Errorf("%w: %w", cmerr.ErrNoAnswer, cause)
+	}
+	c.QP.Abandon(cause)
+	c.End(cause)
 	c.finishClosing()
 	l.forget(c)
 }

@@ -21,15 +21,16 @@ import (
 // connection in the ready list and rouse it. So a stuck device delays no caller, and what
 // piles up while the goroutine is busy goes out in one message.
 type link struct {
-	t        *transport
-	listener *listener // nil on the client
-	route    route     // the client's
-	began    time.Time
-	member   list.Node[link] // guarded by transport.mu
-	accepted list.Node[link] // guarded by listener.mu
-	wake     chan struct{}
-	timer    *time.Timer  // calls rouse
-	spare    atomic.Int64 // what is left of MaxEarlyBytes
+	t         *transport
+	listener  *listener // nil on the client
+	rejection []byte    // the listener's, if it does not take the link
+	route     route     // the client's
+	began     time.Time
+	member    list.Node[link] // guarded by transport.mu
+	accepted  list.Node[link] // guarded by listener.mu
+	wake      chan struct{}
+	timer     *time.Timer  // calls rouse
+	spare     atomic.Int64 // what is left of MaxEarlyBytes
 
 	// The goroutine's.
 	id      cm.ID
@@ -57,18 +58,11 @@ type link struct {
 	cause         error     // why it must end now
 }
 
-const (
-	// setUpTime is how long Connects join a link that is being set up. Later ones start their own,
-	// so that a request which the network has lost holds up only those of its time.
-	setUpTime = 3 * time.Second
-	// minUnused is how long a link is safe from having to make way.
-	minUnused = time.Second
-)
+// setUpTime is how long Connects join a link that is being set up. Later ones start their own,
+// so that a request which the network has lost holds up only those of its time.
+const setUpTime = 3 * time.Second
 
-var (
-	errPeerGone = fmt.Errorf("%w: the peer has exited, or dropped the link", cm.ErrDisconnected)
-	errUnused   = errors.New("the link is unused")
-)
+var errPeerGone = fmt.Errorf("%w: the peer has exited, or dropped the link", cm.ErrDisconnected)
 
 func (t *transport) newLink() *link {
 	l := &link{t: t, began: time.Now(), wake: make(chan struct{}, 1), conns: make(map[uint64]*conn)}
@@ -166,56 +160,6 @@ func (l *link) poll() {
 	}
 }
 
-// review retires a link that has been unused for long, and ends a retiring one that has nothing
-// left to do. It needs l.mu.
-func (l *link) review() {
-	unused := len(l.conns) == 0 && l.ready.Len() == 0
-	if unused {
-		l.countIdleTime()
-	} else {
-		l.unusedSince = time.Time{}
-	}
-	if l.retiring && l.listener != nil {
-		l.stopRequests(l.last)
-	}
-	switch {
-	case unused && l.retiring && l.flushed():
-		l.cause = cmp.Or(l.cause, errUnused)
-	case l.closing != nil:
-		l.cause = cmp.Or(l.cause, l.t.closing.Err(l.closing))
-	case unused && l.retiring, l.closed:
-		l.closing = &linger.Entry{Wake: l.rouse}
-		l.t.closing.Add(l.closing)
-	}
-}
-
-func (l *link) countIdleTime() {
-	now := time.Now()
-	if l.unusedSince.IsZero() {
-		l.unusedSince = now
-	}
-	left := l.t.IdleTimeout - now.Sub(l.unusedSince)
-	switch young := setUpTime - now.Sub(l.began); {
-	case l.listener == nil && !l.events[cm.EventEstablished]:
-		left = young
-	case l.last == 0: // the first request may be on its way
-		left = max(left, young)
-	}
-	if left > 0 {
-		l.timer.Reset(left)
-	} else {
-		l.retiring = true
-	}
-}
-
-// flushed reports whether the transport underneath has all that the peer should hear.
-func (l *link) flushed() bool {
-	if l.buffers == nil || l.closed && l.posted == 0 && l.arrived.Load() == 0 {
-		return true // Close does not wait for a peer that has yet to speak
-	}
-	return l.retirement == nil && l.completed.Load() == l.posted
-}
-
 // join reports whether the link takes a new outgoing connection. It needs c.Mu.
 func (l *link) join(c *conn) bool {
 	l.mu.Lock()
@@ -244,34 +188,6 @@ func (l *link) nextReady() *conn {
 		l.ready.Remove(&c.turn)
 	}
 	return c
-}
-
-// retire has the link take no more connections, and end with its last.
-func (l *link) retire() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.retiring = true
-	l.rouse()
-}
-
-// retireIfUnused reports whether the link makes way for another.
-func (l *link) retireIfUnused() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.retiring || l.unusedSince.IsZero() || time.Since(l.unusedSince) < minUnused {
-		return false
-	}
-	l.retiring = true
-	l.rouse()
-	return true
-}
-
-// close is retire with a bound on the time. Every connection has ended.
-func (l *link) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.retiring, l.closed = true, true
-	l.rouse()
 }
 
 // fail ends the link. The first cause counts.

@@ -168,6 +168,24 @@ func TestAConnectIsNotRefusedForAnEarlierOne(t *testing.T) {
 	})
 }
 
+func TestARequestThatIsMadeAgainKeepsNothingOfItsFirstLink(t *testing.T) {
+	inWorld(t, mux.Driver{}, func(w *world) {
+		require.NoError(w, w.listener.Close())
+		delay := w.client.nic.Delay(cm.EventEnded, time.Second)
+		w.call(w.client.Provider, serverAddr)
+		w.listen()
+		active, err := w.client.NewEndpoint()
+		require.NoError(w, err)
+		answer, connect := active.Recv(nil), active.Connect(serverAddr, noData)
+		synctest.Wait()
+		delay.Clear()
+		passive := w.accept()
+		w.succeed(connect, active.Send(nil), passive.Recv(nil), passive.Send(nil), answer)
+		active.Free()
+		assert.NoError(w, w.client.Close(), "nothing is lost")
+	})
+}
+
 func TestALinkThatFailsEndsItsConnectionsWithTheCause(t *testing.T) {
 	injected := errors.New("injected")
 	for name, c := range map[string]struct {
@@ -227,13 +245,35 @@ func TestMaxLinks(t *testing.T) {
 		active, _ := w.connect()
 		second := w.newHost().Provider
 		time.Sleep(2 * time.Second)
-		require.ErrorIs(w, w.dial(second, serverAddr), cm.ErrRefused)
+		require.ErrorContains(w, w.dial(second, serverAddr), "it has 1, which is its Driver.MaxLinks")
 		active.Free()
 		require.ErrorIs(w, w.dial(second, serverAddr), cm.ErrRefused)
 		time.Sleep(time.Second)
 		w.works(testnet.Connect(w, second, w.listener))
 		assert.Equal(w, 1, w.links())
 		require.ErrorIs(w, w.dial(w.client.Provider, serverAddr), cm.ErrRefused)
+	})
+}
+
+// A client that has yet to speak is not told that its link is retired, so the link stays closing.
+func TestAsManyLinksAgainMayBeClosing(t *testing.T) {
+	inWorld(t, mux.Driver{MaxLinks: 1}, func(w *world) {
+		w.rawClient()
+		time.Sleep(time.Minute)
+		w.rawClient()
+		time.Sleep(time.Minute)
+		require.Equal(w, 2, w.links())
+		assert.ErrorIs(w, w.dial(w.client.Provider, serverAddr), cm.ErrRefused)
+	})
+}
+
+func TestAPlainClientMakesNoLinkGiveWay(t *testing.T) {
+	inWorld(t, mux.Driver{MaxLinks: 1}, func(w *world) {
+		active, _ := w.connect()
+		active.Free()
+		time.Sleep(2 * time.Second)
+		require.ErrorAs(w, w.dial(w.plain(), serverAddr), new(*cm.RejectError))
+		assert.Equal(w, 1, w.links())
 	})
 }
 

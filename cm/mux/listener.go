@@ -1,7 +1,9 @@
 package mux
 
 import (
+	"fmt"
 	"net"
+	"slices"
 	"sync"
 
 	"github.com/wv/wv/cm"
@@ -13,10 +15,14 @@ type listener struct {
 	t    *transport
 	over cm.Listener
 
-	mu    sync.Mutex
-	sink  cm.ListenSink   // nil once destroyed
-	links list.List[link] // oldest first
+	mu        sync.Mutex
+	sink      cm.ListenSink   // nil once destroyed
+	links     list.List[link] // oldest first
+	rejecting int             // further links, which are being told why they are not taken
 }
+
+// maxRejecting bounds those. Beyond it, a client is refused without a reason.
+const maxRejecting = 128
 
 func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error) {
 	ln := &listener{t: t, sink: sink}
@@ -41,34 +47,50 @@ func (ln *listener) Destroy() {
 	}
 }
 
-// Request implements [cm.ListenSink] for a new link.
+// Request implements [cm.ListenSink] for a new link. A sink may not call the transport, so even
+// a rejection needs the link's goroutine.
 func (ln *listener) Request(id cm.ID, request cm.Event) cm.Sink {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
-	if room := ln.makeRoom(); !room {
+	rejection := checkRequest(request.Data)
+	if rejection == nil {
+		rejection = ln.makeRoom()
+	}
+	if rejection != nil && ln.rejecting == maxRejecting {
 		return nil
 	}
 	l := ln.t.newLink()
-	l.listener, l.id, l.peerData = ln, id, request.Data
-	ln.links.PushBack(&l.accepted, l)
+	l.listener, l.id, l.rejection = ln, id, rejection
+	if rejection == nil {
+		ln.links.PushBack(&l.accepted, l)
+	} else {
+		ln.rejecting++
+	}
 	ln.t.mu.Lock()
 	defer ln.t.mu.Unlock()
 	ln.t.start(l)
 	return l
 }
 
-// makeRoom reports whether there is room for one more link. One that makes way needs a moment
-// to close, so up to MaxLinks of those are not counted.
-func (ln *listener) makeRoom() bool {
-	if n := ln.links.Len(); n < ln.t.MaxLinks || n/2 >= ln.t.MaxLinks {
-		return n < ln.t.MaxLinks
+// makeRoom returns the data with which to reject one more link, or nil if there is room for it.
+// A link needs a moment to close, so up to MaxLinks of those are not counted.
+func (ln *listener) makeRoom() (rejection []byte) {
+	limit := ln.t.MaxLinks
+	if ln.links.Len() < limit {
+		return nil
 	}
-	for _, l := range ln.links.Values() {
-		if retired := l.retireIfUnused(); retired {
-			return true
+	if ln.links.Len()/2 < limit {
+		staying := slices.DeleteFunc(ln.links.Values(), (*link).leaving)
+		if len(staying) < limit {
+			return nil
+		}
+		for _, l := range staying {
+			if retired := l.retireIfUnused(); retired {
+				return nil
+			}
 		}
 	}
-	return false
+	return marshalHello(roleRefusal, fmt.Appendf(nil, "it has %d, which is its Driver.MaxLinks", limit))
 }
 
 // Fail implements [cm.ListenSink].
@@ -82,6 +104,9 @@ func (ln *listener) forget(l *link) {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	ln.links.Remove(&l.accepted)
+	if l.rejection != nil {
+		ln.rejecting--
+	}
 }
 
 // offer gives c to the sink, unless the listener is destroyed.

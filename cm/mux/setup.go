@@ -107,11 +107,8 @@ func (l *link) resolve() error {
 
 // answer sets up an incoming link, or tells the client why not.
 func (l *link) answer() error {
-	l.mu.Lock()
-	rejection := checkRequest(l.peerData)
-	l.mu.Unlock()
-	if rejection != nil {
-		return cmp.Or(l.id.Reject(rejection), badInput("hello"))
+	if l.rejection != nil {
+		return cmp.Or(l.id.Reject(l.rejection), cm.ErrRefused)
 	}
 	if err := l.allocate(); err != nil {
 		return cmp.Or(l.id.Reject(marshalHello(roleRefusal, []byte(err.Error()))), err)

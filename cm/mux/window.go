@@ -94,7 +94,7 @@ func (c *conn) putCredit(m *message) {
 }
 
 func (c *conn) onCredit(n uint64) error {
-	if n > uint64(widest-c.credit) {
+	if c.Phase != soft.Open || n > uint64(widest-c.credit) {
 		return badInput("credit")
 	}
 	c.credit += int32(n)

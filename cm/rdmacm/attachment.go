@@ -19,10 +19,14 @@ type attachment struct {
 	receiver cm.Receiver
 	lastWQE  chan struct{}       // the halted queue pair has completed every slot that it took
 	counted  bool                // among the pool's users; guarded by id.device
+	refused  bool                // a message, so that no later one may be delivered; guarded by id.mu
 	arrived  fifo.Queue[message] // and not delivered yet; guarded by id.mu
 }
 
-type message struct{ slot, n int }
+type message struct {
+	slot, n int
+	info    cm.MessageInfo
+}
 
 // pool returns nil for an id with receives of its own.
 func (id *id) pool() *recvPool {
@@ -39,10 +43,17 @@ func (id *id) slotCompleted(c *completion) {
 	case c.result() != workDone:
 		a.pool.Post(slot)
 		id.halt(id.transport.workError(cm.OpRecv, c.result()))
-	case id.phase == ended:
+	case id.phase == ended, a.refused:
 		a.pool.Post(slot)
 	default:
-		a.arrived.Push(message{slot, min(c.bytes(), a.pool.size)})
+		n, info, err := id.arrived(c, a.pool.buffer(slot))
+		if err != nil {
+			a.refused = true
+			a.pool.Post(slot)
+			id.halt(err)
+			return
+		}
+		a.arrived.Push(message{slot, n, info})
 		id.siw.heard()
 	}
 }
@@ -60,7 +71,7 @@ func (id *id) deliverSlots() {
 	for a := id.attached; a != nil && a.arrived.Len() > 0; {
 		m := a.arrived.Pop()
 		id.delivery.received++
-		a.receiver.Received(m.slot, m.n, cm.MessageInfo{})
+		a.receiver.Received(m.slot, m.n, m.info)
 	}
 }
 

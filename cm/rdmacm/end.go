@@ -103,7 +103,7 @@ func (id *id) finish() {
 	}
 	// An iWARP queue pair cannot be destroyed before its handshake is over.
 	inHandshake := t.iwarp && !id.established && id.awaiting
-	inUse, disconnect := id.recvs.posted+id.sends.posted+id.own.posted > 0 || id.attached != nil, id.established && !id.peerGone
+	inUse, disconnect := id.recvs.posted+id.sends.posted+id.own.posted > 0 || id.attached != nil || len(id.windows.open) > 0, id.established && !id.peerGone
 	// InfiniBand repeats a lost DREQ only while the id lives, which keeps its port.
 	if disconnect && !t.iwarp && !id.bound {
 		id.awaiting = true

@@ -145,6 +145,10 @@ func (t *transport) workError(kind cm.OpKind, status workStatus) error {
 		return fmt.Errorf("%w: %v", cm.ErrUnreachable, status)
 	case status == workRemoteAccess, status == workLocalAccess:
 		return cm.ErrAccess
+	case status == workRemoteInvalid && (kind == cm.OpFetchAdd || kind == cm.OpCompareSwap):
+		return fmt.Errorf("%w: the address is not a multiple of 8, or the peer has no atomics", cm.ErrAccess)
+	case status == workRemoteInvalid && kind == cm.OpRecv && t.rxe(): // a key that cannot be invalidated
+		return errPeerAccess
 	// rxe reports a receive that is too short as an operation error, on both sides.
 	case message && (status == workLocalLength || status == workRemoteInvalid),
 		kind == cm.OpRecv && status == workLocalOperation, kind == cm.OpSend && status == workRemoteOperation:

@@ -66,9 +66,10 @@ type id struct {
 
 	recvs, sends workQueue
 	attached     *attachment // in place of recvs; fixed once the handshake or its end has begun
-	own          workQueue   // the transport's, on iWARP; they share the device's send queue
+	own          workQueue   // the transport's; they share the device's send queue
 	requests     []request   // scratch space for one post
 	mailbox      mailbox     // its memory comes and goes with qp
+	windows      windows
 	delivery     delivery
 	siw          siwState
 

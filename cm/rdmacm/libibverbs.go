@@ -2,14 +2,13 @@
 
 package rdmacm
 
-// This file and librdmacm.go hold all calls into C. C keeps no Go pointer: objects
-// are known to it by serial number, and buffers by the address of pinned memory.
+// This file, request.go, librdmacm.go and libraries.go hold all calls into C. C keeps no Go pointer:
+// objects are known to it by serial number, and buffers by the address of pinned memory.
 
 /*
-#cgo LDFLAGS: -libverbs
 #cgo noescape ibv_modify_qp
 #cgo nocallback ibv_modify_qp
-#include <infiniband/verbs.h>
+#include "libraries.h"
 
 // These two are macros.
 static int query_port(struct ibv_context *c, uint8_t port, struct ibv_port_attr *a) {
@@ -40,29 +39,6 @@ static int post_recv(struct ibv_qp *qp, uint64_t tag, struct ibv_sge sge, int sg
 static int post_srq_recv(struct ibv_srq *srq, uint64_t tag, struct ibv_sge sge) {
 	struct ibv_recv_wr *bad, wr = {.wr_id = tag, .sg_list = &sge, .num_sge = 1};
 	return ibv_post_srq_recv(srq, &wr, &bad);
-}
-
-enum { max_chain = 32, max_buffers = 4, max_inline = 64 };
-
-// A send work request with no pointers. If it is inline, its one buffer is data.
-struct request {
-	uint64_t tag, addr;
-	uint32_t key, opcode, flags, sges;
-	struct ibv_sge sge[max_buffers];
-	uint8_t data[max_inline];
-};
-
-static int post_send(struct ibv_qp *qp, struct request *r, int n) {
-	struct ibv_send_wr *bad, wr[max_chain];
-	for (int i = 0; i < n; i++, r++) {
-		if (r->flags & IBV_SEND_INLINE)
-			r->sge[0].addr = (uintptr_t)r->data;
-		wr[i] = (struct ibv_send_wr){
-			.wr_id = r->tag, .next = i + 1 < n ? &wr[i + 1] : NULL, .sg_list = r->sge, .num_sge = r->sges,
-			.opcode = r->opcode, .send_flags = r->flags, .wr.rdma = {.remote_addr = r->addr, .rkey = r->key},
-		};
-	}
-	return ibv_post_send(qp, wr, &bad);
 }
 
 static struct ibv_cq *next_cq(struct ibv_comp_channel *channel) {
@@ -96,6 +72,7 @@ import "C"
 
 import (
 	"cmp"
+	"encoding/binary"
 	"os"
 	"syscall"
 	"unsafe"
@@ -121,6 +98,9 @@ type verbsDevice struct{ c *C.struct_ibv_device }
 
 // eachDevice calls f with each device, which stays valid only if f opens it.
 func eachDevice(f func(verbsDevice)) error {
+	if err := loadLibraries(); err != nil {
+		return err
+	}
 	var n C.int
 	list, errno := C.ibv_get_device_list(&n)
 	if list == nil {
@@ -162,6 +142,8 @@ type attributes struct {
 	maxBuffers        int
 	maxShared         int // receives in a shared queue, or 0 if there are none
 	readsIn, readsOut int
+
+	windows, invalidates, atomics bool // windows are of type 2
 }
 
 const (
@@ -181,6 +163,8 @@ func (c verbsContext) query() (attributes, error) {
 		iwarp: c.device().iwarp(), vendor: uint32(d.vendor_id),
 		maxWork: int(d.max_qp_wr), maxCQ: int(d.max_cqe), maxMessage: maxMessage, maxBuffers: min(int(d.max_sge), maxBuffers),
 		readsIn: int(d.max_qp_rd_atom), readsOut: int(d.max_qp_init_rd_atom),
+		windows:     d.device_cap_flags&(C.IBV_DEVICE_MEM_WINDOW_TYPE_2A|C.IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0,
+		invalidates: d.device_cap_flags&C.IBV_DEVICE_MEM_MGT_EXTENSIONS != 0, atomics: d.atomic_cap != C.IBV_ATOMIC_NONE,
 	}
 	if d.max_srq > 0 {
 		a.maxShared = int(d.max_srq_wr)
@@ -238,19 +222,30 @@ type verbsMR struct{ c *C.struct_ibv_mr }
 
 func addressOf(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
 
-// register takes memory that cannot move.
-func (pd verbsPD) register(b []byte, access cm.Access, writable bool) (verbsMR, error) {
-	var flags C.unsigned
-	if writable {
-		flags |= C.IBV_ACCESS_LOCAL_WRITE
-	}
+// rights are the access flags of a memory region or window.
+type rights C.unsigned
+
+const (
+	mayWriteLocally rights = C.IBV_ACCESS_LOCAL_WRITE
+	mayBindWindows  rights = C.IBV_ACCESS_MW_BIND
+)
+
+func rightsOf(access cm.Access) (r rights) {
 	if access&cm.RemoteRead != 0 {
-		flags |= C.IBV_ACCESS_REMOTE_READ
+		r |= C.IBV_ACCESS_REMOTE_READ
 	}
 	if access&cm.RemoteWrite != 0 {
-		flags |= C.IBV_ACCESS_REMOTE_WRITE
+		r |= C.IBV_ACCESS_REMOTE_WRITE
 	}
-	mr, errno := C.reg_mr(pd.c, C.uintptr_t(addressOf(b)), C.size_t(len(b)), flags)
+	if access&cm.RemoteAtomic != 0 {
+		r |= C.IBV_ACCESS_REMOTE_ATOMIC
+	}
+	return r
+}
+
+// register takes memory that cannot move.
+func (pd verbsPD) register(b []byte, r rights) (verbsMR, error) {
+	mr, errno := C.reg_mr(pd.c, C.uintptr_t(addressOf(b)), C.size_t(len(b)), C.unsigned(r))
 	if mr == nil {
 		return verbsMR{}, failed("ibv_reg_mr", errno)
 	}
@@ -259,6 +254,21 @@ func (pd verbsPD) register(b []byte, access cm.Access, writable bool) (verbsMR, 
 
 func (mr verbsMR) keys() (local, remote uint32) { return uint32(mr.c.lkey), uint32(mr.c.rkey) }
 func (mr verbsMR) close() error                 { return returned("ibv_dereg_mr", C.ibv_dereg_mr(mr.c)) }
+
+// verbsMW is a memory window of type 2, which works only through the queue pair that binds it.
+type verbsMW struct{ c *C.struct_ibv_mw }
+
+func (pd verbsPD) newMW() (verbsMW, error) {
+	mw, errno := C.ibv_alloc_mw(pd.c, C.IBV_MW_TYPE_2)
+	if mw == nil {
+		return verbsMW{}, failed("ibv_alloc_mw", errno)
+	}
+	return verbsMW{mw}, nil
+}
+
+// nextKey returns the key to bind it with.
+func (mw verbsMW) nextKey() uint32 { return uint32(C.ibv_inc_rkey(mw.c.rkey)) }
+func (mw verbsMW) close() error    { return returned("ibv_dealloc_mw", C.ibv_dealloc_mw(mw.c)) }
 
 // verbsChannel tells which completion queues have news.
 type verbsChannel struct{ c *C.struct_ibv_comp_channel }
@@ -312,6 +322,18 @@ func (c *completion) tag() tag           { return tag(c.wr_id) }
 func (c *completion) result() workStatus { return workStatus(c.status) }
 func (c *completion) qpNumber() uint32   { return uint32(c.qp_num) }
 func (c *completion) bytes() int         { return int(c.byte_len) }
+
+// info is for a receive that has succeeded. rxe passes on the kernel's flag for an invalidation,
+// whose bit libibverbs has given to a checksum.
+func (c *completion) info(rxe bool) (info cm.MessageInfo) {
+	if c.wc_flags&C.IBV_WC_WITH_INV != 0 || rxe && c.wc_flags&C.IBV_WC_IP_CSUM_OK != 0 {
+		info.Invalidated, info.Key = true, binary.NativeEndian.Uint32(c.anon0[:])
+	}
+	info.Immediate = c.opcode == C.IBV_WC_RECV_RDMA_WITH_IMM
+	return info
+}
+
+func (c *completion) immediate() uint32 { return binary.BigEndian.Uint32(c.anon0[:]) }
 
 // poll fills the start of batch, and returns that part.
 func (cq verbsCQ) poll(batch []completion) ([]completion, error) {
@@ -428,42 +450,4 @@ func (qp verbsQP) postRecv(t tag, w *work, listEmpty bool) error {
 		sges = 1
 	}
 	return returned("ibv_post_recv", C.post_recv(qp.c, C.uint64_t(t), sgeOf(w.buf, w.key), sges))
-}
-
-const (
-	maxChain   = C.max_chain
-	maxBuffers = C.max_buffers
-	maxInline  = C.max_inline
-)
-
-// request is a Send, Write or Read as the device is given it.
-type request C.struct_request
-
-var opcodes = [...]C.uint32_t{cm.OpSend: C.IBV_WR_SEND, cm.OpWrite: C.IBV_WR_RDMA_WRITE, cm.OpRead: C.IBV_WR_RDMA_READ}
-
-// reset leaves the request unsignalled, and with no buffer.
-func (r *request) reset(t tag, kind cm.OpKind, remote cm.Remote) {
-	r.tag, r.opcode, r.flags, r.sges = C.uint64_t(t), opcodes[kind], 0, 0
-	r.addr, r.key = C.uint64_t(remote.Addr), C.uint32_t(remote.Key)
-}
-
-func (r *request) signal() { r.flags |= C.IBV_SEND_SIGNALED }
-
-// add lists one more of at most maxBuffers.
-func (r *request) add(b []byte, key uint32) {
-	r.sge[r.sges] = sgeOf(b, key)
-	r.sges++
-}
-
-// inline gives the request n bytes of its own, at most maxInline, for the caller to fill.
-func (r *request) inline(n int) []byte {
-	r.flags |= C.IBV_SEND_INLINE
-	r.sge[0], r.sges = C.struct_ibv_sge{length: C.uint32_t(n)}, 1
-	return (*[maxInline]byte)(unsafe.Pointer(&r.data))[:n]
-}
-
-// postSend takes from 1 to maxChain requests, and rings the doorbell once. After an error the
-// device may have any of them.
-func (qp verbsQP) postSend(chain []request) error {
-	return returned("ibv_post_send", C.post_send(qp.c, (*C.struct_request)(&chain[0]), C.int(len(chain))))
 }

@@ -3,14 +3,13 @@
 package rdmacm
 
 /*
-#cgo LDFLAGS: -lrdmacm
 #cgo noescape next_event
 #cgo nocallback next_event
 #cgo noescape rdma_init_qp_attr
 #cgo nocallback rdma_init_qp_attr
 #include <arpa/inet.h>
 #include <string.h>
-#include <rdma/rdma_cma.h>
+#include "libraries.h"
 
 static void set_serial(struct rdma_cm_id *id, uintptr_t serial) { id->context = (void *)serial; }
 

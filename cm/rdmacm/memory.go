@@ -15,8 +15,9 @@ import (
 
 // domain is the protection domain.
 type domain struct {
-	pd  verbsPD
-	siw bool
+	pd     verbsPD
+	siw    bool
+	rights rights // that every registration has
 }
 
 // pinned keeps the pinners reachable: the runtime panics if it collects one in use.
@@ -37,14 +38,16 @@ type registration struct {
 	readOnly bool
 }
 
+func changes(access cm.Access) bool { return access&(cm.RemoteWrite|cm.RemoteAtomic) != 0 }
+
 func (d *domain) register(b []byte, access cm.Access) (*registration, error) {
 	r := &registration{siw: d.siw, access: access, remote: cm.Remote{Addr: addressOf(b), Len: uint64(len(b))}}
 	r.pinner.Pin(&b[0])
 	var err error
-	r.mr, err = d.pd.register(b, access, true)
-	if errors.Is(err, syscall.EFAULT) && access&cm.RemoteWrite == 0 { // such as a file mapped for reading
+	r.mr, err = d.pd.register(b, d.rights|rightsOf(access)|mayWriteLocally)
+	if errors.Is(err, syscall.EFAULT) && !changes(access) { // such as a file mapped for reading
 		r.readOnly = true
-		r.mr, err = d.pd.register(b, access, false)
+		r.mr, err = d.pd.register(b, d.rights|rightsOf(access))
 	}
 	if err != nil {
 		r.pinner.Unpin()

@@ -73,8 +73,10 @@ func (p *recvPool) Post(slot int) {
 }
 
 func (p *recvPool) post(slot int) error {
-	return p.srq.post(slotBits|tag(slot), p.buffers[slot*p.size:][:p.size], p.key)
+	return p.srq.post(slotBits|tag(slot), p.buffer(slot), p.key)
 }
+
+func (p *recvPool) buffer(slot int) []byte { return p.buffers[slot*p.size:][:p.size] }
 
 func (p *recvPool) Close() error {
 	err := p.leave()

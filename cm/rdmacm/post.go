@@ -69,7 +69,7 @@ func (id *id) enqueue(chain []transfer, fault error) error {
 }
 
 func (id *id) admit(chain []transfer, q *workQueue) error {
-	reads := func(x transfer) bool { return x.op.Kind == cm.OpRead || x.op.Kind == cm.OpFlush }
+	reads := func(x transfer) bool { return x.op.Kind == cm.OpRead || x.op.Kind == cm.OpFlush || x.atomic() }
 	switch {
 	case id.phase >= ending:
 		return id.endError()
@@ -82,13 +82,6 @@ func (id *id) admit(chain []transfer, q *workQueue) error {
 		return fmt.Errorf("%w: the peer accepts no Reads", cm.ErrLimit)
 	}
 	return nil
-}
-
-func (t *transport) callerDepth() int {
-	if t.iwarp {
-		return sendDepth - ownDepth
-	}
-	return sendDepth
 }
 
 // live reports whether the device may be given more. It needs id.mu, as do the methods below.
@@ -153,6 +146,9 @@ func (id *id) checkPost(err error) {
 func (id *id) describe(r *request, x *transfer, t tag) error {
 	x.behind = id.sends.first + uint64(id.sends.posted)
 	switch x.role {
+	case asBind:
+		r.bindWindow(t, x.window)
+		return nil
 	case asFence:
 		x.work = id.mailbox.fence()
 	case asReceipt:
@@ -180,6 +176,9 @@ func (id *id) describe(r *request, x *transfer, t tag) error {
 	case len(x.buf) > 0 || id.transport.siw(): // see postRecv
 		r.add(x.buf, x.key)
 	}
+	if x.op != nil {
+		id.describeVerb(r, x)
+	}
 	x.unsignalled = !id.needsSignal(x)
 	if !x.unsignalled {
 		r.signal()
@@ -191,5 +190,5 @@ func (id *id) describe(r *request, x *transfer, t tag) error {
 // has one. A Read's is counted, and confirms what came before it. siw lends the pages of an
 // unsignalled transfer to TCP, which may still be sending them when a later one completes.
 func (id *id) needsSignal(x *transfer) bool {
-	return x.reports() || x.kind == cm.OpRead || id.transport.siw() && x.n >= siwLeastLent
+	return x.reports() || x.fills() || id.transport.siw() && x.n >= siwLeastLent
 }

@@ -54,6 +54,9 @@ func (id *id) move(states ...qpState) error {
 		if err != nil {
 			return err
 		}
+		if state == qpSending {
+			id.bindEarlyWindows()
+		}
 	}
 	return nil
 }
@@ -76,6 +79,7 @@ func (id *id) apply(change *qpChange) error {
 
 // destroyQP needs id.device.
 func (id *id) destroyQP() {
+	id.closeWindows() // each of which holds the queue pair
 	qp := id.qp
 	if !qp.exists() {
 		return

@@ -27,6 +27,8 @@ func (t *transport) stage(x *transfer) (err error) {
 	x.n, x.inline = size, size > 0 && size <= t.qpSize.inline && !x.fills()
 	memory, registered := x.op.Memory.(*registration)
 	switch {
+	case x.op.Info.Immediate: // whose number goes in the request
+		x.inline = false
 	case size == 0:
 		// A busy siw answers an empty Read wrongly. An empty Write has the same effect: none.
 		if x.kind == cm.OpRead && t.iwarp {

@@ -14,7 +14,7 @@ const (
 	// The rest wait in the workQueue, which keeps idle connections cheap. Receives go to
 	// the device at once, since a message cannot wait long for one, and on iWARP not at all.
 	sendDepth = 63
-	// ownDepth is the part of sendDepth that iWARP keeps for the transport's own transfers.
+	// ownDepth is the part of sendDepth that is kept for the transport's own transfers.
 	ownDepth = 4
 )
 
@@ -42,6 +42,7 @@ const (
 	asGiven role = iota
 	asFence
 	asReceipt
+	asBind
 )
 
 type transfer struct {
@@ -49,14 +50,15 @@ type transfer struct {
 	staging
 	op          *cm.Op // nil for one of the transport's own
 	role        role
-	behind      uint64 // the position of the caller's transfers that the device was given before it
-	unsignalled bool   // a later completion stands for it
-	done        bool   // the device has succeeded
+	window      *window // that it binds
+	behind      uint64  // the position of the caller's transfers that the device was given before it
+	unsignalled bool    // a later completion stands for it
+	done        bool    // the device has succeeded
 	n           int
 	err         error // the fault in its buffer
 }
 
-func (x *transfer) fills() bool { return x.kind == cm.OpRecv || x.kind == cm.OpRead }
+func (x *transfer) fills() bool { return x.kind == cm.OpRecv || x.kind == cm.OpRead || x.atomic() }
 
 // reports is false inside a chain, where a later transfer's result stands for this one.
 func (x *transfer) reports() bool { return x.op == nil || x.op.Done != nil }
@@ -91,10 +93,11 @@ func (id *id) advance() {
 	if id.initialised {
 		id.feedRecvs()
 	}
+	id.feedBinds()
 	if id.phase == connected && (id.sends.waiting() || id.own.waiting()) && id.maySend() {
 		id.feedSends(&id.own, ownDepth, ownBit)
-		if id.delivery.closing == nil {
-			id.feedSends(&id.sends, id.transport.callerDepth(), 0)
+		if id.delivery.closing == nil && id.windows.unbound.Len() == 0 {
+			id.feedSends(&id.sends, sendDepth-ownDepth, 0)
 		}
 	}
 	if id.own.Len() == 0 {
@@ -134,6 +137,9 @@ func (id *id) completed(c *completion) {
 	x.unsignalled = false
 	if c.result() != workDone {
 		id.halt(id.transport.workError(x.kind, c.result()))
+		if x.role == asBind && id.fault != nil { // for which a handshake may be waiting
+			id.end(id.fault)
+		}
 		return
 	}
 	x.done = true
@@ -142,8 +148,14 @@ func (id *id) completed(c *completion) {
 		q.countBusy(q.At(j), -1)
 	}
 	switch {
+	case x.role == asBind:
+		x.window.settle()
 	case x.kind == cm.OpRecv:
-		x.n = min(x.n, c.bytes())
+		var err error
+		x.n, x.op.Info, err = id.arrived(c, x.buf)
+		if err != nil {
+			id.fail(x, err)
+		}
 	case x.kind == cm.OpRead:
 		id.delivery.confirmed = max(id.delivery.confirmed, x.behind)
 	case x.kind == cm.OpWrite && q == &id.sends && i == q.Len()-1:

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
 	"sync"
@@ -69,6 +70,7 @@ type transport struct {
 	domain   domain
 	bounce   bouncePool
 	queues   completionQueues
+	granted  sync.Map   // the *id of each window, by its key
 	async    sync.Mutex // held from reading an event of the device until it has been filed
 
 	undo     []func() error // in order of making
@@ -133,6 +135,9 @@ func (t *transport) start(depth int) (err error) {
 		return err
 	}
 	t.domain.siw, t.bounce.register = t.siw(), t.domain.register
+	if t.limits.Grants {
+		t.domain.rights = mayBindWindows
+	}
 	t.undo = append(t.undo, t.domain.pd.close, t.bounce.close, t.queues.close)
 	if err = t.queues.start(t); err != nil {
 		return err
@@ -175,6 +180,8 @@ func (t *transport) setLimits(depth int) error {
 		MaxMessage:      t.maxMessage,
 		MaxUnregistered: maxBounce,
 		RecvPools:       t.maxShared > 0,
+		SendInvalidate:  t.invalidates,
+		Atomics:         t.atomics,
 		HidesCrashes:    true, // the kernel disconnects for a dead process as for a live one
 	}
 	t.limits.MaxChain, t.limits.MaxBuffers = min(maxChain, t.limits.QueueDepth), t.maxBuffers
@@ -182,6 +189,9 @@ func (t *transport) setLimits(depth int) error {
 		t.limits.ConnectData, t.limits.AcceptData, t.limits.PadsData = iwarpData, iwarpData-keySize, false
 		t.limits.HidesFaults, t.limits.CloseAwaitsHandshakes = true, true
 		t.limits.CompletesEarly, t.limits.MayLoseLastSends = true, true
+	} else {
+		// An iWARP queue pair binds no window before its handshake is over, when the key may have left.
+		t.limits.Grants, t.limits.MaxImmediate = t.windows, math.MaxUint32
 	}
 	return nil
 }

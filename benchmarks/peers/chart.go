@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"image/color"
 	"os"
@@ -16,16 +17,33 @@ import (
 	"gonum.org/v1/plot/vg/draw"
 )
 
-// panels leaves sim out: it is no wire, and its rate is not one that a service can get.
-var panels = []struct {
+// panel is one part of a chart.
+type panel struct {
 	title, wv string
 	row       row
-}{
-	{"Connections per second over loopback TCP, 10,000 in a run", "wv, iwarp", iwarpShort},
-	{"Connections per second over loopback TCP, 60,000 in a run", "wv, iwarp", iwarpLong},
-	{"Connections per second on one shared TCP connection (note the scale)", "wv, mux over iwarp", streamsRow},
-	{"Connections per second within one host: shared memory beside TCP (note the scale)", "wv, shm", shmRow},
 }
+
+// ratePanels leaves sim out: it is no wire, and its rate is not one that a service can get.
+var ratePanels = []panel{
+	{"New TCP connections a second, 10,000 in a run", "wv, iwarp", iwarpShort},
+	{"New TCP connections a second, 60,000 in a run", "wv, iwarp", iwarpLong},
+	{"Connections a second on one shared TCP connection", "wv, mux over iwarp", streamsRow},
+	{"Connections a second within one host", "wv, shm", shmRow},
+}
+
+var dataPanels = []panel{
+	{"4 KiB Writes a second over TCP", "wv, iwarp", dataRow("iwarp-write-4k")},
+	{"64-byte round trips a second over TCP", "wv, iwarp", dataRow("iwarp-trips")},
+	{"The same on 1,000 connections", "wv, iwarp", dataRow("iwarp-trips-1000")},
+	{"4 KiB Writes a second in shared memory", "wv, shm", dataRow("shm-write-4k")},
+	{"64-byte round trips a second in shared memory", "wv, shm", dataRow("shm-trips")},
+}
+
+func dataRow(name string) row {
+	return dataRows[slices.IndexFunc(dataRows, func(r row) bool { return r.name == name })]
+}
+
+func (p panel) subjects() []subject { return subjectsOf([]row{p.row}) }
 
 var (
 	wvColor    = color.RGBA{R: 0x1f, G: 0x6f, B: 0xc5, A: 0xff}
@@ -40,31 +58,31 @@ func chartFormat(path string) string {
 	return strings.ToLower(strings.TrimPrefix(filepath.Ext(path), "."))
 }
 
-func checkChartName(path string) error {
-	if f := chartFormat(path); path != "" && f != "svg" && f != "png" {
+// checkChart comes before the measurements, which take minutes.
+func checkChart(path string, panels []panel, rows []row) error {
+	switch format := chartFormat(path); {
+	case path == "":
+		return nil
+	case format != "svg" && format != "png":
 		return fmt.Errorf("-chart is %q, want a name that ends in .svg or .png", path)
+	case len(panels) == 0:
+		return errors.New("-conn has no chart")
+	}
+	for _, p := range panels {
+		if !slices.ContainsFunc(rows, func(r row) bool { return r.name == p.row.name }) {
+			return fmt.Errorf("the chart needs the row %s", p.row.name)
+		}
 	}
 	return nil
 }
 
-func canDraw(r results) bool {
+// drawChart gives each panel a scale of its own.
+func drawChart(path string, panels []panel, all history) error {
+	const width, margin, heading vg.Length = 480, 10, 34
+	height := func(p panel) vg.Length { return heading + barPitch*vg.Length(len(p.subjects())) }
+	total := margin
 	for _, p := range panels {
-		if _, ok := r[p.row.wv]; !ok || slices.ContainsFunc(p.row.baselines(), func(s subject) bool { return r[s].figure == 0 }) {
-			return false
-		}
-	}
-	return true
-}
-
-func drawChart(path string, r results) error {
-	const width, margin, heading vg.Length = 560, 10, 34
-	height := func(r row) vg.Length { return heading + barPitch*vg.Length(1+len(r.baselines())) }
-	total, scale := margin, map[string]float64{} // panels of one transport share a scale
-	for _, p := range panels {
-		total += height(p.row)
-		for _, s := range subjectsOf([]row{p.row}) {
-			scale[p.wv] = max(scale[p.wv], r[s].figure)
-		}
+		total += height(p)
 	}
 	canvas, err := draw.NewFormattedCanvas(width, total, chartFormat(path))
 	if err != nil {
@@ -75,15 +93,15 @@ func drawChart(path string, r results) error {
 	page.Fill(page.Path())
 	top := total - margin
 	for _, p := range panels {
-		bars, err := panel(p.wv, p.row, r, scale[p.wv])
+		bars, err := p.plot(all)
 		if err != nil {
 			return err
 		}
 		title := bars.Title.TextStyle
 		title.Font, title.XAlign = font.From(sans, 12), draw.XLeft
 		page.FillText(title, vg.Point{X: margin, Y: top}, p.title)
-		bars.Draw(draw.Crop(page, margin, -margin, top-height(p.row)+14, top-total-20))
-		top -= height(p.row)
+		bars.Draw(draw.Crop(page, margin, -margin, top-height(p)+14, top-total-20))
+		top -= height(p)
 	}
 	var file bytes.Buffer
 	if _, err := canvas.WriteTo(&file); err != nil {
@@ -94,29 +112,35 @@ func drawChart(path string, r results) error {
 	return os.WriteFile(path, named, 0o644)
 }
 
-// panel has a bar for each subject, with wv's at the top. Names stand left of 0 and
+// plot has a bar for each subject, with wv's at the top. Names stand left of 0 and
 // figures right of the bars, so that it needs no axes and all panels line up.
-func panel(wvLabel string, of row, r results, scale float64) (*plot.Plot, error) {
-	p := plot.New()
+func (of panel) plot(all history) (*plot.Plot, error) {
+	p, r := plot.New(), all.medians()
 	p.HideAxes()
 	var texts plotter.XYLabels
-	subjects := subjectsOf([]row{of})
-	for i, s := range subjects {
+	var scale float64
+	for _, s := range of.subjects() {
+		scale = max(scale, r[s].figure)
+	}
+	for i, s := range of.subjects() {
 		bar, err := plotter.NewBarChart(plotter.Values{r[s].figure}, barPitch-5)
 		if err != nil {
 			return nil, err
 		}
 		bar.Horizontal, bar.XMin, bar.LineStyle.Width, bar.Color = true, float64(-i), 0, rivalColor
 		name, figure := s.label, fmt.Sprintf("%.1fk", r[s].figure/1000)
-		if s == of.wv {
-			best := of.best(r)
-			name, bar.Color = wvLabel, wvColor
-			figure += fmt.Sprintf("  (%.2f × %s)", r[s].figure/r[best].figure, best.label)
-		} else if slices.Contains(of.others, s) {
+		if s == of.row.wv || s == of.row.batched {
+			best := of.row.best(r)
+			name, bar.Color = of.wv, wvColor
+			if s == of.row.batched {
+				name += ", batched"
+			}
+			figure += fmt.Sprintf("  (%.2f × %s)", median(all.ratios(s, best)), best.label)
+		} else if slices.Contains(of.row.others, s) {
 			bar.Color = limitColor
 		}
 		p.Add(bar)
-		texts.XYs = append(texts.XYs, plotter.XY{X: -0.3 * scale, Y: bar.XMin}, plotter.XY{X: r[s].figure + 0.015*scale, Y: bar.XMin})
+		texts.XYs = append(texts.XYs, plotter.XY{X: -0.42 * scale, Y: bar.XMin}, plotter.XY{X: r[s].figure + 0.015*scale, Y: bar.XMin})
 		texts.Labels = append(texts.Labels, name, figure)
 	}
 	labels, err := plotter.NewLabels(texts)
@@ -127,6 +151,6 @@ func panel(wvLabel string, of row, r results, scale float64) (*plot.Plot, error)
 		labels.TextStyle[i].Font, labels.TextStyle[i].YAlign = font.From(sans, 10), draw.YCenter
 	}
 	p.Add(labels)
-	p.X.Min, p.X.Max = -0.3*scale, 1.5*scale
+	p.X.Min, p.X.Max = -0.42*scale, 1.75*scale
 	return p, nil
 }

@@ -1,9 +1,10 @@
 // Command peers measures wv beside what a programmer might pick instead, prints a
-// Markdown table, and draws the README's chart. Run it in its own directory:
+// Markdown table, and can draw the README's charts. Run it in its own directory:
 //
 //	go run .                        everything
 //	go run . -rows sim,shm -runs 9  some rows
-//	go run . -smoke                 everything once at tiny sizes, and no chart
+//	go run . -smoke                 everything once at tiny sizes
+//	go run . -chart rates.svg       also draw a chart, of connection rates or with -data
 //	go run . -data                  the data path, in place of connection rates
 //	go run . -data -rows 'shm-*'    some rows of that
 //	go run . -conn                  rdmanet beside TCP and Unix sockets; ./conns takes one figure
@@ -39,15 +40,15 @@ func main() {
 	ucx := flag.String("ucx", "ucx_perftest", "UCX's `program` for -data")
 	names := flag.String("rows", "all", "rows to measure, separated by commas, with * for any text: "+rowNames(allRows)+"\nwith -data: "+rowNames(dataRows)+"\nwith -conn: "+rowNames(connRows(false)))
 	runs := flag.Int("runs", 5, "runs of each measurement; those of 60,000 cycles take part in every other")
-	smoke := flag.Bool("smoke", false, "run everything once at tiny sizes, and draw no chart")
-	chart := flag.String("chart", "../../docs/rates.svg", "SVG or PNG `file` to draw, given the rows iwarp-10k, iwarp-60k, mux-streams and shm; empty for none")
+	smoke := flag.Bool("smoke", false, "run everything once at tiny sizes")
+	chart := flag.String("chart", "", "SVG or PNG `file` in which to draw connection rates or the data path")
 	flag.Parse()
-	from, ratioTable := allRows, dataTable
+	from, markdown, panels := allRows, table, ratePanels
 	if *data {
-		from = dataRows
+		from, markdown, panels = dataRows, dataTable, dataPanels
 	}
 	if *conn {
-		from, ratioTable = connRows(*smoke), connTable
+		from, markdown, panels = connRows(*smoke), connTable, nil
 	}
 	rows, err := selectRows(from, *names)
 	switch {
@@ -58,9 +59,9 @@ func main() {
 	case *runs < 1:
 		err = errors.New("-runs must be at least 1")
 	}
-	exit(2, errors.Join(err, checkChartName(*chart)))
+	exit(2, errors.Join(err, checkChart(*chart, panels, rows)))
 	if *smoke {
-		*runs, *chart = 1, ""
+		*runs = 1
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -68,18 +69,11 @@ func main() {
 	exit(1, err)
 	all, err := measureAll(ctx, subjectsOf(rows), *runs, *smoke)
 	exit(1, err)
-	if *data || *conn {
-		fmt.Print(ratioTable(rows, all, *smoke))
-		printNote(fmt.Sprintf("Medians of %d interleaved runs, with the range of each ratio,", *runs), *smoke)
-		fmt.Print(ucxNote)
-		return
-	}
-	r := all.medians()
-	fmt.Print(table(rows, all, *smoke))
-	printNote(fmt.Sprintf("Medians of %d interleaved runs (%d at 60,000 cycles)", *runs, (*runs+1)/2), *smoke)
-	if *chart != "" && canDraw(r) {
-		fmt.Fprintln(os.Stderr, "drawing", *chart)
-		exit(1, drawChart(*chart, r))
+	fmt.Print(markdown(rows, all, *smoke))
+	printNote(*runs, *smoke)
+	fmt.Print(ucxNote)
+	if *chart != "" {
+		exit(1, drawChart(*chart, panels, all))
 	}
 }
 
@@ -106,10 +100,10 @@ func measureAll(ctx context.Context, subjects []subject, runs int, smoke bool) (
 }
 
 // printNote says how and where a table's figures were taken.
-func printNote(how string, smoke bool) {
+func printNote(runs int, smoke bool) {
 	if smoke {
 		fmt.Println("\nA smoke run: the sizes are tiny, and the figures mean nothing.")
 		return
 	}
-	fmt.Printf("\n%s on %s/%s with %d CPUs and %s.\n", how, runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version())
+	fmt.Printf("\nMedians and ranges of %d interleaved runs on %s/%s with %d CPUs and %s.\n", runs, runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version())
 }

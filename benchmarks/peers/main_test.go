@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -105,17 +106,21 @@ func TestDataTablePairsTheRunsOfARound(t *testing.T) {
 	assert.NotRegexp(t, "met|missed", dataTable(rows, all, true))
 }
 
-func TestChart(t *testing.T) {
-	r := madeUp(results{shmRow.wv: {figure: 65_400}})
-	require.True(t, canDraw(r))
-	path := filepath.Join(t.TempDir(), "rates.svg")
-	require.NoError(t, drawChart(path, r))
-	svg, err := os.ReadFile(path)
-	require.NoError(t, err)
-	assert.Contains(t, string(svg), "65.4k")
-	assert.Contains(t, string(svg), "sans-serif")
-	assert.NotRegexp(t, `\bsim\b`, string(svg))
-
-	delete(r, kernel(long))
-	assert.False(t, canDraw(r))
+func TestCharts(t *testing.T) {
+	all := history{}
+	for _, s := range subjectsOf(slices.Concat(allRows, dataRows)) {
+		all[s] = []sample{{figure: 10_000}}
+	}
+	all[shmRow.wv], all[dataRow("shm-trips").batched] = []sample{{figure: 65_400}}, []sample{{figure: 65_400}}
+	for _, panels := range [][]panel{ratePanels, dataPanels} {
+		path := filepath.Join(t.TempDir(), "chart.svg")
+		require.NoError(t, drawChart(path, panels, all))
+		svg, err := os.ReadFile(path)
+		require.NoError(t, err)
+		assert.Contains(t, string(svg), "65.4k  (6.54")
+		assert.Contains(t, string(svg), "sans-serif")
+		assert.NotRegexp(t, `\bsim\b`, string(svg))
+	}
+	assert.NoError(t, checkChart("a.svg", ratePanels, allRows))
+	assert.ErrorContains(t, checkChart("a.svg", ratePanels, allRows[1:]), "iwarp-10k")
 }

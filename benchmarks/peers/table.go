@@ -17,7 +17,7 @@ func table(rows []row, all history, smoke bool) string {
 		own := r[row.wv]
 		figure := func(s subject) string { return fmt.Sprintf(row.unit.format, r[s].figure) }
 		ratio := func(s subject) string {
-			return fmt.Sprintf("%.2f", own.figure/r[s].figure) + span("%.2f", all.ratios(row.wv, s))
+			return fmt.Sprintf("%.2f", median(all.ratios(row.wv, s))) + span("%.2f", all.ratios(row.wv, s))
 		}
 		if len(row.rivals) == 0 {
 			goal, met := row.unit.judge(own.figure, row.target)
@@ -26,7 +26,7 @@ func table(rows []row, all history, smoke bool) string {
 		}
 		best := row.best(r)
 		rest := slices.DeleteFunc(row.baselines(), func(s subject) bool { return s == best })
-		goal, met := row.unit.judge(own.figure/r[best].figure, row.target)
+		goal, met := row.unit.judge(median(all.ratios(row.wv, best)), row.target)
 		line(row.title, figure(row.wv), best.label, figure(best), ratio(best), goal, verdict(met, smoke))
 		for _, s := range rest {
 			line("", "", s.label, figure(s), ratio(s), "", "")

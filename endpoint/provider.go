@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/cpu"
 
 	"github.com/wv/wv/cm"
@@ -204,15 +203,20 @@ func (p *Provider) freeAll(endpoints []*Endpoint) {
 		}
 		ep.mu.Unlock()
 	}
-	var g errgroup.Group
-	g.SetLimit(p.config.Workers + 1)
+	next := make(chan *Endpoint, len(endpoints))
 	for _, ep := range append(idle, busy...) {
-		g.Go(func() error {
-			ep.free()
-			return nil
+		next <- ep
+	}
+	close(next)
+	var freeing sync.WaitGroup
+	for range min(len(endpoints), p.config.Workers+1) {
+		freeing.Go(func() {
+			for ep := range next {
+				ep.free()
+			}
 		})
 	}
-	_ = g.Wait()
+	freeing.Wait()
 }
 
 // enter admits a call to the transport, unless the provider has reached stage s.

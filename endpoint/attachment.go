@@ -8,6 +8,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/internal/poll"
 )
 
 // attachment is an endpoint's use of a receive pool.
@@ -16,6 +17,8 @@ type attachment struct {
 	pool   *RecvPool
 	member list.Node[attachment] // guarded by pool.mu
 	ended  bool                  // the pool has been told; guarded by ep.mu
+
+	received Count // guarded by the lock of pool.arrivals
 }
 
 // RecvFrom has the endpoint's messages go to a pool of the same provider. It comes before
@@ -63,17 +66,28 @@ func (a *attachment) Received(slot, n int, info cm.MessageInfo) {
 	ep, message := a.ep, arrival{from: a, slot: int32(slot), n: int32(n), info: info}
 	ep.received(info)
 	if !ep.current().over() {
-		a.pool.arrivals.Push(message, ep.pollSource())
+		a.push(message, ep.pollSource())
 		return
 	}
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	if a.ended { // It is counted as dropped, and the transport has yet to hear of that.
-		message.from = nil
+		a.pool.arrivals.Push(arrival{slot: message.slot}, nil)
+	} else {
+		a.push(message, nil)
 	}
-	a.pool.arrivals.Push(message, nil)
 	ep.receivedHeld(nil)
 	ep.notifyWatchers()
+}
+
+// push gives a message to Next, and counts it.
+func (a *attachment) push(message arrival, source *poll.Source) {
+	arrivals := a.pool.arrivals
+	arrivals.Lock()
+	a.received.add(one(int(message.n)))
+	a.pool.filled++
+	arrivals.PushLocked(message, source)
+	arrivals.Unlock()
 }
 
 // notify tells the pool of the end, if that is due, or leaves it. It needs ep.mu.

@@ -84,7 +84,7 @@ func (b *Batch) ready() bool {
 	if b.posted {
 		t := &b.transfer
 		b.posted, b.count, b.buffers, b.words = false, 0, b.buffers[:0], b.words[:0]
-		t.pieces, t.size, t.pushes = t.pieces[:0], 0, false
+		t.pieces, t.size, t.pushes, t.traffic = t.pieces[:0], 0, false, Traffic{}
 	}
 	return true
 }
@@ -109,6 +109,7 @@ func (b *Batch) Post() *irp.Request {
 	b.posted, b.fault = true, nil
 	if len(t.pieces) == 0 && fault == nil {
 		_ = t.add(&cm.Op{Kind: cm.OpWrite}) // keeps the request in order with the others
+		t.traffic = Traffic{}
 	}
 	if b.req == nil {
 		b.req = t.packet.Start(&q.ep.callbacks, t.ticket)

@@ -30,8 +30,7 @@ func (h *handshake) failure(err error) error {
 
 // answered reports whether a Connect's result came from its destination.
 func answered(err error) bool {
-	_, rejected := errors.AsType[*cm.RejectError](err)
-	return err == nil || rejected || errors.Is(err, cm.ErrRefused)
+	return err == nil || isReject(err) || errors.Is(err, cm.ErrRefused)
 }
 
 // Dial makes an endpoint, connects it and waits. On failure it frees the endpoint.
@@ -156,7 +155,7 @@ func (ep *Endpoint) startHandshake(op string, params cm.Params) *irp.Request {
 // submit is all that sync mode changes. If the work is refused, Free has begun, and
 // completes the request.
 func (ep *Endpoint) submit() {
-	if ep.provider.config.Sync || ep.streams {
+	if ep.provider.config.Sync || ep.inbox.Load() != nil {
 		ep.work.Run(&ep.step)
 	} else {
 		ep.work.Insert(&ep.step)
@@ -208,7 +207,7 @@ func (ep *Endpoint) finishHandshake(err error) {
 	}
 	ep.provider.handshakes.leave(ep, err)
 	if err != nil {
-		ep.provider.totals.add(func(t *Totals) { t.Failures.count(err) })
+		ep.broke(err)
 	}
 	ep.complete(&h.packet, h.op, 0, err)
 	h.op, h.params = "", cm.Params{}

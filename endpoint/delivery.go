@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/cmerr"
@@ -97,6 +98,7 @@ func (ep *Endpoint) settled(loss error) {
 	}
 	ep.notifyWatchers()
 	if ep.gone {
+		ep.provider.deliveries.orphans.Add(-1)
 		ep.leaveLossToClose()
 	}
 	ep.provider.deliveries.end()
@@ -130,6 +132,8 @@ func (ep *Endpoint) leaveLossToClose() {
 
 // deliveries sums up a provider's endpoints, also those that are freed.
 type deliveries struct {
+	orphans atomic.Int64 // the unsettled ones that are freed
+
 	mu        sync.Mutex
 	unsettled int
 	settled   chan struct{} // made on demand; closed when unsettled falls to 0

@@ -46,12 +46,16 @@ func (ep *Endpoint) NotifyDisconnect() *irp.Request {
 }
 
 // hangUp ends the connection for the given cause, and reports whether the table allowed
-// that. A pending Connect or Accept gets result. It needs ep.mu, and releases it meanwhile.
+// that. A pending Connect or Accept gets result, by which a failure is counted too.
+// It needs ep.mu, and releases it meanwhile.
 func (ep *Endpoint) hangUp(in input, cause, result error) bool {
 	if !ep.move(in) {
 		return false
 	}
 	ep.cause = cause
+	if ep.established && cause != nil {
+		ep.broke(result)
+	}
 	ep.finishHandshake(result)
 	ep.disconnect()
 	return true
@@ -81,7 +85,7 @@ func (ep *Endpoint) ended(err error, messages int) {
 		ep.cause = disconnected(err)
 	}
 	if ep.state == Requested || ep.state == Connected && err != nil {
-		ep.provider.totals.add(func(t *Totals) { t.Failures.count(err) })
+		ep.broke(disconnected(err))
 	}
 	ep.delivery.peerLeft = ep.state == Connected && err == nil
 	ep.move(onEnded)

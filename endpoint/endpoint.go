@@ -11,6 +11,7 @@ import (
 	"github.com/wv/wv/internal/hostport"
 	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/internal/poll"
+	"github.com/wv/wv/internal/stream"
 	"github.com/wv/wv/irp"
 	"github.com/wv/wv/workqueue"
 )
@@ -35,7 +36,10 @@ type Endpoint struct {
 
 	// The data plane.
 	sends, recvs queue
-	mirror       atomic.Uint32 // of state
+	outstanding  outstanding
+	done         Traffic                      // Recvs is guarded by recvs.mu, and the rest by sends.mu
+	inbox        atomic.Pointer[stream.Inbox] // see carrier.Attach; constant from Connect or Accept on
+	mirror       atomic.Uint32                // of state
 	attachment   atomic.Pointer[attachment]
 	poller       cm.Poller // id, or nil
 	source       poll.Source
@@ -45,10 +49,10 @@ type Endpoint struct {
 	state         State      // changed by move alone; see transitions
 	stepped       State      // the last state whose device call has begun
 	binding       bool       // a Bind or RecvFrom is under way
-	logged        bool
-	streams       bool // see carrier.Attach; constant from Connect or Accept on
-	stepping      bool // the work is in a device call
-	freeing, gone bool // Free has begun, and finished
+	established   bool       // it has been Connected
+	broken        bool       // its failure is counted
+	stepping      bool       // the work is in a device call
+	freeing, gone bool       // Free has begun, and finished
 	held          held
 	delivery      delivery
 	handshake     handshake
@@ -77,7 +81,6 @@ func (p *Provider) NewEndpoint() (*Endpoint, error) {
 
 func (p *Provider) newOutgoing() (*Endpoint, error) {
 	ep := p.newEndpoint(Idle)
-	ep.logged = p.log.enabled()
 	ep.gate.Enter() // so that Close, once it can see ep, waits for its id
 	err := p.add(ep)
 	if err != nil {

@@ -24,6 +24,7 @@ func (s *sink) Event(e cm.Event) {
 		ep.learn(e)
 		ep.work.Insert(&ep.step)
 	case e.Kind == cm.EventEstablished && ep.move(onEstablished):
+		ep.established = true
 		ep.learn(e)
 		ep.finishHandshake(nil)
 	}

@@ -69,6 +69,7 @@ func (ep *Endpoint) inCall() bool { return ep.stepping || ep.gate.Busy() }
 
 // finish completes the requests that waited for the wire.
 func (ep *Endpoint) finish() {
+	done := ep.traffic()
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	ep.finishHandshake(net.ErrClosed)
@@ -78,8 +79,11 @@ func (ep *Endpoint) finish() {
 	ep.dropHeld()
 	ep.leaveLossToClose()
 	ep.gone = true
+	if ep.delivery.unsettled {
+		ep.provider.deliveries.orphans.Add(1)
+	}
 	ep.notifyWatchers()
-	ep.provider.remove(ep)
+	ep.provider.remove(ep, &done)
 	if ep.freed != nil {
 		ep.freed.Broadcast()
 	}

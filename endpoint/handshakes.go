@@ -115,7 +115,8 @@ func (h *handshakes) join(ep *Endpoint, addr string) bool {
 func (h *handshakes) watch(ep *Endpoint) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.startNow(ep, time.Since(h.epoch))
+	ep.turn.since = time.Since(h.epoch)
+	h.startNow(ep, ep.turn.since)
 }
 
 // leave undoes join or watch, given the handshake's result. A Connect passes its turn on.

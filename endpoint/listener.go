@@ -45,7 +45,10 @@ func (p *Provider) listen(addr string) (*Listener, error) {
 	if l.inner, err = p.transport.Listen(addr, (*listenSink)(l)); err != nil {
 		return nil, err
 	}
-	l.addr = l.inner.Addr()
+	bound := l.inner.Addr()
+	l.mu.Lock() // A client may be dropped already.
+	l.addr = bound
+	l.mu.Unlock()
 	p.mu.Lock()
 	p.listeners.PushBack(&l.member, l)
 	late := p.stage >= draining
@@ -71,11 +74,6 @@ func (l *Listener) GetRequest(ctx context.Context) (*Endpoint, error) {
 	ep, err := l.next(ctx)
 	if err != nil {
 		return nil, l.provider.opError("get request", l.addr, err)
-	}
-	if l.provider.log.enabled() {
-		ep.mu.Lock()
-		ep.logged = true
-		ep.mu.Unlock()
 	}
 	l.provider.ledger.Add("endpoint", ep)
 	return ep, nil

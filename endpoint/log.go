@@ -3,30 +3,35 @@ package endpoint
 import (
 	"context"
 	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
+// How many records may wait for the handler. Those of debug level leave room for warnings.
+const (
+	maxRecords      = 4096
+	maxDebugRecords = 3072
+)
+
 // stateLog passes records to the user's handler on a goroutine of its own, because
 // states change under locks and on the transport's goroutines. A nil stateLog is off.
 type stateLog struct {
-	handler slog.Handler
-	records chan *slog.Record
-	dropped atomic.Int64
-	writer  sync.WaitGroup
+	handler   slog.Handler
+	transport string
+	records   chan *slog.Record
+	dropped   atomic.Int64
+	writer    sync.WaitGroup
 }
 
-func newStateLog(logger *slog.Logger) *stateLog {
+func newStateLog(logger *slog.Logger, transport string) *stateLog {
 	if logger == nil {
 		return nil
 	}
-	l := &stateLog{handler: logger.Handler(), records: make(chan *slog.Record, 4096)}
+	l := &stateLog{handler: logger.Handler(), transport: transport, records: make(chan *slog.Record, maxRecords)}
 	l.writer.Go(func() {
 		for r := range l.records {
-			if r.Level > slog.LevelDebug && !l.handler.Enabled(context.Background(), r.Level) {
-				continue
-			}
 			if n := l.dropped.Swap(0); n > 0 {
 				r.AddAttrs(slog.Int64("records_dropped", n))
 			}
@@ -36,9 +41,31 @@ func newStateLog(logger *slog.Logger) *stateLog {
 	return l
 }
 
-// enabled calls the handler, so it is for the user's own goroutines.
-func (l *stateLog) enabled() bool {
-	return l != nil && l.handler.Enabled(context.Background(), slog.LevelDebug)
+// enabled asks the handler every time, so that a new level takes effect at once.
+func (l *stateLog) enabled(level slog.Level) bool {
+	return l != nil && l.handler.Enabled(context.Background(), level)
+}
+
+// write drops the record rather than wait for a slow handler. The level is enabled.
+func (l *stateLog) write(level slog.Level, message string, local, remote net.Addr, attrs ...slog.Attr) {
+	if level == slog.LevelDebug && len(l.records) >= maxDebugRecords {
+		l.dropped.Add(1)
+		return
+	}
+	r := slog.NewRecord(time.Now(), level, message, 0)
+	r.AddAttrs(slog.String("transport", l.transport))
+	r.AddAttrs(attrs...)
+	if local != nil {
+		r.AddAttrs(slog.String("local", local.String()))
+	}
+	if remote != nil {
+		r.AddAttrs(slog.String("remote", remote.String()))
+	}
+	select {
+	case l.records <- &r:
+	default:
+		l.dropped.Add(1)
+	}
 }
 
 // close writes the remaining records. The transport has been closed.
@@ -55,29 +82,12 @@ func (ep *Endpoint) logChange(from State) {
 	if ep.state == Disconnected && ep.cause != nil {
 		attrs = append(attrs, slog.String("cause", ep.cause.Error()))
 	}
-	ep.log(slog.LevelDebug, "endpoint state changed", attrs...)
+	ep.provider.log.write(slog.LevelDebug, "endpoint state changed", ep.local, ep.peer(), attrs...)
 }
 
-// warn needs ep.mu.
+// warn is for lost data, which no limit on the rate holds back. It needs ep.mu.
 func (ep *Endpoint) warn(message string, attr slog.Attr) {
-	if ep.provider.log != nil {
-		ep.log(slog.LevelWarn, message, attr)
-	}
-}
-
-// log drops the record rather than wait for a slow handler.
-func (ep *Endpoint) log(level slog.Level, message string, attrs ...slog.Attr) {
-	r := slog.NewRecord(time.Now(), level, message, 0)
-	r.AddAttrs(slog.String("transport", ep.provider.limits.Network))
-	r.AddAttrs(attrs...)
-	if ep.remote != nil {
-		r.AddAttrs(slog.String("local", ep.local.String()), slog.String("remote", ep.remote.String()))
-	} else if ep.target != "" {
-		r.AddAttrs(slog.String("remote", ep.target))
-	}
-	select {
-	case ep.provider.log.records <- &r:
-	default:
-		ep.provider.log.dropped.Add(1)
+	if log := ep.provider.log; log.enabled(slog.LevelWarn) {
+		log.write(slog.LevelWarn, message, ep.local, ep.peer(), attr)
 	}
 }

@@ -44,6 +44,7 @@ type Provider struct {
 	endpoints list.List[Endpoint]
 	listeners list.List[Listener]
 	pools     list.List[RecvPool]
+	freed     Traffic // of the endpoints that have left the list
 }
 
 // stage only moves forward.
@@ -74,7 +75,7 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 		limits:    t.Limits(),
 		queue:     workqueue.New(config.Workers),
 		memory:    regpool.New(t, config.MaxRegistered),
-		log:       newStateLog(config.Logger),
+		log:       newStateLog(config.Logger, t.Limits().Network),
 	}
 	p.quiet.L = &p.mu
 	p.handshakes.init(config)
@@ -251,9 +252,10 @@ func (p *Provider) add(ep *Endpoint) error {
 	return nil
 }
 
-func (p *Provider) remove(ep *Endpoint) {
+func (p *Provider) remove(ep *Endpoint, done *Traffic) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.freed.add(done)
 	p.endpoints.Remove(&ep.member)
 }
 

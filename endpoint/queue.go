@@ -63,6 +63,11 @@ func (q *queue) enqueue(t *transfer, fault error) {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if q.sends() {
+		t.since = 0
+		q.ep.outstanding.PushBack(&t.member, t)
+		defer q.ep.outstanding.stamp(q.ep.provider)
+	}
 	q.checkForHole()
 	if pending := int(q.posted) + q.waiting.Len(); pending >= MaxPending {
 		q.ep.abort(fmt.Errorf("%w: %d transfers are pending, which is endpoint.MaxPending", cm.ErrLimit, pending))
@@ -227,6 +232,7 @@ func (q *queue) completed(t *transfer, last bool, n int, err, fault error) {
 // finish completes a transfer's request. A batch may be in use again as soon as it has.
 func (q *queue) finish(t *transfer, n int, err error) {
 	ep := q.ep
+	q.account(t, n, err)
 	if err != nil {
 		n, err = 0, ep.failed(t, err)
 	} else if t.pushes && !q.pushed {
@@ -247,6 +253,21 @@ func (q *queue) finish(t *transfer, n int, err error) {
 	}
 }
 
+// account keeps the figures of [Endpoint.Stats].
+func (q *queue) account(t *transfer, n int, err error) {
+	ep := q.ep
+	if q.sends() {
+		ep.outstanding.Remove(&t.member)
+	}
+	switch {
+	case err != nil:
+	case q.sends():
+		ep.done.addSendQueue(&t.traffic)
+	default:
+		ep.done.Recvs.add(one(n))
+	}
+}
+
 // The methods below are the queues' ways into the control plane. They take ep.mu.
 
 // whyNot says why a queue is not open.
@@ -261,6 +282,9 @@ func (ep *Endpoint) failed(t *transfer, err error) error {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	ep.delivery.failed = ep.delivery.failed || t.pushes
+	if ep.state == Connected && errors.Is(err, cm.ErrDisconnected) && err != cm.ErrDisconnected { //nolint:errorlint // the bare error gives no reason
+		ep.broke(err)
+	}
 	switch {
 	case t.cancelled != nil:
 		err = t.cancelled
@@ -284,6 +308,7 @@ func (ep *Endpoint) abort(cause error) {
 		return
 	}
 	ep.cause = disconnected(cause)
+	ep.broke(ep.cause)
 	ep.gate.Enter()
 	go func() {
 		ep.id.Disconnect()

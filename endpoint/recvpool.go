@@ -34,6 +34,7 @@ type RecvPool struct {
 	gate     gate.Gate // of inner
 	arrivals *poll.Queue[arrival]
 	releases []atomic.Uint32 // how often each slot has been released
+	filled   uint32          // how often any has been filled; guarded by the lock of arrivals
 	closer   closer
 
 	mu        sync.Mutex

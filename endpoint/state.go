@@ -1,6 +1,9 @@
 package endpoint
 
-import "strconv"
+import (
+	"log/slog"
+	"strconv"
+)
 
 // State is where an endpoint is in its life. It only moves forward.
 //
@@ -74,7 +77,7 @@ func (ep *Endpoint) move(in input) bool {
 	}
 	ep.state = to
 	ep.mirror.Store(uint32(to))
-	if ep.logged {
+	if ep.provider.log.enabled(slog.LevelDebug) {
 		ep.logChange(from)
 	}
 	return true

@@ -1,10 +1,7 @@
 package endpoint
 
 import (
-	"context"
-	"errors"
 	"math/bits"
-	"net"
 	"sync"
 	"time"
 
@@ -15,6 +12,13 @@ import (
 type Stats struct {
 	Alive
 	Totals
+	Waiting
+	// Traffic is the transfers that have succeeded since Open.
+	Traffic Traffic
+	// Pools sums up the open receive pools.
+	Pools PoolStats
+	// Links is zero unless the transport is package mux's.
+	Links cm.Links
 	// QueueDepth is the number of work items that are queued or running.
 	QueueDepth int
 }
@@ -45,23 +49,39 @@ type Totals struct {
 	// Undelivered counts the connections whose completed Sends or Writes may not have reached
 	// the peer, and Unreceived the messages that had arrived and were dropped.
 	Undelivered, Unreceived int64
-	// Failures counts the handshakes that failed and the connections that broke.
+	// Failures counts the handshakes that failed, the connections that broke, and the clients that
+	// a transport turned away before their request.
 	Failures Failures
+	// NoReceive counts those of Failures.Protocol that are cm.ErrNoReceive, on either side.
+	NoReceive int64
 	// ConnectLatency has the time from call to completion of each successful Connect.
 	ConnectLatency Histogram
 }
 
-// Failures has a count for each cause.
-type Failures struct {
-	Refused       int64 // cm.ErrRefused
-	Rejected      int64 // *cm.RejectError
-	TimedOut      int64 // ConnectTimeout, or the deadline of a Wait for a handshake
-	Cancelled     int64 // a handshake was cancelled, or its endpoint freed
-	Unreachable   int64 // cm.ErrUnreachable
-	Access        int64 // cm.ErrAccess
-	Protocol      int64 // cm.ErrProtocol, cm.ErrNoReceive or cm.ErrTooLong
-	DeviceRemoved int64 // cm.ErrDeviceRemoved
-	Other         int64 // such as a reset, or a peer that gave up the handshake
+// Waiting sums up the [EndpointStats] that say who waits for what.
+type Waiting struct {
+	// Oldest is the age of the oldest pending request of any endpoint.
+	Oldest time.Duration
+	// Stuck has the number of endpoints for each reason. Its index is a [Stuck].
+	Stuck [len(stuckNames)]int
+	// Requested is the number of incoming connections that await Accept or Reject.
+	Requested int
+	// PushingBack and PeerPushingBack are numbers of endpoints.
+	PushingBack, PeerPushingBack int
+	// HeldMessages and HeldBytes are what has arrived, and waits for a receive.
+	HeldMessages, HeldBytes int
+	// Lingering is the number of connections that have ended and still deliver, also after Free.
+	Lingering int
+}
+
+// PoolStats counts the buffers of receive pools.
+type PoolStats struct {
+	// Buffers is all of them, and Free those that have no message which is yet to be released.
+	Buffers, Free int
+	// Queued is the number of messages and ends that wait for Next.
+	Queued int
+	// Empty is the number of pools that have no free buffer.
+	Empty int
 }
 
 // Histogram counts durations.
@@ -73,7 +93,7 @@ type Histogram struct {
 	Sum time.Duration
 }
 
-// Stats returns the current figures. It works after Close too, and reads a counter of each endpoint.
+// Stats returns the current figures. It works after Close too, and looks at each endpoint.
 func (p *Provider) Stats() (s Stats) {
 	s.QueueDepth = p.queue.Len()
 	s.Regions, s.RegisteredBytes = p.memory.Usage()
@@ -85,23 +105,66 @@ func (p *Provider) Stats() (s Stats) {
 	p.handshakes.mu.Unlock()
 	p.mu.Lock()
 	s.Endpoints, s.Listeners, s.RecvPools = p.endpoints.Len(), p.listeners.Len(), p.pools.Len()
-	endpoints := p.endpoints.Values()
+	endpoints, pools := p.endpoints.Values(), p.pools.Values()
+	s.Traffic = p.freed // at the same moment as the list, so that no endpoint is in both or neither
 	p.mu.Unlock()
+	s.Lingering = int(p.deliveries.orphans.Load())
 	for _, ep := range endpoints {
 		s.Requests += int(ep.requests.Load() + ep.sends.requests.Load() + ep.recvs.requests.Load())
 		if ep.hasID.Load() {
 			s.IDs++
 		}
-		ep.mu.Lock()
-		s.Grants += len(ep.grants)
-		ep.mu.Unlock()
+		e := ep.stats(false)
+		s.Grants += e.Grants
+		s.Traffic.add(&e.Done)
+		s.Waiting.add(&e)
+	}
+	for _, pool := range pools {
+		s.Pools.add(pool)
+	}
+	if t, ok := p.transport.(cm.LinkReporter); ok {
+		s.Links = t.Links()
 	}
 	return s
+}
+
+func (w *Waiting) add(e *EndpointStats) {
+	count := func(n *int, applies bool) {
+		if applies {
+			*n++
+		}
+	}
+	w.Oldest = max(w.Oldest, e.Oldest)
+	w.HeldMessages += e.Unreceived
+	w.HeldBytes += e.UnreceivedBytes
+	count(&w.Stuck[e.Stuck], e.Stuck != NotStuck)
+	count(&w.Requested, e.State == Requested)
+	count(&w.PushingBack, e.PushingBack)
+	count(&w.PeerPushingBack, e.PeerPushingBack)
+	count(&w.Lingering, e.Lingering)
+}
+
+// add works the free buffers out from counts that the pool keeps anyway. They may wrap.
+func (s *PoolStats) add(pool *RecvPool) {
+	pool.arrivals.Lock()
+	defer pool.arrivals.Unlock()
+	inUse := pool.filled
+	for i := range pool.releases {
+		inUse -= pool.releases[i].Load()
+	}
+	free := len(pool.releases) - int(inUse)
+	s.Buffers += len(pool.releases)
+	s.Free += free
+	s.Queued += pool.arrivals.LenLocked()
+	if free == 0 {
+		s.Empty++
+	}
 }
 
 type totals struct {
 	mu sync.Mutex
 	Totals
+	histories [len(failureCauses)]history
 }
 
 func (t *totals) add(change func(*Totals)) {
@@ -113,28 +176,4 @@ func (t *totals) add(change func(*Totals)) {
 func (h *Histogram) add(d time.Duration) {
 	h.Counts[min(bits.Len64(uint64(d/time.Microsecond)), len(h.Counts)-1)]++
 	h.Sum += d
-}
-
-func (f *Failures) count(err error) {
-	_, rejected := errors.AsType[*cm.RejectError](err)
-	switch {
-	case rejected:
-		f.Rejected++
-	case errors.Is(err, cm.ErrRefused):
-		f.Refused++
-	case errors.Is(err, context.DeadlineExceeded):
-		f.TimedOut++
-	case errors.Is(err, context.Canceled), errors.Is(err, errCancelled), errors.Is(err, net.ErrClosed):
-		f.Cancelled++
-	case errors.Is(err, cm.ErrUnreachable):
-		f.Unreachable++
-	case errors.Is(err, cm.ErrAccess):
-		f.Access++
-	case errors.Is(err, cm.ErrProtocol), errors.Is(err, cm.ErrNoReceive), errors.Is(err, cm.ErrTooLong):
-		f.Protocol++
-	case errors.Is(err, cm.ErrDeviceRemoved):
-		f.DeviceRemoved++
-	default:
-		f.Other++
-	}
 }

@@ -170,7 +170,51 @@ func TestSimTotals(t *testing.T) {
 				active, _ := s.connect(t)
 				active.Send([]byte("x"))
 			},
-			client: totals{Connects: 1, Failures: failures{Protocol: 1}}, server: totals{Accepts: 1, Failures: failures{Protocol: 1}},
+			client: totals{Connects: 1, NoReceive: 1, Failures: failures{Protocol: 1}}, server: totals{Accepts: 1, NoReceive: 1, Failures: failures{Protocol: 1}},
+		},
+		"a cancelled transfer": {
+			do: func(t *testing.T, s tallied) {
+				active, _ := s.connect(t)
+				active.Recv(nil)
+				active.Recv(nil).Cancel()
+			},
+			client: totals{Connects: 1, Failures: failures{Cancelled: 1}}, server: totals{Accepts: 1},
+		},
+		"the deadline of a transfer's Wait": {
+			do: func(t *testing.T, s tallied) {
+				active, _ := s.connect(t)
+				ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+				defer cancel()
+				require.Error(t, active.Recv(nil).Wait(ctx))
+			},
+			client: totals{Connects: 1, Failures: failures{TimedOut: 1}}, server: totals{Accepts: 1},
+		},
+		"a transfer behind one that failed unnoticed": {
+			do: func(t *testing.T, s tallied) {
+				active, _ := s.connect(t)
+				active.Write([]byte("x"), cm.Remote{})
+				active.Send(nil)
+			},
+			client: totals{Connects: 1, Failures: failures{Access: 1}}, server: totals{Accepts: 1},
+		},
+		"a refused transfer breaks nothing": {
+			do: func(t *testing.T, s tallied) {
+				active, _ := s.connect(t)
+				require.ErrorIs(t, active.Write([]byte("x"), cm.Remote{}).Err(), cm.ErrAccess)
+			},
+			client: totals{Connects: 1}, server: totals{Accepts: 1},
+		},
+		"a pool is closed under its connection": {
+			do: func(t *testing.T, s tallied) {
+				pool, err := s.server.NewRecvPool(1, 1)
+				require.NoError(t, err)
+				_, connect := call(t, s.client, s.l)
+				passive := getRequest(t, s.l)
+				require.NoError(t, passive.RecvFrom(pool))
+				succeed(t, passive.Accept(noData), connect)
+				require.NoError(t, pool.Close())
+			},
+			client: totals{Connects: 1}, server: totals{Accepts: 1, Failures: failures{Cancelled: 1}},
 		},
 		"too long": {
 			do: func(t *testing.T, s tallied) {

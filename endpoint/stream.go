@@ -20,7 +20,7 @@ type carrier Endpoint
 // Attach also has the handshake's steps run in their caller, who is about to wait for them. A
 // carrier has no slow ones.
 func (c *carrier) Attach(in *stream.Inbox) {
-	c.streams = true
+	c.inbox.Store(in)
 	c.do(func(id stream.Carrier) { id.Attach(in) })
 }
 

@@ -3,8 +3,10 @@ package endpoint
 import (
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/irp"
 )
 
@@ -70,6 +72,11 @@ type transfer struct {
 	pushes bool // it has a Send or Write
 	size   int
 
+	// For Stats. See pending.go.
+	traffic Traffic
+	member  list.Node[transfer]
+	since   time.Duration
+
 	// See piece.go. The poster has the first three, and the completions the last.
 	begun              bool
 	issued, chainLimit int
@@ -106,6 +113,7 @@ func (t *transfer) add(op *cm.Op) error {
 	ep := t.queue.ep
 	size, most := op.Len(), ep.provider.limits.MaxMessage
 	t.size += size
+	t.traffic.count(op, size)
 	t.pushes = t.pushes || op.Kind == cm.OpSend || op.Kind == cm.OpWrite
 	t.pieces = appendPieces(t.pieces, op, most)
 	switch {
@@ -125,8 +133,11 @@ func (t *transfer) begin(fault error) {
 }
 
 func (t *transfer) name() string {
-	if t.batch {
+	switch {
+	case t.batch:
 		return "batch"
+	case t.flush != nil:
+		return opFlush
 	}
 	return t.pieces[0].op.Kind.String()
 }
@@ -147,6 +158,9 @@ func (t *ticket) Cancel(cause error) {
 	ep := q.ep
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
+	if ep.state == Connected {
+		ep.broke(fmt.Errorf("a transfer was cancelled: %w", cause))
+	}
 	ended := ep.hangUp(onAbort, errCancelled, errCancelled)
 	if !ended && ep.state == Disconnected && ep.held.messages == 0 {
 		ep.disconnect() // the transport reported the end without flushing

@@ -1,6 +1,7 @@
 package iwarp
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"time"
@@ -59,6 +60,7 @@ func (c *conn) tick() {
 		if deadline := c.since.Add(c.t.RequestTimeout); now.Before(deadline) {
 			c.tickBy(deadline)
 		} else {
+			c.listener.drop(c, fmt.Errorf("the client sent no MPA Request within %v: %w", c.t.RequestTimeout, context.DeadlineExceeded))
 			c.end(nil)
 		}
 		return

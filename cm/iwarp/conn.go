@@ -131,6 +131,9 @@ func (c *conn) end(cause error) {
 	if c.fellBack && errors.Is(cause, cm.ErrRefused) {
 		cause = cmerr.ErrNoAnswer
 	}
+	if c.Phase == soft.AwaitingRequest && cause != nil && len(c.in.data) > 0 {
+		c.listener.drop(c, cause) // A client that leaves without a word is a health check.
+	}
 	c.End(cause)
 }
 

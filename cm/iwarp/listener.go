@@ -3,6 +3,7 @@ package iwarp
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"sync"
 	"syscall"
@@ -122,6 +123,8 @@ func (l *listener) greet(tcp *net.TCPConn) {
 // that no application has seen its Request, which may be on its way.
 var refusal = (&mpa.Frame{Reply: true, Revision: 1, Rejected: true, Data: []byte(cmerr.FullData)}).Marshal()
 
+var errEvicted = fmt.Errorf("%w: a silent client had to make way, for want of room or of file descriptors", cm.ErrRefused)
+
 // evict closes the client that has been silent for longest, if that is at least age.
 func (l *listener) evict(age time.Duration, answer []byte) bool {
 	l.mu.Lock()
@@ -132,6 +135,7 @@ func (l *listener) evict(age time.Duration, answer []byte) bool {
 		return false
 	}
 	l.greeting.Remove(&c.greeting)
+	soft.Drop(l.sink, c.tcp.RemoteAddr(), errEvicted)
 	l.mu.Unlock()
 	if answer != nil {
 		_, _ = c.tcp.Write(answer) // does not block: the socket's buffer is empty
@@ -146,6 +150,15 @@ func (l *listener) offer(c *conn, data []byte) bool {
 	defer l.mu.Unlock()
 	greeted := l.greeting.Remove(&c.greeting)
 	return greeted && c.Offer(l.sink, c, data)
+}
+
+// drop tells the sink why c is turned away, unless it has been already.
+func (l *listener) drop(c *conn, cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if greeted := l.greeting.Remove(&c.greeting); greeted {
+		soft.Drop(l.sink, c.tcp.RemoteAddr(), cause)
+	}
 }
 
 func (l *listener) forget(c *conn) {

@@ -1,16 +1,22 @@
 package iwarp
 
 import (
+	"fmt"
+
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
 )
+
+var errMarkers = fmt.Errorf("%w: the client needs MPA markers, which wv does not send", cm.ErrProtocol)
 
 // onRequest offers the connection to the listener's sink.
 func (c *conn) onRequest(request *mpa.Frame) {
 	c.frame = *request
 	c.frame.Data = nil
 	if request.Markers {
+		c.listener.drop(c, errMarkers)
 		_ = c.SendReject(nil) // the peer may have gone
 		c.end(nil)
 		return

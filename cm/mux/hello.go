@@ -33,6 +33,8 @@ const plainClientText = "this is a mux listener: connect through mux.Driver"
 
 var errPlainServer = fmt.Errorf("%w: the server is no mux listener: use mux.Driver on both sides, or on neither", cm.ErrProtocol)
 
+var errPlainClient = fmt.Errorf("%w: the client does not use mux.Driver, or has another version of it", cm.ErrProtocol)
+
 type hello struct {
 	role, version byte
 	rest          []byte

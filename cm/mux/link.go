@@ -80,7 +80,11 @@ func (l *link) run() error {
 	}
 	cause := setUp()
 	if cause == nil {
+		l.t.established.Add(1)
 		cause = fmt.Errorf("the link has ended: %w", l.serve())
+	}
+	if l.open > 0 && l.closing == nil {
+		l.t.broken.Add(1)
 	}
 	l.fail(cause)
 	l.endConnections(cause)

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/internal/list"
 )
 
@@ -52,15 +53,18 @@ func (ln *listener) Destroy() {
 func (ln *listener) Request(id cm.ID, request cm.Event) cm.Sink {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
-	rejection := checkRequest(request.Data)
+	rejection, cause := checkRequest(request.Data), errPlainClient
 	if rejection == nil {
-		rejection = ln.makeRoom()
+		rejection, cause = ln.makeRoom(), errNoRoom
+	}
+	if rejection != nil {
+		soft.Drop(ln.sink, request.Remote, cause)
 	}
 	if rejection != nil && ln.rejecting == maxRejecting {
 		return nil
 	}
 	l := ln.t.newLink()
-	l.listener, l.id, l.rejection = ln, id, rejection
+	l.listener, l.id, l.rejection, l.remote = ln, id, rejection, request.Remote
 	if rejection == nil {
 		ln.links.PushBack(&l.accepted, l)
 	} else {
@@ -71,6 +75,8 @@ func (ln *listener) Request(id cm.ID, request cm.Event) cm.Sink {
 	ln.t.start(l)
 	return l
 }
+
+var errNoRoom = fmt.Errorf("%w: the listener has reached its Driver.MaxLinks", cm.ErrRefused)
 
 // makeRoom returns the data with which to reject one more link, or nil if there is room for it.
 // A link needs a moment to close, so up to MaxLinks of those are not counted.

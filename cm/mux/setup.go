@@ -111,6 +111,7 @@ func (l *link) answer() error {
 		return cmp.Or(l.id.Reject(l.rejection), cm.ErrRefused)
 	}
 	if err := l.allocate(); err != nil {
+		l.listener.Dropped(l.remote, err)
 		return cmp.Or(l.id.Reject(marshalHello(roleRefusal, []byte(err.Error()))), err)
 	}
 	l.maxConnections = l.t.MaxConnections

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/wv/wv/cm"
@@ -33,6 +34,8 @@ type transport struct {
 
 	lingering linger.Set // connections that have ended, and wait for the peer to confirm
 	closing   linger.Set // links that have only their last frames to send
+
+	established, broken atomic.Int64 // see cm.Links
 
 	mu     sync.Mutex
 	links  list.List[link]

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
 )
 
 // acceptPause is the wait after a failed accept, most likely for want of descriptors.
@@ -100,18 +101,22 @@ func (ln *listener) accept(from *net.UnixListener) {
 
 // admit starts a link on a new client's socket, or says why not.
 func (ln *listener) admit(socket *net.UnixConn) verdict {
-	if err := ln.t.checkUser(socket); errors.Is(err, errUnknownUser) {
-		return unknownUser
-	} else if err != nil {
-		return wrongUser
-	}
+	err := ln.t.checkUser(socket)
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
+	if err != nil {
+		soft.Drop(ln.sink, nil, err)
+		if errors.Is(err, errUnknownUser) {
+			return unknownUser
+		}
+		return wrongUser
+	}
 	if ln.sink == nil {
 		return closing
 	}
 	ln.links = slices.DeleteFunc(ln.links, (*link).isShut)
 	if len(ln.links) >= ln.t.MaxClients && !slices.ContainsFunc(ln.links, (*link).shutIfUnused) {
+		soft.Drop(ln.sink, nil, tooManyClients.err())
 		return tooManyClients
 	}
 	l := &link{t: ln.t, side: server, listener: ln, socket: socket, newUntil: time.Now().Add(firstRequestTime)}

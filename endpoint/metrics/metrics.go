@@ -1,26 +1,8 @@
-// Package metrics exports a provider's [endpoint.Stats] to Prometheus.
+// Package metrics shows what a provider is doing: as Prometheus metrics, and as a page that lists
+// its endpoints, worst first.
 //
-// Every series has the labels provider and transport. Those that end in _total are
-// counters, and the rest are gauges, apart from the histogram.
-//
-//	wv_endpoints, wv_listeners, wv_regions   not yet freed or closed
-//	wv_recv_pools                            receive pools not yet closed
-//	wv_cm_ids                                CM ids not yet destroyed
-//	wv_pending_requests                      requests not yet complete
-//	wv_registered_bytes                      registered memory
-//	wv_queue_depth                           work items queued or running
-//	wv_connects_total, wv_accepts_total      handshakes that succeeded
-//	wv_rejects_total                         this side's calls of Reject
-//	wv_backlog_drops_total                   requests refused for lack of room
-//	wv_flush_waits_total                     Frees that waited for a device call
-//	wv_undelivered_total                     connections that may have lost completed transfers
-//	wv_unreceived_messages_total             messages that had arrived and were dropped
-//	wv_failures_total{cause}                 failed handshakes and broken connections
-//	wv_connect_duration_seconds              histogram of successful Connects
-//
-// The causes are those of [endpoint.Failures]: refused, rejected, timed_out, cancelled,
-// unreachable, access, protocol, device_removed and other. The histogram's bounds
-// double from 1 microsecond to about 17 seconds.
+// Every series has the labels provider and transport, and none has a label for each connection.
+// Each has its own help text, and docs/operations.md goes from symptom to metric to remedy.
 package metrics
 
 import (
@@ -44,19 +26,52 @@ func newCollector(stats func() endpoint.Stats, labels prometheus.Labels) prometh
 	}))
 }
 
+const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
+
 var (
-	failures = prometheus.NewDesc("wv_failures_total", "Handshakes that failed and connections that broke.", []string{"cause"}, nil)
-	latency  = prometheus.NewDesc("wv_connect_duration_seconds", "Time from call to completion of each successful Connect.", nil, nil)
+	transfers   = labelled("wv_transfers_total", "kind", "This side's transfers that succeeded. Each piece of a batch is one.")
+	transferred = labelled("wv_transferred_bytes_total", "kind", "Bytes of this side's transfers that succeeded.")
+	failures    = labelled("wv_failures_total", "cause", "Handshakes that failed, connections that broke, and clients turned away.")
+	stuck       = labelled("wv_stuck_endpoints", "reason", "Endpoints that have been waiting for a second or more.")
+	pushingBack = labelled("wv_pushing_back_endpoints", "side", "Endpoints on which this side, or the peer, takes no more for now.")
+	oldest      = prometheus.NewDesc("wv_oldest_pending_seconds", "Age of the oldest pending request that is no receive.", nil, nil)
+	latency     = prometheus.NewDesc("wv_connect_duration_seconds", "Time from call to completion of each successful Connect.", nil, nil)
 )
 
+func labelled(name, label, help string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, []string{label}, nil)
+}
+
 func collect(s endpoint.Stats, out chan<- prometheus.Metric) {
-	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
-	for _, m := range []struct {
-		name  string
-		kind  prometheus.ValueType
-		value int64
-		help  string
-	}{
+	for _, m := range plainSeries(&s) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(m.name, m.help, nil, nil), m.kind, float64(m.value))
+	}
+	for _, k := range byKind(s.Traffic) {
+		out <- prometheus.MustNewConstMetric(transfers, counter, float64(k.Transfers), k.Kind)
+		out <- prometheus.MustNewConstMetric(transferred, counter, float64(k.Bytes), k.Kind)
+	}
+	for cause, n := range s.Failures.ByCause() {
+		out <- prometheus.MustNewConstMetric(failures, counter, float64(n), cause)
+	}
+	for reason, n := range byReason(s.Waiting) {
+		out <- prometheus.MustNewConstMetric(stuck, gauge, float64(n), reason)
+	}
+	out <- prometheus.MustNewConstMetric(pushingBack, gauge, float64(s.PushingBack), "local")
+	out <- prometheus.MustNewConstMetric(pushingBack, gauge, float64(s.PeerPushingBack), "peer")
+	out <- prometheus.MustNewConstMetric(oldest, gauge, s.Oldest.Seconds())
+	out <- histogram(s.ConnectLatency)
+}
+
+// series is one that has no label of its own.
+type series struct {
+	name  string
+	kind  prometheus.ValueType
+	value int64
+	help  string
+}
+
+func plainSeries(s *endpoint.Stats) []series {
+	return []series{
 		{"wv_endpoints", gauge, int64(s.Endpoints), "Endpoints not yet freed, including those in a backlog."},
 		{"wv_listeners", gauge, int64(s.Listeners), "Listeners not yet closed."},
 		{"wv_regions", gauge, int64(s.Regions), "Memory regions not yet closed."},
@@ -72,17 +87,40 @@ func collect(s endpoint.Stats, out chan<- prometheus.Metric) {
 		{"wv_flush_waits_total", counter, s.FlushWaits, "Frees that waited for a running device call."},
 		{"wv_undelivered_total", counter, s.Undelivered, "Connections whose completed Sends or Writes may not have reached the peer."},
 		{"wv_unreceived_messages_total", counter, s.Unreceived, "Messages that had arrived and were dropped before a receive took them."},
-	} {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(m.name, m.help, nil, nil), m.kind, float64(m.value))
+		{"wv_no_receive_total", counter, s.NoReceive, "Connections that broke because a message found no receive, or an empty pool."},
+		{"wv_grants", gauge, int64(s.Grants), "Grants that have not ended."},
+		{"wv_requested_endpoints", gauge, int64(s.Requested), "Incoming connections that await Accept or Reject."},
+		{"wv_held_messages", gauge, int64(s.HeldMessages), "Messages that have arrived and wait for a receive."},
+		{"wv_held_bytes", gauge, int64(s.HeldBytes), "Bytes that have arrived and wait for a receive, or for a stream's Read."},
+		{"wv_lingering_connections", gauge, int64(s.Lingering), "Connections that have ended, and still deliver completed transfers."},
+		{"wv_recv_pool_buffers", gauge, int64(s.Pools.Buffers), "Buffers of all receive pools."},
+		{"wv_recv_pool_free_buffers", gauge, int64(s.Pools.Free), "Buffers of receive pools that hold no message."},
+		{"wv_recv_pool_queued_messages", gauge, int64(s.Pools.Queued), "Messages and ends that wait for a pool's Next."},
+		{"wv_empty_recv_pools", gauge, int64(s.Pools.Empty), "Receive pools with no free buffer."},
+		{"wv_links", gauge, int64(s.Links.Open), "Links of mux that exist."},
+		{"wv_links_established_total", counter, s.Links.Established, "Links of mux that were set up."},
+		{"wv_links_broken_total", counter, s.Links.Broken, "Links of mux that ended while they carried connections."},
 	}
-	f := s.Failures
-	for cause, n := range map[string]int64{
-		"refused": f.Refused, "rejected": f.Rejected, "timed_out": f.TimedOut, "cancelled": f.Cancelled, "unreachable": f.Unreachable,
-		"access": f.Access, "protocol": f.Protocol, "device_removed": f.DeviceRemoved, "other": f.Other,
-	} {
-		out <- prometheus.MustNewConstMetric(failures, counter, float64(n), cause)
+}
+
+// kindCount is the transfers of one kind.
+type kindCount struct {
+	Kind string
+	endpoint.Count
+}
+
+func byKind(t endpoint.Traffic) []kindCount {
+	return []kindCount{{"send", t.Sends}, {"recv", t.Recvs}, {"write", t.Writes}, {"read", t.Reads}, {"atomic", t.Atomics}}
+}
+
+func byReason(w endpoint.Waiting) map[string]int {
+	counts := make(map[string]int)
+	for i, n := range w.Stuck {
+		if reason := endpoint.Stuck(i); reason != endpoint.NotStuck {
+			counts[reason.String()] = n
+		}
 	}
-	out <- histogram(s.ConnectLatency)
+	return counts
 }
 
 // histogram makes the counts cumulative. The last has no bound, so it is only in +Inf.

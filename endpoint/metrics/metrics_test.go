@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -23,18 +24,53 @@ func fixed(s endpoint.Stats) prometheus.Collector {
 	return newCollector(func() endpoint.Stats { return s }, nil)
 }
 
-// number gives each integer in v a value of its own, and records it by field name.
-func number(v reflect.Value, values map[string]float64) {
-	for field, value := range v.Fields() {
-		switch {
-		case field.Type == reflect.TypeFor[endpoint.Histogram]():
-		case value.Kind() == reflect.Struct:
-			number(value, values)
-		default:
-			value.SetInt(int64(len(values) + 1))
-			values[field.Name] = float64(value.Int())
+// number gives each integer in v a value of its own, and records it by its path.
+func number(v reflect.Value, path string, values map[string]float64) {
+	switch {
+	case v.Type() == reflect.TypeFor[endpoint.Histogram]():
+	case v.Kind() == reflect.Struct:
+		for field, value := range v.Fields() {
+			if field.Anonymous {
+				number(value, path, values)
+			} else {
+				number(value, path+field.Name, values)
+			}
+		}
+	case v.Kind() == reflect.Array:
+		for i := 1; i < v.Len(); i++ { // 0 is NotStuck
+			number(v.Index(i), path+strconv.Itoa(i), values)
+		}
+	default:
+		n := int64(len(values) + 1)
+		values[path] = float64(n)
+		if v.Type() == reflect.TypeFor[time.Duration]() {
+			n *= int64(time.Second)
+		}
+		v.SetInt(n)
+	}
+}
+
+// scrape returns the values by name, followed by that of a label which the series has of its own.
+func scrape(t require.TestingT, c prometheus.Collector) map[string]float64 {
+	registry := prometheus.NewPedanticRegistry()
+	require.NoError(t, registry.Register(c))
+	families, err := registry.Gather()
+	require.NoError(t, err)
+	values := map[string]float64{}
+	for _, family := range families {
+		for _, m := range family.Metric {
+			name := family.GetName()
+			for _, label := range m.Label {
+				if label.GetName() != "provider" && label.GetName() != "transport" {
+					name += " " + label.GetValue()
+				}
+			}
+			if m.Histogram == nil {
+				values[name] = m.Gauge.GetValue() + m.Counter.GetValue()
+			}
 		}
 	}
+	return values
 }
 
 func TestEveryFieldHasItsSeries(t *testing.T) {
@@ -42,29 +78,36 @@ func TestEveryFieldHasItsSeries(t *testing.T) {
 		"wv_endpoints": "Endpoints", "wv_listeners": "Listeners", "wv_regions": "Regions", "wv_cm_ids": "IDs",
 		"wv_pending_requests": "Requests", "wv_registered_bytes": "RegisteredBytes", "wv_queue_depth": "QueueDepth",
 		"wv_connects_total": "Connects", "wv_accepts_total": "Accepts", "wv_rejects_total": "Rejects",
-		"wv_backlog_drops_total": "BacklogDrops", "wv_flush_waits_total": "FlushWaits",
+		"wv_backlog_drops_total": "BacklogDrops", "wv_flush_waits_total": "FlushWaits", "wv_grants": "Grants",
 		"wv_recv_pools": "RecvPools", "wv_undelivered_total": "Undelivered", "wv_unreceived_messages_total": "Unreceived",
+		"wv_no_receive_total": "NoReceive", "wv_oldest_pending_seconds": "Oldest", "wv_requested_endpoints": "Requested",
+		"wv_pushing_back_endpoints local": "PushingBack", "wv_pushing_back_endpoints peer": "PeerPushingBack",
+		"wv_held_messages": "HeldMessages", "wv_held_bytes": "HeldBytes", "wv_lingering_connections": "Lingering",
+		"wv_recv_pool_buffers": "PoolsBuffers", "wv_recv_pool_free_buffers": "PoolsFree",
+		"wv_recv_pool_queued_messages": "PoolsQueued", "wv_empty_recv_pools": "PoolsEmpty",
+		"wv_links": "LinksOpen", "wv_links_established_total": "LinksEstablished", "wv_links_broken_total": "LinksBroken",
+	}
+	for cause, field := range map[string]string{
 		"refused": "Refused", "rejected": "Rejected", "timed_out": "TimedOut", "cancelled": "Cancelled", "unreachable": "Unreachable",
-		"access": "Access", "protocol": "Protocol", "device_removed": "DeviceRemoved", "other": "Other",
+		"access": "Access", "protocol": "Protocol", "device_removed": "DeviceRemoved", "bad_memory": "BadMemory", "limit": "Limit", "other": "Other",
+	} {
+		fieldOf["wv_failures_total "+cause] = "Failures" + field
+	}
+	for kind, field := range map[string]string{"send": "Sends", "recv": "Recvs", "write": "Writes", "read": "Reads", "atomic": "Atomics"} {
+		fieldOf["wv_transfers_total "+kind] = "Traffic" + field + "Transfers"
+		fieldOf["wv_transferred_bytes_total "+kind] = "Traffic" + field + "Bytes"
+	}
+	for reason, index := range map[string]endpoint.Stuck{
+		"reads_held_up": endpoint.ReadsHeldUp, "no_pool_buffer": endpoint.NoPoolBuffer, "not_receiving": endpoint.NotReceiving,
+		"peer_not_receiving": endpoint.PeerNotReceiving, "no_answer": endpoint.NoAnswer,
+	} {
+		fieldOf["wv_stuck_endpoints "+reason] = "Stuck" + strconv.Itoa(int(index))
 	}
 	var s endpoint.Stats
 	want, got := map[string]float64{}, map[string]float64{}
-	number(reflect.ValueOf(&s).Elem(), want)
-
-	registry := prometheus.NewPedanticRegistry()
-	require.NoError(t, registry.Register(fixed(s)))
-	families, err := registry.Gather()
-	require.NoError(t, err)
-	for _, family := range families {
-		for _, m := range family.Metric {
-			name := family.GetName()
-			if len(m.Label) > 0 {
-				name = m.Label[0].GetValue()
-			}
-			if m.Histogram == nil {
-				got[fieldOf[name]] = m.Gauge.GetValue() + m.Counter.GetValue()
-			}
-		}
+	number(reflect.ValueOf(&s).Elem(), "", want)
+	for name, value := range scrape(t, fixed(s)) {
+		got[fieldOf[name]] = value
 	}
 	assert.Equal(t, want, got)
 }

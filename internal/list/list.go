@@ -11,6 +11,19 @@ type Node[T any] struct {
 // Linked reports whether n is in a list.
 func (n *Node[T]) Linked() bool { return n.value != nil }
 
+// Next returns the value behind n's, or nil.
+func (n *Node[T]) Next() *T { return n.next.get() }
+
+// Prev returns the value before n's, or nil.
+func (n *Node[T]) Prev() *T { return n.prev.get() }
+
+func (n *Node[T]) get() *T {
+	if n == nil {
+		return nil
+	}
+	return n.value
+}
+
 // List is empty at its zero value. It is not safe for concurrent use.
 type List[T any] struct {
 	head, tail *Node[T]
@@ -21,12 +34,10 @@ type List[T any] struct {
 func (l *List[T]) Len() int { return l.len }
 
 // Front returns the first value, or nil.
-func (l *List[T]) Front() *T {
-	if l.head == nil {
-		return nil
-	}
-	return l.head.value
-}
+func (l *List[T]) Front() *T { return l.head.get() }
+
+// Back returns the last value, or nil.
+func (l *List[T]) Back() *T { return l.tail.get() }
 
 // PushBack links v in last, through its unlinked node n.
 func (l *List[T]) PushBack(n *Node[T], v *T) { l.link(n, v, l.tail, nil) }

@@ -44,12 +44,26 @@ func (q *Queue[T]) Crowded() bool { return !q.recent.few() }
 func (q *Queue[T]) Push(v T, s *Source) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.PushLocked(v, s)
+}
+
+// Lock lets the queue's user keep counts under its lock, which spares each value a second one.
+func (q *Queue[T]) Lock() { q.mu.Lock() }
+
+// Unlock follows Lock.
+func (q *Queue[T]) Unlock() { q.mu.Unlock() }
+
+// PushLocked is Push between Lock and Unlock.
+func (q *Queue[T]) PushLocked(v T, s *Source) {
 	q.recent.note(s)
 	q.values.Push(v)
 	if q.values.Len() == 1 {
 		q.signal()
 	}
 }
+
+// LenLocked returns the number of values, between Lock and Unlock.
+func (q *Queue[T]) LenLocked() int { return q.values.Len() }
 
 // Close makes Wait fail whenever the queue is empty.
 func (q *Queue[T]) Close() {

@@ -35,6 +35,8 @@ type Inbox struct {
 	closed bool
 	asleep bool
 	wake   chan struct{} // made by the first reader that sleeps
+
+	pieces, bytes int64 // all that Put has taken
 }
 
 // SetLimit sets how many held bytes make the inbox full.
@@ -52,6 +54,8 @@ func (in *Inbox) Put(b []byte) (full bool, err error) {
 	if in.closed || len(b) == 0 {
 		return in.full, nil
 	}
+	in.pieces++
+	in.bytes += int64(len(b))
 	if in.held.len == 0 && in.filled < len(in.lent) {
 		n, _ := guard.Copy(in.lent[in.filled:], b) // if lent is bad, Read finds that out again
 		in.filled, b = in.filled+n, b[n:]
@@ -62,6 +66,20 @@ func (in *Inbox) Put(b []byte) (full bool, err error) {
 	in.full = in.full || in.held.len >= in.limit
 	in.signal()
 	return in.full, nil
+}
+
+// Arrived returns how many pieces Put has taken, and their bytes together.
+func (in *Inbox) Arrived() (pieces, bytes int64) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.pieces, in.bytes
+}
+
+// Unread returns how many bytes are held.
+func (in *Inbox) Unread() int {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.held.len
 }
 
 // End gives what Read returns after the bytes: io.EOF, or why the stream was cut. The first

@@ -23,6 +23,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"time"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/fifo"
@@ -95,6 +96,8 @@ type traffic struct {
 	inflow     inflow
 	midSend    bool // a Send has partly arrived
 	midWrite   bool
+
+	behindSince time.Duration // see Flow
 
 	windows         map[uint32]*window
 	region          *region // the last that the peer has named

@@ -131,6 +131,9 @@ func (q *QP) deliverSend(s *Segment) Fault {
 	case q.member != nil && end > q.member.pool.size:
 		return TooLong
 	default:
+		if q.early.bytes == nil {
+			q.fallBehind()
+		}
 		q.early.add(s.Payload)
 	}
 	q.recvOffset, q.midSend = end, !s.Last

@@ -95,7 +95,10 @@ func (q *QP) flow(s *Segment) Fault {
 	if err != nil {
 		return BadMemory
 	}
-	f.full = f.full || full
+	if full && !f.full {
+		f.full = true
+		q.fallBehind()
+	}
 	return OK
 }
 

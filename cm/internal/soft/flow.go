@@ -1,0 +1,38 @@
+package soft
+
+import (
+	"net"
+	"time"
+
+	"github.com/wv/wv/cm"
+)
+
+// epoch is what times are offsets from, since those are small and cheap to read.
+var epoch = time.Now()
+
+// Flow returns what the queue pair knows of a [cm.Flow]. The link adds who is pushing back.
+func (q *QP) Flow() (f cm.Flow) {
+	if q.traffic == nil {
+		return f
+	}
+	if q.early.bytes != nil {
+		f.Unreceived, f.UnreceivedBytes = q.early.messages.Len(), q.early.bytes.Len()
+	}
+	if q.inbox != nil {
+		f.UnreceivedBytes = q.inbox.Unread()
+	}
+	if q.early.bytes != nil || q.inflow.full {
+		f.Behind = time.Since(epoch) - q.behindSince
+	}
+	return f
+}
+
+// fallBehind starts the time of [cm.Flow.Behind].
+func (q *QP) fallBehind() { q.behindSince = time.Since(epoch) }
+
+// Drop tells sink of a client that was turned away, if it is a [cm.DropSink]. It may be nil.
+func Drop(sink cm.ListenSink, remote net.Addr, cause error) {
+	if s, ok := sink.(cm.DropSink); ok {
+		s.Dropped(remote, cause)
+	}
+}

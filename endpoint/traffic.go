@@ -1,0 +1,68 @@
+package endpoint
+
+import "github.com/wv/wv/cm"
+
+// Traffic counts this side's transfers by kind. Each piece of a batch is one, and a Write with
+// immediate data is a Write and a Send. The peer's Writes, Reads and atomics are in none, since
+// a device serves them unseen.
+type Traffic struct {
+	Sends, Recvs, Writes, Reads, Atomics Count
+}
+
+// Count is a number of transfers, and their bytes together.
+type Count struct{ Transfers, Bytes int64 }
+
+func (c *Count) add(d Count) {
+	c.Transfers += d.Transfers
+	c.Bytes += d.Bytes
+}
+
+func one(bytes int) Count { return Count{1, int64(bytes)} }
+
+// count leaves a receive out, whose size is known only when it completes.
+func (t *Traffic) count(op *cm.Op, size int) {
+	switch op.Kind {
+	case cm.OpSend:
+		t.Sends.add(one(size))
+	case cm.OpWrite:
+		t.Writes.add(one(size))
+	case cm.OpRead:
+		t.Reads.add(one(size))
+	case cm.OpFetchAdd, cm.OpCompareSwap:
+		t.Atomics.add(one(size))
+	}
+}
+
+// addSendQueue does not touch Recvs, which may have another lock.
+func (t *Traffic) addSendQueue(u *Traffic) {
+	t.Sends.add(u.Sends)
+	t.Writes.add(u.Writes)
+	t.Reads.add(u.Reads)
+	t.Atomics.add(u.Atomics)
+}
+
+func (t *Traffic) add(u *Traffic) {
+	t.addSendQueue(u)
+	t.Recvs.add(u.Recvs)
+}
+
+// traffic returns what has succeeded. Each count is kept under a lock that its transfers hold
+// anyway, since atomic ones would slow a stream of small messages down. The caller holds none.
+func (ep *Endpoint) traffic() (t Traffic) {
+	ep.sends.mu.Lock()
+	t.addSendQueue(&ep.done)
+	ep.sends.mu.Unlock()
+	ep.recvs.mu.Lock()
+	t.Recvs = ep.done.Recvs
+	ep.recvs.mu.Unlock()
+	if a := ep.attachment.Load(); a != nil {
+		a.pool.arrivals.Lock()
+		t.Recvs.add(a.received)
+		a.pool.arrivals.Unlock()
+	}
+	if in := ep.inbox.Load(); in != nil {
+		pieces, bytes := in.Arrived()
+		t.Recvs.add(Count{pieces, bytes})
+	}
+	return t
+}

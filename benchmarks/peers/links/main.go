@@ -1,6 +1,6 @@
 // Command links takes one measurement of mux over iwarp between two processes, and prints it in JSON.
 //
-//	links -n CYCLES cycles             the cycles of "wvsim bench" against the server of "wvsim serve"
+//	links -n CYCLES cycles             the cycles of "wvsim bench"
 //	links -n CONNECTIONS crowd         the time and memory of that many live connections, and of Close
 //	links -n MILLISECONDS neighbours   small round trips beside stalled connections and a bulk sender
 package main
@@ -11,11 +11,11 @@ import (
 	"flag"
 	"fmt"
 	"log"
-	"net"
 	"os"
 	"sync/atomic"
 	"time"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/endpoint"
@@ -45,7 +45,7 @@ func main() {
 	case "neighbours":
 		against("serve-neighbours", func(addr string) figures { return neighbours(ctx, addr, time.Duration(*n)*time.Millisecond) })
 	case "serve-cycles":
-		must(load.Serve(perf.UntilOrphaned(ctx), driver, endpoint.Config{}, anyPort, announce))
+		serve(perf.UntilOrphaned(ctx), answerCycle)
 	case "serve-crowd":
 		serve(perf.UntilOrphaned(ctx), joinCrowd())
 	case "serve-neighbours":
@@ -67,15 +67,19 @@ func against(job string, measure func(addr string) figures) {
 func serve(ctx context.Context, answer func(context.Context, *endpoint.Endpoint)) {
 	p := must(endpoint.Open(driver, endpoint.Config{}))
 	ln := must(p.Listen(anyPort))
-	announce(ln.Addr())
+	fmt.Println("listening on", ln.Addr()) // for the parent
 	for ep, err := ln.GetRequest(ctx); err == nil; ep, err = ln.GetRequest(ctx) {
 		answer(ctx, ep)
 	}
 	check(load.CloseServer(p))
 }
 
-// announce tells the parent where its server listens.
-func announce(addr net.Addr) { fmt.Println("listening on", addr) }
+// answerCycle does what the server within "wvsim bench" does: it accepts with the request's private
+// data, and frees the endpoint once the client has.
+func answerCycle(_ context.Context, ep *endpoint.Endpoint) {
+	ep.Accept(cm.Params{PrivateData: ep.PrivateData()})
+	ep.NotifyDisconnect().OnComplete(func(error) { ep.Free() })
+}
 
 func check(err error) {
 	if err != nil {

@@ -26,6 +26,23 @@ func TestThePeersLastReceiveIsKeptForAnAcknowledgement(t *testing.T) {
 	})
 }
 
+// Each request leaves an answer that cannot be sent, since the client acknowledges nothing.
+func TestAPeerThatIgnoresTheLinksCreditLosesIt(t *testing.T) {
+	inWorld(t, mux.Driver{}, func(w *world) {
+		raw := w.rawClient()
+		victim := raw.connect()
+		victim.Write(make([]byte, 2<<20), cm.Remote{Len: 2 << 20, Key: 1})
+		require.Equal(w, 15, raw.received())
+		for range 4 + 16 { // the first four are acknowledged
+			raw.last++
+			raw.send(frame{kind: request, number: raw.last})
+		}
+		require.Equal(w, endpoint.Connected, victim.State())
+		raw.send()
+		assert.ErrorContains(w, result(victim.NotifyDisconnect()), "beyond the link's credit")
+	})
+}
+
 func TestAListenerWaitsForTheClientsReceives(t *testing.T) {
 	inWorld(t, mux.Driver{}, func(w *world) {
 		ep, err := w.plain().Dial(w.Context(), serverAddr, cm.Params{PrivateData: []byte(requestHello)})

@@ -25,6 +25,9 @@ func (l *link) consume(b []byte) (err error) {
 	if len(b) < messageHeader {
 		return badInput("message header")
 	}
+	if l.consumed-l.reported >= depth { // or a peer that takes nothing could pile up answers
+		return badInput("message, beyond the link's credit")
+	}
 	acked := binary.BigEndian.Uint64(b)
 	if acked < l.acked || acked > l.posted {
 		return badInput("acknowledgement")

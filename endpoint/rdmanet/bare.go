@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// maxSend bounds what a Write that times out has to copy.
-	maxSend = 256 << 10
+	// maxSend bounds what a Write that times out has to copy. It fills two of iwarp's longest FPDUs,
+	// so that the peer checks one Send's CRCs while the next one's are made.
+	maxSend = 126 << 10
 	// maxGathered is within every carrier's [cm.Limits.MaxBuffers].
 	maxGathered = 1024
 )
@@ -25,7 +26,6 @@ type bare struct {
 	inbox  *stream.Inbox
 	ep     *endpoint.Endpoint
 	batch  *endpoint.Batch
-	queued *irp.Request // the batch's, if a Write has left it pending
 	parts  [][]byte
 }
 
@@ -41,29 +41,23 @@ func (b *bare) Await(ctx context.Context) {
 	b.inbox.Sleep(ctx)
 }
 
-func (b *bare) write(ctx context.Context, buffers *net.Buffers) (n int64, err error) {
-	if b.queued != nil {
-		if err := await(ctx, b.queued); err != nil {
-			return 0, err
-		}
-		b.queued = nil
-	}
+func (b *bare) write(ctx context.Context, buffers *net.Buffers) (n int64, queued *irp.Request, err error) {
 	for len(*buffers) > 0 && ctx.Err() == nil {
 		req, size := b.post(*buffers)
 		_ = req.Await(ctx) // Both are looked at below.
 		if !complete(req) {
 			b.Recall()
-			b.queued = req
+			queued = req
 		} else if err := req.Err(); err != nil {
-			return n, cause(err)
+			return n, nil, cause(err)
 		}
 		consume(buffers, size)
 		n += int64(size)
 	}
-	if len(*buffers) > 0 || b.queued != nil {
-		return n, context.Cause(ctx)
+	if len(*buffers) > 0 || queued != nil {
+		return n, queued, context.Cause(ctx)
 	}
-	return n, nil
+	return n, nil, nil
 }
 
 // post sends the start of the buffers, which is not empty, and returns its size.

@@ -62,6 +62,22 @@ func TestCloseTellsOfAnEndThatIsStillQueued(t *testing.T) {
 	})
 }
 
+func TestCloseTellsOfQueuedBytesThatAreLost(t *testing.T) {
+	want := random(64 << 20)
+	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
+		n.MayLose = true
+		_, a, b := pipe(t, n)
+		for a.queued == nil || complete(a.queued) {
+			fill(t, a, want, 1<<20)
+		}
+		a.ep.Disconnect()
+		defer b.Close()
+		if err := a.Close(); a.queued.Err() != nil { // unless it went at the last moment
+			assert.ErrorIs(t, err, cm.ErrUndelivered)
+		}
+	})
+}
+
 func TestMessageAfterTheEndEndsTheConnection(t *testing.T) {
 	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
 		n.MayLose = true

@@ -27,27 +27,28 @@ func (c *Conn) CloseWrite() error {
 	if c.isClosed() {
 		return c.opError("close", net.ErrClosed)
 	}
-	end := c.finish()
+	end, _ := c.finish()
 	if !complete(end) {
 		return c.opError("close", errEndQueued)
 	}
 	return c.writeError("close", cause(end.Err()))
 }
 
-// finish ends the stream, once, and gives the transport closeWait to send that.
-func (c *Conn) finish() *irp.Request {
+// finish ends the stream, once, and gives the transport closeWait to send that. It also returns
+// c.queued, which comes before the end.
+func (c *Conn) finish() (end, queued *irp.Request) {
 	c.writes.close(errWriteClosed)
 	if c.end == nil {
 		c.end = c.protocol.finish(c.closed.Load())
 	}
-	end := c.end
+	end, queued = c.end, c.queued
 	c.writes.leave()
 	if !complete(end) {
 		ctx, cancel := context.WithTimeout(context.Background(), closeWait)
 		defer cancel()
 		_ = end.Await(ctx) // The caller looks at the request.
 	}
-	return end
+	return end, queued
 }
 
 // Close fails blocked and later calls with [net.ErrClosed], discards what is unread, and releases
@@ -58,16 +59,22 @@ func (c *Conn) finish() *irp.Request {
 // stream within a second, as after a Write that has timed out, the error matches [cm.ErrUndelivered]
 // and the connection keeps trying for 3 minutes. The provider's Shutdown waits for that; its Close
 // does not, and the peer then gets [io.ErrUnexpectedEOF] in place of io.EOF.
+//
+// The error also matches cm.ErrUndelivered if the connection has broken with bytes queued that a
+// Write had counted. So after nil, every such byte arrives, or the provider's Close reports its loss.
 func (c *Conn) Close() error {
 	if again := c.closed.Swap(true); again {
 		return c.opError("close", net.ErrClosed)
 	}
 	c.reads.close(net.ErrClosed)
 	c.inbox.Close()
-	end := c.finish()
-	if complete(end) { // As on TCP, it is no error if the connection has broken.
+	end, queued := c.finish()
+	if complete(end) {
 		c.release()
-		return nil
+		if queued != nil && queued.Err() != nil {
+			return c.opError("close", fmt.Errorf("%w: an interrupted Write had left bytes queued: %w", cm.ErrUndelivered, cause(queued.Err())))
+		}
+		return nil // As on TCP, it is no error if the connection has broken.
 	}
 	timer := time.AfterFunc(linger, c.ep.Free) // which completes the request
 	end.OnComplete(func(error) {

@@ -27,6 +27,7 @@ type Conn struct {
 	// These belong to whoever has the turn to write.
 	single  [1][]byte // spares Write an allocation
 	buffers net.Buffers
+	queued  *irp.Request // the Send of the last bytes counted, if their Write has left it pending
 	end     *irp.Request // the Send of the end of the stream, once posted
 }
 
@@ -35,8 +36,9 @@ type Conn struct {
 type protocol interface {
 	stream.Feeder
 	// write returns when the transport has sent the buffers, or ctx has ended. It consumes what
-	// it counts, and keeps none of them.
-	write(ctx context.Context, buffers *net.Buffers) (n int64, err error)
+	// it counts, and keeps none of them. If the last of those are yet to be sent, it returns their
+	// Send, and is not called again before that has succeeded.
+	write(ctx context.Context, buffers *net.Buffers) (n int64, queued *irp.Request, err error)
 	// finish posts the end of the stream, behind all that has been counted. It is called once, and
 	// is told whether the endpoint will be freed as soon as that is sent.
 	finish(last bool) *irp.Request

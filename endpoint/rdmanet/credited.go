@@ -40,6 +40,7 @@ type credited struct {
 
 	sends        fifo.Queue[transfer] // posted, oldest first
 	posted, sent int64                // payload bytes given to Send, and those that succeeded
+	lastData     *irp.Request         // the Send of the last of those posted
 	sendErr      error
 
 	idle            *time.Timer // nil while there is nothing to give up
@@ -97,15 +98,22 @@ func (c *credited) abort(err error) {
 	c.ep.Disconnect()
 }
 
-// check aborts if a transfer could not even start, as for want of registered memory. The end of the
-// connection is left to the receives, which first give what has arrived.
+// check ends the connection if a transfer could not even start, as for want of registered memory.
+// The frames that have come are kept, since the peer counts them as delivered. Any other end is left
+// to the receives.
 func (c *credited) check(req *irp.Request) {
 	if !complete(req) {
 		return
 	}
-	if err := req.Err(); err != nil && c.ep.State() != endpoint.Freed && !errors.Is(err, cm.ErrDisconnected) {
-		c.abort(fmt.Errorf("%w: %w", cm.ErrDisconnected, cause(err)))
+	err := req.Err()
+	if err == nil || c.ep.State() == endpoint.Freed || errors.Is(err, cm.ErrDisconnected) {
+		return
 	}
+	c.ep.Disconnect()
+	for c.receives.Len() > 0 && c.receives.At(0).req.Err() == nil {
+		c.reapReceive()
+	}
+	c.fail(fmt.Errorf("%w: %w", cm.ErrDisconnected, cause(err)))
 }
 
 func (c *credited) startIdleTimer() {

@@ -14,7 +14,7 @@ import (
 // maxSends bounds the pending Sends, of which a peer that keeps to the protocol causes fewer.
 const maxSends = 4 * maxDepth
 
-func (c *credited) write(ctx context.Context, buffers *net.Buffers) (n int64, err error) {
+func (c *credited) write(ctx context.Context, buffers *net.Buffers) (n int64, queued *irp.Request, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	start := c.posted
@@ -28,10 +28,10 @@ func (c *credited) write(ctx context.Context, buffers *net.Buffers) (n int64, er
 	for err == nil && c.sent < c.posted {
 		err = c.awaitSend(ctx)
 	}
-	if c.err != nil || c.sendErr != nil {
-		return max(0, c.sent-start), err
+	if c.err != nil || c.sendErr != nil || c.sent == c.posted {
+		return max(0, c.sent-start), nil, err
 	}
-	return c.posted - start, err
+	return c.posted - start, c.lastData, err
 }
 
 func (c *credited) finish(bool) *irp.Request {
@@ -107,7 +107,7 @@ func (c *credited) postData(buffers *net.Buffers) error {
 		c.busyOut = true
 		c.startIdleTimer()
 	}
-	c.post(buf, n, f)
+	c.lastData = c.post(buf, n, f)
 	return nil
 }
 

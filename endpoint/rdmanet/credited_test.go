@@ -14,7 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/testnet"
 )
 
 const dataFrame, endFrame = "\x00\x00\x00\x00\x00", "\x01\x00\x00\x00\x00"
@@ -211,6 +213,10 @@ func TestStalledSends(t *testing.T) {
 			require.NoError(t, a.CloseWrite())
 			expectStream(t, b, "held", nil)
 		},
+		"Close tells of counted bytes that a broken connection has lost": func(t *testing.T, _ *nic, k link, a, _ *Conn) {
+			require.NoError(t, k.client.Close())
+			assert.ErrorIs(t, a.Close(), cm.ErrUndelivered)
+		},
 		"a failed Send is not counted": func(t *testing.T, d *nic, _ link, a, b *Conn) {
 			require.NoError(t, a.SetDeadline(time.Time{}))
 			time.AfterFunc(time.Second, func() {
@@ -235,6 +241,24 @@ func TestStalledSends(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestArrivedFramesOutliveAFailedPost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fabric := testnet.Fabric(t, sim.Config{})
+		device := fabric.NewDevice()
+		_, a, b := pipe(t, &testnet.Net{Driver: device, Host: "127.0.0.1"})
+		write(t, a, []byte("one"))
+		write(t, a, []byte(" two"))
+		synctest.Wait()
+		_, err := b.Read(make([]byte, 1)) // which leaves the second frame in its receive
+		require.NoError(t, err)
+
+		device.Fail(sim.Post, cm.ErrLimit)
+		_, err = b.Write([]byte("x"))
+		assert.ErrorIs(t, err, cm.ErrLimit)
+		expectStream(t, b, "ne two", io.ErrUnexpectedEOF)
+	})
 }
 
 func TestBadFramesEndOnlyTheirConnection(t *testing.T) {

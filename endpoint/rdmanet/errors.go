@@ -3,24 +3,20 @@ package rdmanet
 import (
 	"errors"
 	"slices"
-	"syscall"
 )
 
 // ErrIncompatible means that the peer does not use this package, or uses another
 // version of its protocol.
 var ErrIncompatible = errors.New("incompatible peer")
 
-// errnoError is an error that also matches what TCP gives in its case.
-type errnoError struct {
+// aliasedError is an error that also matches others, such as what TCP gives in its case.
+type aliasedError struct {
 	error
-	errnos []syscall.Errno
+	aliases []error
 }
 
-func alsoMatching(err error, errnos ...syscall.Errno) error { return &errnoError{err, errnos} }
+func alsoMatching(err error, aliases ...error) error { return &aliasedError{err, aliases} }
 
-func (e *errnoError) Unwrap() error { return e.error }
+func (e *aliasedError) Unwrap() error { return e.error }
 
-func (e *errnoError) Is(target error) bool {
-	errno, ok := target.(syscall.Errno)
-	return ok && slices.Contains(e.errnos, errno)
-}
+func (e *aliasedError) Is(target error) bool { return slices.Contains(e.aliases, target) }

@@ -165,6 +165,8 @@ func TestExitWithoutCloseIsNotEOF(t *testing.T) {
 			c, open := exitedWriter(t, transport, "dial", "crash")
 			open()
 			expectStream(t, c, string(lastWords[transport]), io.ErrUnexpectedEOF)
+			_, err := c.Read(make([]byte, 1))
+			assert.ErrorIs(t, err, cm.ErrDisconnected)
 		})
 	}
 }

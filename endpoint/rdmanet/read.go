@@ -6,12 +6,14 @@ import (
 	"net"
 	"syscall"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/stream"
 )
 
 // Read returns what has arrived, even if the connection has ended or the provider has
 // closed since. After that it returns [io.EOF] if the peer called Close or CloseWrite. A stream
-// that was cut gives an error that matches [io.ErrUnexpectedEOF], [syscall.ECONNRESET] and the cause.
+// that was cut gives an error that matches [io.ErrUnexpectedEOF], [syscall.ECONNRESET],
+// [cm.ErrDisconnected] and the cause.
 func (c *Conn) Read(b []byte) (int, error) {
 	if len(b) == 0 && !c.closed.Load() {
 		return 0, nil
@@ -71,7 +73,7 @@ func (c *Conn) readError(err error) error {
 	case c.isClosed():
 		err = net.ErrClosed
 	default:
-		err = alsoMatching(fmt.Errorf("%w: %w", io.ErrUnexpectedEOF, err), syscall.ECONNRESET)
+		err = alsoMatching(fmt.Errorf("%w: %w", io.ErrUnexpectedEOF, err), syscall.ECONNRESET, cm.ErrDisconnected)
 	}
 	return c.opError("read", err)
 }

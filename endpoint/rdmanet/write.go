@@ -20,7 +20,7 @@ var errWriteClosed = fmt.Errorf("%w: CloseWrite has been called", syscall.EPIPE)
 // less than 64 KiB. Concurrent Writes do not interleave.
 //
 // After a timeout the stream carries on behind the first n bytes. The last of those may still be
-// queued: they survive Close, but not the provider's. If the connection has ended, the error
+// queued, and Close says whether they have gone. If the connection has ended, the error
 // matches [syscall.EPIPE], and also [syscall.ECONNRESET] unless the peer had ended its stream.
 func (c *Conn) Write(b []byte) (int, error) {
 	ctx, err := c.writes.enter()
@@ -36,8 +36,13 @@ func (c *Conn) Write(b []byte) (int, error) {
 
 // write needs the turn.
 func (c *Conn) write(ctx context.Context, buffers *net.Buffers) (n int64, err error) {
+	if c.queued != nil {
+		if err := await(ctx, c.queued); err != nil {
+			return 0, c.writeError("write", err)
+		}
+	}
 	consume(buffers, 0)
-	n, err = c.protocol.write(ctx, buffers)
+	n, c.queued, err = c.protocol.write(ctx, buffers)
 	return n, c.writeError("write", err)
 }
 

@@ -55,6 +55,17 @@ func newRound(s Stress, rng *rand.Rand, counts *Counts) *round {
 }
 
 func (r *round) run() {
+	defer r.audit()
+	r.withProviders(func(faults []fault) {
+		var err error
+		if r.listener, err = r.server.Listen(r.Listen); r.ok(err) {
+			r.play(faults)
+		}
+	})
+}
+
+// withProviders opens the client and the server, calls play, and closes them.
+func (r *round) withProviders(play func([]fault)) {
 	driver := r.Driver()
 	links, muxed := driver.(mux.Driver)
 	if muxed {
@@ -82,7 +93,6 @@ func (r *round) run() {
 	if r.rng.IntN(4) == 0 {
 		drivers[0] = narrowDriver{drivers[0], pick(r.rng, 1, 2, 8, 32)}
 	}
-	defer r.audit()
 	for i, h := range [...]*host{&r.client, &r.server} {
 		if !r.open(h, drivers[i]) {
 			return
@@ -94,10 +104,7 @@ func (r *round) run() {
 			r.ok(err)
 		}()
 	}
-	var err error
-	if r.listener, err = r.server.Listen(r.Listen); r.ok(err) {
-		r.play(faults)
-	}
+	play(faults)
 }
 
 func (r *round) open(h *host, driver cm.Driver) bool {

@@ -4,8 +4,8 @@
 // A run is a series of rounds. Most open two providers, have a few connections live their
 // lives between them, and tear all down: see round.go. A remote round has one connection with
 // a second process, which may be slow, stopped or killed: see remote.go. Both kinds are held to
-// the rule in delivery.go. The seed fixes what each round attempts; the interleaving is the
-// scheduler's.
+// the rule in delivery.go. A stream round has connections of package rdmanet: see streams.go. The
+// seed fixes what each round attempts; the interleaving is the scheduler's.
 package stress
 
 import (
@@ -50,6 +50,8 @@ type Counts struct {
 	Requests atomic.Int64
 	// Batches were posted, Completions came from ports, and Pooled messages from receive pools.
 	Batches, Completions, Pooled atomic.Int64
+	// Streams are those of the connections that rdmanet made.
+	Streams atomic.Int64
 	// Disruptions are the untimely calls of Cancel, Disconnect, Free, Close and Shutdown.
 	Disruptions atomic.Int64
 	// Faults were injected into the fabric.
@@ -109,6 +111,9 @@ func (s Stress) runRest(ctx context.Context, counts *Counts) error {
 			})
 		}
 		err = s.runRound(number, counts)
+		if err == nil && number%streamShare == 0 {
+			err = s.runStreams(number/streamShare, counts)
+		}
 	}
 	stop()
 	return errors.Join(err, long.Wait())

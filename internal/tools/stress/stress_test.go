@@ -55,6 +55,7 @@ func TestPromisesHold(t *testing.T) {
 			assert.Positive(t, counts.Connections.Load())
 			assert.Positive(t, counts.Transfers.Load())
 			assert.Positive(t, counts.Batches.Load())
+			assert.Positive(t, counts.Streams.Load())
 			assert.Positive(t, counts.Completions.Load())
 			assert.Equal(t, transport.Net(t).Provider(t, endpoint.Config{}).Limits().RecvPools, counts.Pooled.Load() > 0)
 			assert.Positive(t, counts.Disruptions.Load())

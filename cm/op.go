@@ -14,7 +14,8 @@ type Op struct {
 	// Operand and Compare are an atomic's.
 	Operand, Compare uint64
 	// Info goes with a Send, if [Limits] allows it. For a receive it is zero, and the transport sets
-	// it before Done is told.
+	// it before Done is told. A Send that invalidates a key must not pass an earlier Read or atomic
+	// through that key.
 	Info MessageInfo
 	// Next is the next transfer of a chain that is posted as a whole. See [Limits.MaxChain].
 	// A receive is never part of one.

@@ -45,7 +45,7 @@ func (p *Provider) Alloc(n int, access cm.Access) (*Region, error) {
 // memory, so allocate first asks the system for as much itself.
 func allocate(n int) ([]byte, error) {
 	if n < minProbed {
-		return make([]byte, n), nil
+		return make([]byte, n, (n+7)&^7)[:n:n], nil // which Go aligns as atomics need
 	}
 	if n > maxAlloc {
 		return nil, fmt.Errorf("%w: %d bytes are more than one Alloc gives (%d)", cm.ErrLimit, n, maxAlloc)

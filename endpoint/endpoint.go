@@ -53,6 +53,7 @@ type Endpoint struct {
 	broken        bool       // its failure is counted
 	stepping      bool       // the work is in a device call
 	freeing, gone bool       // Free has begun, and finished
+	granting      int32      // Grant calls that are with the transport
 	held          held
 	delivery      delivery
 	handshake     handshake

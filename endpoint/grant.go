@@ -1,10 +1,10 @@
 package endpoint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
-	"sync"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/list"
@@ -22,9 +22,7 @@ type Grant struct {
 	window cm.Window
 	remote cm.Remote
 	member list.Node[Grant] // guarded by region.mu
-
-	closing sync.Once
-	err     error
+	closer closer
 }
 
 // Grant gives the peer of ep those rights to the bytes from offset low up to high, whatever the
@@ -62,12 +60,14 @@ func (r *Region) grant(ep *Endpoint, low, high int, access cm.Access) (*Grant, e
 	switch {
 	case ep.state == Disconnecting || ep.state.over():
 		return nil, ep.refusal()
-	case len(ep.grants) >= MaxGrants:
-		return nil, fmt.Errorf("%w: the endpoint has %d grants, which is endpoint.MaxGrants", cm.ErrLimit, len(ep.grants))
+	case len(ep.grants)+int(ep.granting) >= MaxGrants:
+		return nil, fmt.Errorf("%w: the endpoint has %d grants, which is endpoint.MaxGrants", cm.ErrLimit, MaxGrants)
 	}
-	ep.enter()
+	ep.granting++
+	ep.enter() // releases ep.mu
 	window, err := p.transport.(cm.Granter).Grant(ep.id, r.inner.Local(), r.bytes[low:high:high], access)
 	ep.leave()
+	ep.granting--
 	if err != nil {
 		return nil, err
 	}
@@ -76,6 +76,7 @@ func (r *Region) grant(ep *Endpoint, low, high int, access cm.Access) (*Grant, e
 		ep.grants = make(map[uint32]*Grant)
 	}
 	ep.grants[g.remote.Key] = g
+	p.ledger.Add("grant", g)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.grants.PushBack(&g.member, g)
@@ -87,19 +88,19 @@ func (g *Grant) Remote() cm.Remote { return g.remote }
 
 // Close ends the grant without waiting for the peer. When it returns, the peer can't touch the
 // bytes through it. It may be called again, and after the grant has ended in another way.
-func (g *Grant) Close() error {
-	g.closing.Do(func() {
-		ep := g.ep
-		if open := ep.gate.Enter(); !open {
-			ep.free() // which has begun, and ends the grant
-			return
-		}
-		g.err = ep.provider.opError("close grant", nil, g.window.Close())
-		ep.leave()
-		defer ep.mu.Unlock()
-		g.forget()
-	})
-	return g.err
+func (g *Grant) Close() error { return g.closer.do(g.close) }
+
+func (g *Grant) close() error {
+	ep := g.ep
+	if open := ep.gate.Enter(); !open {
+		ep.free() // which has begun, and ends the grant
+		return nil
+	}
+	err := g.window.Close()
+	ep.leave()
+	defer ep.mu.Unlock()
+	g.forget()
+	return ep.provider.opError("close grant", nil, err)
 }
 
 // forget follows the window's end. It needs ep.mu.
@@ -107,6 +108,7 @@ func (g *Grant) forget() {
 	if g.ep.grants[g.remote.Key] == g {
 		delete(g.ep.grants, g.remote.Key)
 	}
+	g.ep.provider.ledger.Remove(g)
 	g.region.mu.Lock()
 	defer g.region.mu.Unlock()
 	g.region.grants.Remove(&g.member)
@@ -132,7 +134,7 @@ func (r *Region) closeGrants() (err error) {
 	grants := r.grants.Values()
 	r.mu.Unlock()
 	for _, g := range grants {
-		err = errors.Join(err, g.Close())
+		err = cmp.Or(err, g.Close())
 	}
 	return err
 }

@@ -6,11 +6,13 @@ import (
 	"math"
 	"net"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/irp"
@@ -280,15 +282,79 @@ func TestNetGrantBadInput(t *testing.T) {
 	})
 }
 
+func TestNetInvalidationWaitsForReadsThroughItsKey(t *testing.T) {
+	eachThat(t, hasGrants, func(t *testing.T, c testnet.Pair) {
+		const size = 200_000
+		region := register(t, c.Server, pattern(size, 1), cm.Local)
+		for _, fetch := range []func(*endpoint.Batch, cm.Remote){
+			func(b *endpoint.Batch, r cm.Remote) { b.Read(make([]byte, size), r) },
+			func(b *endpoint.Batch, r cm.Remote) { b.FetchAdd(r, 0, nil) },
+		} {
+			remote := grant(t, region, c.Passive, 0, size, cm.RemoteRead|cm.RemoteAtomic).Remote()
+			tell(t, c.Passive, c.Active)
+			succeed(t, c.Passive.Recv(make([]byte, 8)), post(c.Active, func(b *endpoint.Batch) {
+				fetch(b, remote)
+				b.SendInvalidate(remote.Key)
+			}))
+		}
+		tell(t, c.Active, c.Passive)
+	})
+}
+
+// onSimRegion runs test in a bubble, with a region and an idle endpoint.
+func onSimRegion(t *testing.T, test func(*testing.T, *sim.Fabric, *endpoint.Region, *endpoint.Endpoint)) {
+	synctest.Test(t, func(t *testing.T) {
+		fabric := testnet.Fabric(t, sim.Config{})
+		p := (&testnet.Net{Driver: fabric}).Provider(t, defaults)
+		defer fabric.Clear()
+		test(t, fabric, register(t, p, make([]byte, 8), cm.Local), newEndpoint(t, p))
+	})
+}
+
 func TestSimGrantsAreBounded(t *testing.T) {
-	p := testnet.Transports[0].Net(t).Provider(t, defaults)
-	region, ep := register(t, p, make([]byte, 8), cm.Local), newEndpoint(t, p)
-	var last *endpoint.Grant
-	for range endpoint.MaxGrants {
-		last, _ = region.Grant(ep, 0, 8, cm.RemoteRead)
+	onSimRegion(t, func(t *testing.T, fabric *sim.Fabric, region *endpoint.Region, ep *endpoint.Endpoint) {
+		var last *endpoint.Grant
+		for range endpoint.MaxGrants - 1 {
+			last, _ = region.Grant(ep, 0, 8, cm.RemoteRead)
+		}
+		held := fabric.Hold(sim.Grant).Once()
+		granted := background(func() { grant(t, region, ep, 0, 8, cm.RemoteRead) })
+		<-held.Hit()
+		_, err := region.Grant(ep, 0, 8, cm.RemoteRead)
+		require.ErrorIs(t, err, cm.ErrLimit, "one that is under way counts")
+		held.Clear()
+		<-granted
+		require.NoError(t, last.Close())
+		grant(t, region, ep, 0, 8, cm.RemoteRead)
+	})
+}
+
+func TestSimSlowGrantHoldsUpOnlyTeardown(t *testing.T) {
+	for _, call := range []sim.Call{sim.Grant, sim.Revoke} {
+		onSimRegion(t, func(t *testing.T, fabric *sim.Fabric, region *endpoint.Region, ep *endpoint.Endpoint) {
+			held := fabric.Hold(call).Once()
+			go func() { assert.NoError(t, grant(t, region, ep, 0, 8, cm.RemoteRead).Close()) }()
+			<-held.Hit()
+			assert.Equal(t, endpoint.Idle, ep.State())
+			require.NoError(t, grant(t, region, ep, 0, 8, cm.RemoteRead).Close())
+			closed := background(func() { assert.NoError(t, region.Close()) })
+			require.False(t, finished(closed), call)
+			held.Clear()
+			require.True(t, finished(closed))
+			assert.Zero(t, region.Grants())
+		})
 	}
-	_, err := region.Grant(ep, 0, 8, cm.RemoteRead)
-	require.ErrorIs(t, err, cm.ErrLimit)
-	require.NoError(t, last.Close())
-	grant(t, region, ep, 0, 8, cm.RemoteRead)
+}
+
+func TestSimGrantReportsTheDevicesFailure(t *testing.T) {
+	onSimRegion(t, func(t *testing.T, fabric *sim.Fabric, region *endpoint.Region, ep *endpoint.Endpoint) {
+		fabric.Fail(sim.Grant, cm.ErrLimit).Once()
+		_, err := region.Grant(ep, 0, 8, cm.RemoteRead)
+		require.ErrorIs(t, err, cm.ErrLimit)
+		g := grant(t, region, ep, 0, 8, cm.RemoteRead)
+		fabric.Fail(sim.Revoke, cm.ErrDeviceRemoved)
+		assert.ErrorIs(t, region.Close(), cm.ErrDeviceRemoved)
+		assert.ErrorIs(t, g.Close(), cm.ErrDeviceRemoved)
+		assert.Zero(t, region.Grants())
+	})
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/wv/wv/irp"
 )
 
-// This file is the model's part for batches, the port, receive pools and grants.
+// This file is the model's part for batches, the port and receive pools.
 
 type modelPool struct {
 	*endpoint.RecvPool
@@ -64,37 +64,8 @@ func (m *model) batch(t *rapid.T, e *modelEnd) {
 	for i := 0; i < len(messages) && e.posted.want == nil; i++ {
 		e.posted.want = e.deliver(messages[i])
 		if invalidates && i == 0 && e.posted.want == nil {
-			peer.grants = peer.grants[1:]
+			peer.endGrant()
 		}
-	}
-}
-
-func (m *model) grant(t *rapid.T, e *modelEnd) {
-	g, err := e.host.region.Grant(e.ep, 0, 8, cm.RemoteRead)
-	if e.state == endpoint.Disconnected || e.state == endpoint.Freed {
-		matches(t, e.refusal(), err)
-		return
-	}
-	require.NoError(t, err)
-	e.grants = append(e.grants, g)
-}
-
-func (m *model) closeGrant(t *rapid.T, e *modelEnd) {
-	if len(e.grants) > 0 {
-		require.NoError(t, e.grants[0].Close())
-		e.grants = e.grants[1:]
-	}
-}
-
-func (m *model) checkGrants(t *rapid.T) {
-	for _, h := range m.hosts {
-		live := 0
-		for _, e := range m.ends {
-			if e.host == h && e.state != endpoint.Freed {
-				live += len(e.grants)
-			}
-		}
-		require.Equal(t, live, h.provider.Stats().Grants)
 	}
 }
 

@@ -66,6 +66,7 @@ type modelHost struct {
 	backlog  []*modelEnd
 	pool     modelPool
 	region   *endpoint.Region
+	word     uint64 // what the region holds
 	// dead and deaf are why the provider and its listener refuse calls, or nil.
 	dead, deaf error
 }
@@ -83,6 +84,7 @@ type modelEnd struct {
 	posted          *modelRequest // the batch's last
 	pooled          bool
 	grants          []*endpoint.Grant // that have not ended, unless it is freed
+	stale           cm.Remote         // of the last that has
 	arrivals        [][]byte          // due from the pool, where nil is the end
 }
 
@@ -161,6 +163,8 @@ func (m *model) actions() map[string]func(*rapid.T) {
 		"RecvFrom":       onEnd(m.recvFrom),
 		"Grant":          onEnd(m.grant),
 		"Grant.Close":    onEnd(m.closeGrant),
+		"atomic":         onEnd(m.atomic),
+		"WriteImm":       onEnd(m.writeImm),
 		"Release":        onHost(m.release),
 		"RecvPool.Close": rarely(m.closePool),
 		"Notify":         onEnd(m.notify),

@@ -109,7 +109,7 @@ type play struct {
 	extras []*endpoint.Endpoint
 }
 
-func (p *play) runClient(remote cm.Remote) {
+func (p *play) runClient() {
 	a := &p.client
 	ep := a.own(a.provider.NewEndpoint())
 	if ep == nil {
@@ -122,6 +122,8 @@ func (p *play) runClient(remote cm.Remote) {
 	if a.do(ep.Connect("server:1", noData)) {
 		a.note(ep.NotifyDisconnect())
 		p.established()
+		var remote cm.Remote
+		_ = remote.UnmarshalBinary(ep.PrivateData()) // or else the transfer fails
 		_ = a.do(p.transfer(ep, remote)) && a.do(ep.Disconnect())
 	}
 }
@@ -136,12 +138,23 @@ func (p *play) runServer(ctx context.Context) {
 	if !a.expectMessage(ep) {
 		return
 	}
-	_, _ = p.region.Grant(ep, 0, 8, cm.RemoteRead) // The leak check sees one that outlives its endpoint.
+	offer := p.offer(ep)
 	if p.reject {
 		_ = ep.Reject(nil)
 		return
 	}
-	_ = a.do(ep.Accept(noData)) && a.do(ep.NotifyDisconnect())
+	_ = a.do(ep.Accept(cm.Params{PrivateData: offer})) && a.do(ep.NotifyDisconnect())
+}
+
+// offer closes one grant, and returns another for the client. That one is left to Free.
+func (p *play) offer(ep *endpoint.Endpoint) (remote []byte) {
+	if g, err := p.region.Grant(ep, 0, 8, cm.RemoteRead); err == nil {
+		_ = g.Close()
+	}
+	if g, err := p.region.Grant(ep, 0, 8, readWrite|cm.RemoteAtomic); err == nil {
+		remote, _ = g.Remote().MarshalBinary()
+	}
+	return remote
 }
 
 // step is a point at which the play stops until the faults are cleared.
@@ -184,6 +197,12 @@ var transfers = map[string]func(*endpoint.Endpoint, cm.Remote) *irp.Request{
 		b.WriteImm(make([]byte, 8), r, 1)
 		return b.Post()
 	},
+	"Invalidate": func(ep *endpoint.Endpoint, r cm.Remote) *irp.Request {
+		b := ep.NewBatch()
+		b.CompareSwap(r, 0, 1, nil)
+		b.SendInvalidate(r.Key)
+		return b.Post()
+	},
 	"Batch": func(ep *endpoint.Endpoint, r cm.Remote) *irp.Request {
 		b := ep.NewBatch()
 		b.Read(make([]byte, 8), r)
@@ -210,7 +229,7 @@ func steps() map[string]step {
 	}
 	for side, calls := range map[string][]sim.Call{
 		"client": {sim.Bind, sim.Post, sim.Resolve, sim.Connect, sim.Establish, sim.Disconnect, sim.Destroy},
-		"server": {sim.Post, sim.Accept, sim.Reject, sim.Destroy},
+		"server": {sim.Post, sim.Grant, sim.Revoke, sim.Accept, sim.Reject, sim.Destroy},
 	} {
 		for _, call := range calls {
 			all[fmt.Sprint(side, " in ", call)] = step{inCall: side, stop: func(p *play) *sim.Fault {
@@ -287,7 +306,8 @@ func TestSimTeardownAtEveryStepOnALink(t *testing.T) {
 	steps := steps()
 	for _, unreached := range []string{
 		"client behind a busy worker", "server behind a busy worker", "client waiting its turn",
-		"client in Disconnect", "server in Reject", "server in Destroy", "server before ended",
+		"client in Disconnect", "server in Grant", "server in Revoke", "server in Reject",
+		"server in Destroy", "server before ended",
 	} {
 		delete(steps, unreached)
 	}
@@ -341,9 +361,8 @@ func strikeAt(t *testing.T, step step, blow blow, side string, s setting) {
 			defer a.checkPool(t)
 		}
 	}
-	region := register(t, p.server.provider, make([]byte, 8), readWrite|cm.RemoteAtomic)
-	defer region.Close()
-	p.region = region
+	p.region = register(t, p.server.provider, make([]byte, 8), cm.Local)
+	defer p.region.Close()
 	defer fabric.Clear()
 
 	var stop *sim.Fault
@@ -355,7 +374,7 @@ func strikeAt(t *testing.T, step step, blow blow, side string, s setting) {
 	ctx, stopServing := context.WithCancel(t.Context())
 	defer stopServing()
 	p.server.done = background(func() { p.runServer(ctx) })
-	p.client.done = background(func() { p.runClient(region.Remote()) })
+	p.client.done = background(p.runClient)
 	synctest.Wait()
 	require.True(t, finished(stop.Hit()), "the play reaches the step")
 
@@ -388,6 +407,7 @@ func strikeAt(t *testing.T, step step, blow blow, side string, s setting) {
 		overtaken := (!blow.final || step.inCall == side) && (err == nil || errors.Is(err, net.ErrClosed))
 		assert.True(t, expected || overtaken, "a pending request's result is %v", err)
 	}
+	assert.Zero(t, p.region.Grants(), "grants that have outlived their endpoint")
 	for _, a := range []*actor{&p.client, &p.server} {
 		assert.EqualValues(t, len(a.reqs), a.callbacks.Load(), "one callback for each request")
 		assert.Zero(t, a.provider.Stats().Requests)

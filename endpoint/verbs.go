@@ -13,8 +13,8 @@ import (
 // Post fails with [errors.ErrUnsupported] and starts nothing.
 
 // SendInvalidate is like Send, and also ends the peer's [Grant] with that key, before the peer sees
-// the message. Any other key, also that of a grant which has ended, ends the connection with
-// [cm.ErrAccess].
+// the message. It waits for earlier Reads and atomics through that key. Any other key, also that of a
+// grant which has ended, ends the connection with [cm.ErrAccess].
 func (b *Batch) SendInvalidate(key uint32, slices ...[]byte) {
 	b.send(cm.MessageInfo{Invalidated: true, Key: key}, slices)
 }

@@ -228,3 +228,14 @@ func TestSimVerbThatTheTransportLacksStartsNothing(t *testing.T) {
 		assert.Zero(t, memory[0])
 	}
 }
+
+// Go packs allocations of under 16 bytes together, at any address that their size allows.
+func TestSimAllocOfAnySizeSuitsAtomics(t *testing.T) {
+	p := testnet.Transports[0].Net(t).Provider(t, defaults)
+	for i := range 1000 {
+		_, err := p.Alloc(1+i%3, cm.Local)
+		require.NoError(t, err)
+		_, err = p.Alloc(8+i%8, cm.RemoteAtomic)
+		require.NoError(t, err)
+	}
+}

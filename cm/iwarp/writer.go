@@ -58,7 +58,7 @@ func (c *conn) introduces() bool {
 		return c.QP.Pending() && !c.holding
 	}
 	// The responder may be holding a transfer until it hears from this side.
-	return c.QP.Pending() || c.QP.Receiving() || c.t.Exposed()
+	return c.QP.Pending() || c.QP.Receiving() || c.QP.Exposed()
 }
 
 func (c *conn) startWriter() {

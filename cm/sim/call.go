@@ -3,7 +3,7 @@ package sim
 // Call names a call to the transport.
 type Call string
 
-// The methods of [cm.Driver], [cm.Transport] and [cm.ID] have their own names.
+// The methods of [cm.Driver], [cm.Transport], [cm.Granter] and [cm.ID] have their own names.
 const (
 	Open       Call = "Open"
 	Close      Call = "Close"
@@ -11,6 +11,8 @@ const (
 	Unlisten   Call = "Unlisten" // a listener's Destroy
 	Register   Call = "Register"
 	Deregister Call = "Deregister" // a registration's Close
+	Grant      Call = "Grant"
+	Revoke     Call = "Revoke" // a window's Close
 	NewID      Call = "NewID"
 	Bind       Call = "Bind"
 	Resolve    Call = "Resolve"

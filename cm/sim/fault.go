@@ -22,8 +22,8 @@ type Faults struct {
 func (s *Faults) Hold(call Call) *Fault { return s.add(&Fault{kind: kind{action: hold, call: call}}) }
 
 // Fail makes each such call return err. A failed Post ends the connection, unless err
-// is [cm.ErrLimit], which is a full queue. Deregister and Close still release what they were asked to.
-// Disconnect, Destroy and Unlisten have no result, and are not affected.
+// is [cm.ErrLimit], which is a full queue. Deregister, Revoke and Close still release what they were
+// asked to. Disconnect, Destroy and Unlisten have no result, and are not affected.
 func (s *Faults) Fail(call Call, err error) *Fault {
 	return s.add(&Fault{kind: kind{action: fail, call: call}, err: err})
 }

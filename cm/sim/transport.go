@@ -153,11 +153,6 @@ func (l *listener) Destroy() {
 	l.device.listeners.Remove(&l.member)
 }
 
-// Grant implements [cm.Granter].
-func (t *transport) Grant(id cm.ID, memory cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
-	return t.domain.Grant(id, memory, b, access)
-}
-
 type registration struct {
 	cm.Registration
 	owner  *transport

@@ -58,11 +58,11 @@ func randomKey() uint32 {
 	return binary.BigEndian.Uint32(random[:])
 }
 
-// Exposed reports whether peers may reach any memory.
-func (d *Domain) Exposed() bool {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return len(d.regions) > 0
+// Exposed reports whether the peer may reach any memory.
+func (q *QP) Exposed() bool {
+	q.Domain.mu.RLock()
+	defer q.Domain.mu.RUnlock()
+	return len(q.Domain.regions) > 0 || q.traffic != nil && len(q.windows) > 0
 }
 
 func (r *region) Remote() cm.Remote { return cm.Remote{Len: r.size, Key: r.key} }

@@ -64,3 +64,14 @@ func (q *QP) invalidate(key uint32) Fault {
 	delete(q.windows, key)
 	return OK
 }
+
+// fetchesThrough reports whether a Read or atomic with that key awaits its response. The peer
+// serves those late, so a Send that invalidates the key must not leave before then.
+func (q *QP) fetchesThrough(key uint32) bool {
+	for i := range q.reads.Len() {
+		if op := *q.reads.At(i); op.Kind != cm.OpFlush && op.Remote.Key == key {
+			return true
+		}
+	}
+	return false
+}

@@ -8,7 +8,14 @@ func (q *QP) Pending() bool {
 }
 
 func (q *QP) canIssue() bool {
-	return q.issued < q.sends.Len() && (!fetches(*q.sends.At(q.issued)) || q.reads.Len() < q.outbound)
+	if q.issued == q.sends.Len() {
+		return false
+	}
+	op := *q.sends.At(q.issued)
+	if fetches(op) {
+		return q.reads.Len() < q.outbound
+	}
+	return !op.Info.Invalidated || !q.fetchesThrough(op.Info.Key)
 }
 
 // fetches reports whether op awaits a response. A flush is an empty Read, which the peer answers

@@ -23,8 +23,8 @@ var errInjected = errors.New("injected fault")
 func planFaults(rng *rand.Rand, devices [2]*sim.Device) (faults []fault) {
 	for range pick(rng, 0, 1+rng.IntN(4)) {
 		d := pick(rng, devices[:]...)
-		failing := pick(rng, sim.NewID, sim.Resolve, sim.Connect, sim.Establish, sim.Accept, sim.Reject, sim.Post, sim.Register)
-		held := pick(rng, failing, failing, sim.Disconnect, sim.Destroy, sim.Deregister, sim.Unlisten)
+		failing := pick(rng, sim.NewID, sim.Resolve, sim.Connect, sim.Establish, sim.Accept, sim.Reject, sim.Post, sim.Register, sim.Grant)
+		held := pick(rng, failing, failing, sim.Disconnect, sim.Destroy, sim.Deregister, sim.Revoke, sim.Unlisten)
 		event := pick(rng, cm.EventRequest, cm.EventResolved, cm.EventReply, cm.EventEstablished, cm.EventEnded)
 		delay := time.Duration(rng.IntN(1000)) * time.Microsecond
 		faults = append(faults, fault{rng.Int64N(pick[int64](rng, 1, 40)), d, pick(rng,

@@ -114,7 +114,9 @@ func TestABadMessageEndsItsLinkAndNoOther(t *testing.T) {
 func TestABadSegmentEndsOnlyItsConnection(t *testing.T) {
 	for _, bad := range []frame{
 		{kind: send, offset: 1}, {kind: readResponse}, {kind: write, key: 1, payload: 1}, {kind: terminate},
-		{kind: atomicRequest, payload: 1}, {kind: atomicResponse},
+		{kind: atomicRequest, payload: 1}, {kind: atomicResponse}, {kind: atomicRequest, last: 1, payload: 52},
+		{kind: send, last: 1 | 4, payload: 7}, // immediate data
+		{kind: send, last: 1 | 8, key: 2},     // with Invalidate
 	} {
 		eachRawPeer(t, func(w *world, raw *rawPeer, victim *endpoint.Endpoint) {
 			bad.number = 1

@@ -18,7 +18,7 @@ func (e *end) issue(low, high int) (own []*request) {
 		req := &request{transfer: t, buf: make([]byte, len(t.data)), follows: i > low}
 		if t.kind == cm.OpFlush {
 			req.behind = e.transfers[:i]
-		} else if t.kind != cm.OpRead {
+		} else if t.kind == cm.OpSend || t.kind == cm.OpWrite {
 			copy(req.buf, t.data)
 		}
 		if t.registered {
@@ -27,6 +27,9 @@ func (e *end) issue(low, high int) (own []*request) {
 			}
 		}
 		own, total = append(own, req), total+len(t.data)
+		if t.immediate { // which N does not count
+			total -= cm.ImmediateSize
+		}
 	}
 	var started *irp.Request
 	if own[0].batched {
@@ -70,6 +73,9 @@ func (e *end) postBatch(pieces []*request) *irp.Request {
 	e.round.counts.Batches.Add(1)
 	b := e.ep.NewBatch()
 	for i, req := range pieces {
+		if added := e.addVerb(b, req); added {
+			continue
+		}
 		switch req.kind {
 		case cm.OpSend:
 			b.Send(slices.Collect(slices.Chunk(req.buf, 1+len(req.buf)/(1+i%5)))...)

@@ -22,6 +22,9 @@ type request struct {
 	// behind is, for a receive, what the peer issued between the last message and this one.
 	// For a Flush it is all that this end issued before.
 	behind []transfer
+	// A receive is for the Send sent, and is told about it.
+	sent *transfer
+	told cm.MessageInfo
 	// afterEnd marks a receive that was posted when NotifyDisconnect had succeeded.
 	afterEnd bool
 	// A piece of a batch shares its Request: others is the bytes of the other pieces, and
@@ -120,6 +123,9 @@ func (r *request) checkData() {
 	e.round.counts.Bytes.Add(int64(n))
 	if n != len(r.data) || !bytes.Equal(r.buf[:n], r.data) {
 		e.fail("wrong data in a %v of %d bytes, which reports %d", r.kind, len(r.data), n)
+	}
+	if r.sent != nil {
+		e.checkInfo(r.told, r.sent)
 	}
 	switch {
 	case r.afterEnd:

@@ -52,7 +52,7 @@ func (r *round) newEnd(h *host, p *plan, role string, number int) *end {
 		e.port, e.ported = irp.NewPort(), map[*irp.Request]bool{}
 	}
 	var err error
-	if e.region, err = h.Register(p.window, cm.RemoteRead|cm.RemoteWrite); r.ok(err) {
+	if e.region, err = h.Register(p.window, p.access); r.ok(err) {
 		e.remote = e.region.Remote()
 	}
 	return e
@@ -95,11 +95,7 @@ func (e *end) live(shake func() *irp.Request) {
 	if e.inbox != nil && !e.joinPool() {
 		return
 	}
-	if e.grants && e.region != nil {
-		if g, err := e.region.Grant(e.ep, 0, len(e.window), cm.RemoteRead|cm.RemoteWrite); err == nil {
-			e.remote = g.Remote()
-		}
-	}
+	e.grant()
 	var receives []*request
 	if !e.receivesLate {
 		receives = e.receive()
@@ -155,17 +151,19 @@ func (e *end) live(shake func() *irp.Request) {
 // receive posts a receive for each of the peer's Sends, unless they go to a pool.
 func (e *end) receive() (receives []*request) {
 	last := 0
-	for i, t := range e.peer.transfers {
+	for i := range e.peer.transfers {
+		t := &e.peer.transfers[i]
 		if t.kind != cm.OpSend || e.inbox != nil {
 			continue
 		}
 		req := &request{
 			transfer: &transfer{kind: cm.OpRecv, data: t.data},
 			buf:      make([]byte, min(len(t.data)+i%2*100, e.host.Limits().MaxMessage)),
+			sent:     t,
 			behind:   e.peer.transfers[last:i],
 			afterEnd: e.ended != nil && e.ended.Err() == nil,
 		}
-		req.Request = e.ep.Recv(req.buf)
+		req.Request = e.ep.RecvInfo(req.buf, &req.told)
 		receives, last = append(receives, e.track(req)), i
 	}
 	return receives

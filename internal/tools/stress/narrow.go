@@ -46,13 +46,19 @@ func (u unwrapping) NewRecvPool(buffers []byte, size int, memory cm.Registration
 }
 
 func (p unwrappingPool) Attach(id cm.ID, receiver cm.Receiver) error {
-	for {
-		wrapper, ok := id.(interface{ unwrap() cm.ID })
-		if !ok {
-			return p.RecvPool.Attach(id, receiver)
-		}
-		id = wrapper.unwrap()
+	return p.RecvPool.Attach(unwrap(id), receiver)
+}
+
+func unwrap(id cm.ID) cm.ID {
+	if wrapper, ok := id.(interface{ unwrap() cm.ID }); ok {
+		return unwrap(wrapper.unwrap())
 	}
+	return id
+}
+
+// Grant is not called unless the limits have Grants.
+func (t narrowTransport) Grant(id cm.ID, memory cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
+	return t.Transport.(cm.Granter).Grant(unwrap(id), memory, b, access)
 }
 
 func (t narrowTransport) Limits() cm.Limits {
@@ -83,6 +89,7 @@ func (id *narrowID) Post(op *cm.Op) error {
 	if op.Kind == cm.OpRecv {
 		posted = &id.receives
 	}
+	first := op
 	var chain []cm.Op
 	for ; op != nil && len(chain) <= id.limits.QueueDepth; op = op.Next {
 		chain = append(chain, *op)
@@ -97,6 +104,7 @@ func (id *narrowID) Post(op *cm.Op) error {
 	done := chain[length-1].Done
 	chain[length-1].Done = completer(func(n int, err error) {
 		posted.Add(-length)
+		first.Info = chain[0].Info // for a receive
 		done.Complete(n, err)
 	})
 	posted.Add(length)

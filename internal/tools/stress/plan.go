@@ -17,6 +17,7 @@ type plan struct {
 	// window is what its region holds at first: the bytes that the peer reads, and
 	// zeros where the peer writes.
 	window []byte
+	access cm.Access
 	// receivesLate posts the receives after the other transfers, not before the handshake.
 	receivesLate bool
 	pooled       bool // it takes its messages from a pool, if the transport has them
@@ -25,7 +26,7 @@ type plan struct {
 	ending       ending
 }
 
-// transfer is a Send, Write, Read or Flush.
+// transfer is a Send, Write, Read, atomic or Flush.
 type transfer struct {
 	kind       cm.OpKind
 	data       []byte
@@ -33,6 +34,9 @@ type transfer struct {
 	registered bool // its buffer is a region, which is closed while it is under way
 	awaited    bool // the next waits for it
 	batched    bool // it is in a batch, with those next to it that are too
+
+	immediate, invalidates bool   // for a Send
+	key                    uint32 // that it invalidates, which the peer sets before the handshake; 0 if that failed
 }
 
 // mishap is an untimely call.
@@ -117,12 +121,16 @@ func (p *plan) fill(rng *rand.Rand, limits cm.Limits, peer *plan) {
 	p.receivesLate = limits.EarlyMessages && rng.IntN(3) == 0
 	p.pooled, p.usesPort = rng.IntN(3) == 0, rng.IntN(3) == 0
 	batches := rng.IntN(2) == 0
-	peer.window = []byte{0} // a region cannot be empty
+	peer.window, peer.access = []byte{0}, cm.RemoteRead|cm.RemoteWrite // a region cannot be empty
 	count := rng.IntN(12)
 	if !limits.EarlyMessages {
 		count = min(count, limits.QueueDepth-1) // each receive must be with the device in time
 	}
 	for range count {
+		if batches && rng.IntN(4) == 0 {
+			p.addVerb(rng, limits, peer)
+			continue
+		}
 		most := pick(rng, 0, 16, 256, 256, 4<<10, 4<<10, pick(rng, 16<<10, 64<<10, pick(rng, 64<<10, maxSize)))
 		p.add(peer, transfer{
 			kind:       pick(rng, cm.OpSend, cm.OpSend, cm.OpSend, cm.OpWrite, cm.OpWrite, cm.OpRead, cm.OpFlush),

@@ -91,9 +91,13 @@ func (e *end) arrive(m endpoint.Message) {
 	case m.Ended:
 		in.ended, in.account.EndedNil = true, m.Err == nil
 		in.account.noteEnd(m)
-	case len(in.due) == 0 || !bytes.Equal(m.Bytes, e.peer.transfers[in.due[0]].data):
-		e.fail("wrong data in message %d from the pool, of %d bytes", in.account.Received, len(m.Bytes))
+	case len(in.due) == 0:
+		e.fail("a message too many from the pool")
 	default:
+		if !bytes.Equal(m.Bytes, e.peer.transfers[in.due[0]].data) {
+			e.fail("wrong data in message %d from the pool, of %d bytes", in.account.Received, len(m.Bytes))
+		}
+		e.checkInfo(m.Info, &e.peer.transfers[in.due[0]])
 		if !e.holds(e.peer.transfers[in.after:in.due[0]]) {
 			e.fail("a write was not in place when a later send arrived")
 		}

@@ -52,6 +52,8 @@ type Counts struct {
 	Batches, Completions, Pooled atomic.Int64
 	// Streams are those of the connections that rdmanet made.
 	Streams atomic.Int64
+	// Verbs counts the atomics, and the Sends with immediate data or a key to invalidate.
+	Verbs atomic.Int64
 	// Disruptions are the untimely calls of Cancel, Disconnect, Free, Close and Shutdown.
 	Disruptions atomic.Int64
 	// Faults were injected into the fabric.

@@ -1,6 +1,7 @@
 package stress
 
 import (
+	"cmp"
 	"context"
 	"log"
 	"math/rand/v2"
@@ -56,6 +57,7 @@ func TestPromisesHold(t *testing.T) {
 			assert.Positive(t, counts.Transfers.Load())
 			assert.Positive(t, counts.Batches.Load())
 			assert.Positive(t, counts.Streams.Load())
+			assert.Positive(t, counts.Verbs.Load())
 			assert.Positive(t, counts.Completions.Load())
 			assert.Equal(t, transport.Net(t).Provider(t, endpoint.Config{}).Limits().RecvPools, counts.Pooled.Load() > 0)
 			assert.Positive(t, counts.Disruptions.Load())
@@ -66,16 +68,7 @@ func TestPromisesHold(t *testing.T) {
 
 func TestFaultyTransportsAreCaught(t *testing.T) {
 	for want, post := range map[string]poster{
-		"wrong data in": zeroSends,
-		"a lost message": func(id realID, op *cm.Op) error {
-			if op.Kind != cm.OpSend {
-				return id.Post(op)
-			}
-			op.Done.Complete(len(op.Buf), nil)
-			id.Disconnect()
-			id.sink.Event(cm.Event{Kind: cm.EventEnded})
-			return nil
-		},
+		"wrong data in":        zeroSends,
 		"failed for no reason": func(realID, *cm.Op) error { return cm.ErrLimit },
 	} {
 		t.Run(want, func(t *testing.T) {
@@ -126,26 +119,54 @@ func zeroWrites(id realID, op *cm.Op) error {
 	return id.Post(op)
 }
 
+// loseSends has each Send succeed, and ends the connection in its place.
+func loseSends(id realID, op *cm.Op) error {
+	if op.Kind != cm.OpSend {
+		return id.Post(op)
+	}
+	err := id.Post(standIn(op, nil))
+	id.Disconnect()
+	id.sink.Event(cm.Event{Kind: cm.EventEnded})
+	return err
+}
+
+// standIn moves nothing, and completes op at its turn: with its own error, or else with result.
+func standIn(op *cm.Op, result error) *cm.Op {
+	return &cm.Op{Kind: cm.OpWrite, Done: completer(func(_ int, err error) { op.Done.Complete(len(op.Buf), cmp.Or(err, result)) })}
+}
+
+func plainSends(id realID, op *cm.Op) error {
+	op.Info = cm.MessageInfo{}
+	return id.Post(op)
+}
+
+func addTwice(id realID, op *cm.Op) error {
+	op.Operand *= 2
+	return id.Post(op)
+}
+
 // failWrites fails each Write that is not empty, and leaves the connection up.
 func failWrites(id realID, op *cm.Op) error {
 	if op.Kind != cm.OpWrite || len(op.Buf) == 0 {
 		return id.Post(op)
 	}
-	op.Done.Complete(0, cm.ErrDisconnected)
-	return nil
+	return id.Post(standIn(op, cm.ErrDisconnected))
 }
 
 // This goes on after a round has failed, since another check may have been the first to.
 func TestFalseReportsAreCaught(t *testing.T) {
 	for want, driver := range map[string]faultyDriver{
-		"when a later send arrived":    {post: zeroWrites},
-		"when a later Flush succeeded": {post: zeroWrites},
-		"a nil end hides":              {post: zeroWrites},
-		"a silent loss":                {post: zeroWrites},
-		"wrong data in a recv":         {post: zeroSends},
-		"from the pool":                {post: zeroSends},
-		"a hole":                       {post: failWrites},
-		"a false alarm":                {event: reportLosses},
+		"when a later send arrived":        {post: zeroWrites},
+		"when a later Flush succeeded":     {post: zeroWrites},
+		"a nil end hides":                  {post: zeroWrites},
+		"a silent loss":                    {post: zeroWrites},
+		"wrong data in a recv":             {post: zeroSends},
+		"from the pool":                    {post: zeroSends},
+		"wrong data about a message":       {post: plainSends},
+		"wrong data in a compare and swap": {post: addTwice},
+		"a lost message":                   {post: loseSends},
+		"a hole":                           {post: failWrites},
+		"a false alarm":                    {event: reportLosses},
 	} {
 		t.Run(want, func(t *testing.T) {
 			s := Stress{Listen: "127.0.0.1:0", Patience: time.Minute, Driver: func() cm.Driver {

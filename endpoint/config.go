@@ -36,9 +36,9 @@ type Config struct {
 	// MaxRegistered bounds the bytes of registered memory. The default is 16 GiB.
 	MaxRegistered int64
 	// Logger gets a warning for each connection that has lost data, and for up to 10 failures of
-	// each cause in 10 seconds. At debug level it gets each endpoint's state changes. Its
-	// handler's Handle runs on a goroutine that Close waits for, so it must not close the provider.
-	// Enabled is called with locks held, and must not wait. The default is none.
+	// each cause in 10 seconds. At debug level it gets each endpoint's state changes. A new level
+	// takes effect within 20 ms, also on connections that exist. Its handler runs on a goroutine
+	// that Close waits for, so it must not close the provider. The default is none.
 	Logger *slog.Logger
 	// Hooks is for this module's own tools and test helpers. Leave it at zero.
 	Hooks hook.Set

@@ -137,7 +137,7 @@ func (p *Provider) fail(message string, local, remote net.Addr, err error) {
 	suppressed, warn := h.mayWarn(now)
 	t.mu.Unlock()
 
-	if warn && p.log.enabled(slog.LevelWarn) {
+	if warn && p.log != nil {
 		attrs := []slog.Attr{slog.String("kind", cause), slog.String("cause", err.Error())}
 		if suppressed > 0 {
 			attrs = append(attrs, slog.Int64("suppressed", suppressed))

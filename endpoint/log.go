@@ -15,43 +15,74 @@ const (
 	maxDebugRecords = 3072
 )
 
-// stateLog passes records to the user's handler on a goroutine of its own, because
-// states change under locks and on the transport's goroutines. A nil stateLog is off.
+// After that many unwanted debug records, none is made for a moment. So a busy provider spends
+// little on them, and a new level still takes effect at once, or after that moment.
+const (
+	maxUnwanted = 256
+	debugPause  = 20 * time.Millisecond
+)
+
+// stateLog passes records to the user's handler on a goroutine of its own, because states change
+// under locks and on the transport's goroutines. That also asks it which levels are enabled. A nil
+// stateLog is off.
 type stateLog struct {
 	handler   slog.Handler
 	transport string
 	records   chan *slog.Record
 	dropped   atomic.Int64
 	writer    sync.WaitGroup
+
+	epoch       time.Time
+	pausedUntil atomic.Int64 // nanoseconds from epoch
+	debug       atomic.Bool  // the last debug record was wanted
 }
 
 func newStateLog(logger *slog.Logger, transport string) *stateLog {
 	if logger == nil {
 		return nil
 	}
-	l := &stateLog{handler: logger.Handler(), transport: transport, records: make(chan *slog.Record, maxRecords)}
-	l.writer.Go(func() {
-		for r := range l.records {
-			if n := l.dropped.Swap(0); n > 0 {
-				r.AddAttrs(slog.Int64("records_dropped", n))
-			}
-			_ = l.handler.Handle(context.Background(), *r) // as slog.Logger does
-		}
-	})
+	l := &stateLog{handler: logger.Handler(), transport: transport, records: make(chan *slog.Record, maxRecords), epoch: time.Now()}
+	l.writer.Go(l.pass)
 	return l
 }
 
-// enabled asks the handler every time, so that a new level takes effect at once.
-func (l *stateLog) enabled(level slog.Level) bool {
-	return l != nil && l.handler.Enabled(context.Background(), level)
+func (l *stateLog) pass() {
+	ctx, unwanted := context.Background(), 0
+	for r := range l.records {
+		wanted := l.handler.Enabled(ctx, r.Level)
+		if r.Level == slog.LevelDebug {
+			l.debug.Store(wanted)
+		}
+		switch {
+		case wanted:
+			if n := l.dropped.Swap(0); n > 0 {
+				r.AddAttrs(slog.Int64("records_dropped", n))
+			}
+			_ = l.handler.Handle(ctx, *r) // as slog.Logger does
+		case unwanted < maxUnwanted:
+			unwanted++
+		default:
+			unwanted = 0
+			l.pausedUntil.Store(int64(time.Since(l.epoch) + debugPause))
+		}
+	}
 }
 
-// write drops the record rather than wait for a slow handler. The level is enabled.
-func (l *stateLog) write(level slog.Level, message string, local, remote net.Addr, attrs ...slog.Attr) {
-	if level == slog.LevelDebug && len(l.records) >= maxDebugRecords {
+// mayDebug reports whether a debug record is worth making, and there is room for it.
+func (l *stateLog) mayDebug() bool {
+	switch {
+	case l == nil:
+		return false
+	case len(l.records) < maxDebugRecords:
+		return l.debug.Load() || int64(time.Since(l.epoch)) >= l.pausedUntil.Load()
+	case l.debug.Load():
 		l.dropped.Add(1)
-		return
 	}
+	return false
+}
+
+// write drops the record rather than wait for a slow handler.
+func (l *stateLog) write(level slog.Level, message string, local, remote net.Addr, attrs ...slog.Attr) {
 	r := slog.NewRecord(time.Now(), level, message, 0)
 	r.AddAttrs(slog.String("transport", l.transport))
 	r.AddAttrs(attrs...)
@@ -87,7 +118,7 @@ func (ep *Endpoint) logChange(from State) {
 
 // warn is for lost data, which no limit on the rate holds back. It needs ep.mu.
 func (ep *Endpoint) warn(message string, attr slog.Attr) {
-	if log := ep.provider.log; log.enabled(slog.LevelWarn) {
+	if log := ep.provider.log; log != nil {
 		log.write(slog.LevelWarn, message, ep.local, ep.peer(), attr)
 	}
 }

@@ -20,14 +20,21 @@ type Pending struct {
 // and is never read for one that completes at once.
 type outstanding struct{ list.List[transfer] }
 
+const unstamped = time.Duration(-1)
+
+func (o *outstanding) add(t *transfer) {
+	t.since = unstamped
+	o.PushBack(&t.member, t)
+}
+
 // stamp gives the newest transfers their time, if they have none.
 func (o *outstanding) stamp(p *Provider) {
 	t := o.Back()
-	if t == nil || t.since != 0 {
+	if t == nil || t.since != unstamped {
 		return
 	}
-	now := max(p.now(), 1)
-	for ; t != nil && t.since == 0; t = t.member.Prev() {
+	now := p.now()
+	for ; t != nil && t.since == unstamped; t = t.member.Prev() {
 		t.since = now
 	}
 }
@@ -37,7 +44,7 @@ func (p *Provider) now() time.Duration { return time.Since(p.handshakes.epoch) }
 
 // pending fills in s.Pending, and the oldest transfer. Unless all is set, it leaves out the
 // pieces of all but that one, and so takes no longer for a long queue. The caller holds no lock.
-func (ep *Endpoint) pending(s *EndpointStats, all bool) {
+func (ep *Endpoint) pending(s *ConnStats, all bool) {
 	s.Pending.Recvs.Transfers = int64(ep.recvs.requests.Load())
 	ep.sends.mu.Lock()
 	defer ep.sends.mu.Unlock()
@@ -46,7 +53,7 @@ func (ep *Endpoint) pending(s *EndpointStats, all bool) {
 		return
 	}
 	ep.outstanding.stamp(ep.provider) // Its poster may be stuck in the device.
-	s.Oldest, s.OldestOp = max(ep.provider.now()-oldest.since, 0), oldest.name()
+	s.Oldest, s.OldestOp = ep.provider.now()-oldest.since, oldest.name()
 	for t := oldest; t != nil && (all || t == oldest); t = t.member.Next() {
 		s.Pending.addSendQueue(&t.traffic)
 		if t.flush != nil {

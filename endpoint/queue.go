@@ -64,8 +64,7 @@ func (q *queue) enqueue(t *transfer, fault error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.sends() {
-		t.since = 0
-		q.ep.outstanding.PushBack(&t.member, t)
+		q.ep.outstanding.add(t)
 		defer q.ep.outstanding.stamp(q.ep.provider)
 	}
 	q.checkForHole()

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -20,7 +22,7 @@ type writerFunc func([]byte) (int, error)
 
 func (f writerFunc) Write(b []byte) (int, error) { return f(b) }
 
-func logTo(w io.Writer, level slog.Level) endpoint.Config {
+func logTo(w io.Writer, level slog.Leveler) endpoint.Config {
 	return endpoint.Config{Logger: slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level}))}
 }
 
@@ -50,6 +52,78 @@ func TestSimLogsEachStateChange(t *testing.T) {
 	})
 }
 
+func TestSimANewLevelAppliesToConnectionsThatExist(t *testing.T) {
+	for others, within := range map[int]time.Duration{0: 0, 1000: 20 * time.Millisecond} {
+		bubble(t, func(t *testing.T, n *testnet.Net) {
+			var log strings.Builder
+			var level slog.LevelVar
+			client := n.Provider(t, logTo(&log, &level))
+			active, _ := testnet.Connect(t, client, n.Listen(t, n.Provider(t, defaults)))
+			for range others {
+				newEndpoint(t, client).Free()
+			}
+			synctest.Wait()
+			level.Set(slog.LevelDebug)
+			time.Sleep(within)
+			succeed(t, active.Disconnect())
+			synctest.Wait()
+			level.Set(slog.LevelInfo)
+			require.NoError(t, client.Close())
+			assert.Equal(t, 2, strings.Count(log.String(), "\n"))
+			assert.Contains(t, log.String(), "from=connected to=disconnecting")
+			assert.Contains(t, log.String(), "from=disconnecting to=disconnected")
+		})
+	}
+}
+
+// statsLevel is a level that cannot be had while the provider holds a lock.
+type statsLevel struct{ p *endpoint.Provider }
+
+func (l *statsLevel) Level() slog.Level {
+	l.p.Stats()
+	return slog.LevelInfo
+}
+
+func TestSimTheLevelIsNotAskedUnderALock(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		var log strings.Builder
+		var level statsLevel
+		level.p = n.Provider(t, logTo(&log, &level))
+		active, _ := testnet.Connect(t, level.p, n.Listen(t, level.p))
+		active.Recv(nil).Cancel()
+		require.NoError(t, level.p.Close())
+		assert.Contains(t, log.String(), "connection broke")
+	})
+}
+
+func TestSimWarnsOfFailuresAtALimitedRate(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		var log strings.Builder
+		client, l := n.Provider(t, logTo(&log, slog.LevelWarn)), n.Listen(t, n.Provider(t, defaults))
+		breakOne := func(cause func(*endpoint.Endpoint)) {
+			active, _ := testnet.Connect(t, client, l)
+			cause(active)
+			require.Error(t, result(t, active.NotifyDisconnect()))
+		}
+		noReceive := func(ep *endpoint.Endpoint) { ep.Send(nil) }
+		for range 25 {
+			breakOne(noReceive)
+		}
+		breakOne(func(ep *endpoint.Endpoint) { ep.Recv(nil).Cancel() })
+		time.Sleep(10 * time.Second)
+		breakOne(noReceive)
+		require.NoError(t, client.Close())
+
+		lines := slices.Collect(strings.Lines(log.String()))
+		require.Len(t, lines, 12)
+		assert.Contains(t, lines[0], `level=WARN msg="connection broke" transport=sim kind=protocol cause="disconnected: `)
+		assert.Contains(t, lines[0], "remote="+l.Addr().String())
+		assert.Contains(t, lines[10], "kind=cancelled")
+		assert.Contains(t, lines[11], "suppressed=15")
+		assert.EqualValues(t, 26, client.Stats().Failures.Protocol)
+	})
+}
+
 func TestSimPeersBytesStayInert(t *testing.T) {
 	bubble(t, func(t *testing.T, n *testnet.Net) {
 		var log strings.Builder
@@ -75,13 +149,17 @@ func TestSimStuckLoggerDelaysOnlyClose(t *testing.T) {
 			return log.Write(b)
 		}), slog.LevelDebug))
 		testnet.Connect(t, p, n.Listen(t, p))
+		synctest.Wait()
 		for range 5000 {
 			newEndpoint(t, p).Free()
 		}
+		_, err := p.Dial(t.Context(), "127.0.0.1:1", noData)
+		require.Error(t, err)
 		closed := background(func() { assert.NoError(t, p.Close()) })
 		assert.False(t, finished(closed))
 		close(release)
 		require.True(t, finished(closed))
 		assert.Equal(t, 1, strings.Count(log.String(), "records_dropped="))
+		assert.Contains(t, log.String(), `msg="handshake failed"`, "debug records leave room for a warning")
 	})
 }

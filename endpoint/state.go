@@ -1,9 +1,6 @@
 package endpoint
 
-import (
-	"log/slog"
-	"strconv"
-)
+import "strconv"
 
 // State is where an endpoint is in its life. It only moves forward.
 //
@@ -77,7 +74,7 @@ func (ep *Endpoint) move(in input) bool {
 	}
 	ep.state = to
 	ep.mirror.Store(uint32(to))
-	if ep.provider.log.enabled(slog.LevelDebug) {
+	if ep.provider.log.mayDebug() {
 		ep.logChange(from)
 	}
 	return true

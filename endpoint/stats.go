@@ -58,7 +58,7 @@ type Totals struct {
 	ConnectLatency Histogram
 }
 
-// Waiting sums up the [EndpointStats] that say who waits for what.
+// Waiting sums up the [ConnStats] that say who waits for what.
 type Waiting struct {
 	// Oldest is the age of the oldest pending request of any endpoint.
 	Oldest time.Duration
@@ -117,7 +117,7 @@ func (p *Provider) Stats() (s Stats) {
 		e := ep.stats(false)
 		s.Grants += e.Grants
 		s.Traffic.add(&e.Done)
-		s.Waiting.add(&e)
+		s.include(&e)
 	}
 	for _, pool := range pools {
 		s.Pools.add(pool)
@@ -128,7 +128,7 @@ func (p *Provider) Stats() (s Stats) {
 	return s
 }
 
-func (w *Waiting) add(e *EndpointStats) {
+func (w *Waiting) include(e *ConnStats) {
 	count := func(n *int, applies bool) {
 		if applies {
 			*n++

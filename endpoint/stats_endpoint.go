@@ -8,9 +8,9 @@ import (
 	"github.com/wv/wv/cm"
 )
 
-// EndpointStats is one endpoint's figures. They are read one after the other, so on a busy
+// ConnStats is one endpoint's figures. They are read one after the other, so on a busy
 // connection they may be of slightly different moments.
-type EndpointStats struct {
+type ConnStats struct {
 	State State
 	// Local and Remote are nil while there is none. Until a Connect has succeeded, Remote is the
 	// address that it was given.
@@ -76,10 +76,10 @@ func (s Stuck) String() string {
 func (p *Provider) Endpoints() []*Endpoint { return p.allEndpoints() }
 
 // Stats returns the endpoint's current figures. It also works after Free.
-func (ep *Endpoint) Stats() EndpointStats { return ep.stats(true) }
+func (ep *Endpoint) Stats() ConnStats { return ep.stats(true) }
 
 // stats has a complete Pending only if that is wanted.
-func (ep *Endpoint) stats(wantPending bool) (s EndpointStats) {
+func (ep *Endpoint) stats(wantPending bool) (s ConnStats) {
 	s.Done, s.Flow, s.Pooled = ep.traffic(), ep.flow(), ep.attachment.Load() != nil
 	ep.pending(&s, wantPending || s.PushingBack)
 
@@ -118,7 +118,7 @@ func (ep *Endpoint) flow() (f cm.Flow) {
 	return f
 }
 
-func (s *EndpointStats) diagnose() Stuck {
+func (s *ConnStats) diagnose() Stuck {
 	overdue := s.Oldest >= StuckAfter
 	behind := s.Behind >= StuckAfter && (s.Unreceived > 0 || s.PushingBack)
 	fetching := s.Pending.Reads.Transfers+s.Pending.Atomics.Transfers > 0 || s.Pending.Flushes > 0

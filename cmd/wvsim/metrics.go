@@ -15,7 +15,8 @@ import (
 	"github.com/wv/wv/endpoint/metrics"
 )
 
-// serveMetrics serves the figures of p and of this process at addr, until stop.
+// serveMetrics serves the figures of p and of this process, and the page of p's endpoints, at
+// addr until stop.
 func serveMetrics(p *endpoint.Provider, addr string) (url string, stop func() error, _ error) {
 	ln, err := net.Listen("tcp", addr)
 	if err != nil {
@@ -25,6 +26,8 @@ func serveMetrics(p *endpoint.Provider, addr string) (url string, stop func() er
 	registry.MustRegister(metrics.NewCollector(p, "wvsim"), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /endpoints", metrics.NewHandler(p, "wvsim"))
+	mux.Handle("GET /{$}", http.RedirectHandler("/endpoints", http.StatusFound))
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second}
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(ln) }()

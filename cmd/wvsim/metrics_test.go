@@ -31,14 +31,20 @@ func TestServeMetrics(t *testing.T) {
 
 	require.Zero(t, wvsim(ctx, "bench --mode async -n 7 --connect "+addr).status)
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-	assert.EventuallyWithT(t, func(t *assert.CollectT) {
+	get := func(t require.TestingT, url string) string {
 		response, err := client.Get(url)
 		require.NoError(t, err)
 		defer response.Body.Close()
 		body, err := io.ReadAll(response.Body)
 		require.NoError(t, err)
-		assert.Contains(t, string(body), `wv_accepts_total{provider="wvsim",transport="iwarp"} 7`+"\n")
+		return string(body)
+	}
+	assert.EventuallyWithT(t, func(t *assert.CollectT) {
+		assert.Contains(t, get(t, url), `wv_accepts_total{provider="wvsim",transport="iwarp"} 7`+"\n")
 	}, 30*time.Second, 10*time.Millisecond)
+	root := strings.TrimSuffix(url, "/metrics")
+	assert.Contains(t, get(t, root), "worst first")
+	assert.Contains(t, get(t, root+"/endpoints?format=json"), `"provider":"wvsim"`)
 
 	stop()
 	rest, _ := io.ReadAll(stdout)

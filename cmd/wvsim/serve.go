@@ -34,7 +34,7 @@ served at once. It also answers "wvsim perf --connect ADDR".`, load.MaxEcho, loa
 	workers := addWorkers(cmd)
 	listen := addListen(cmd, "", "address to listen on (default: a free port on loopback, or on the RDMA device)")
 	var metrics address
-	cmd.Flags().Var(&metrics, "metrics", "serve Prometheus metrics over HTTP at this address")
+	cmd.Flags().Var(&metrics, "metrics", "serve Prometheus metrics, and a page of the endpoints, over HTTP at this address")
 	child := cmd.Flags().Bool(childFlag, false, "also stop when standard input is closed")
 	cmd.Flags().Lookup(childFlag).Hidden = true
 	cmd.RunE = action(profiled(func(cmd *cobra.Command) (err error) {

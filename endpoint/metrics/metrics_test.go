@@ -1,7 +1,10 @@
 package metrics
 
 import (
+	"bytes"
+	"os"
 	"reflect"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -144,4 +147,20 @@ wv_connects_total{provider="server",transport="sim"} 0
 	problems, err := testutil.GatherAndLint(registry)
 	require.NoError(t, err)
 	assert.Empty(t, problems)
+}
+
+func TestTheManualHasEverySeriesAndNoOther(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/operations.md")
+	require.NoError(t, err)
+	names := map[string]bool{"wv_connect_duration_seconds": true}
+	for series := range scrape(t, fixed(endpoint.Stats{})) {
+		name, label, labelled := strings.Cut(series, " ")
+		names[name] = true
+		assert.True(t, !labelled || bytes.Contains(manual, []byte("`"+label+"`")), series)
+	}
+	documented := map[string]bool{}
+	for _, name := range regexp.MustCompile(`wv_[a-z_]+`).FindAll(manual, -1) {
+		documented[string(name)] = true
+	}
+	assert.Equal(t, names, documented)
 }

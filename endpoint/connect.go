@@ -25,6 +25,9 @@ func (h *handshake) failure(err error) error {
 	if err == nil || h.op == "accept" {
 		return disconnected(err)
 	}
+	if isUntaken(err) {
+		return errUntaken
+	}
 	return err
 }
 
@@ -111,15 +114,22 @@ func (ep *Endpoint) Reject(data []byte) error {
 	err := ep.answer(onReject, &data, ep.provider.limits.RejectData)
 	if err == nil {
 		ep.provider.totals.add(func(t *Totals) { t.Rejects++ })
-		ep.enter()
-		if err = ep.id.Reject(data); err != nil {
-			err = disconnected(err)
-		}
-		ep.id.Disconnect()
-		ep.leave()
-		ep.ended(nil, 0)
+		err = ep.reject(data)
 	}
 	return ep.opError("reject", err)
+}
+
+// reject calls the device after the move to Disconnecting. It needs ep.mu, and releases it meanwhile.
+func (ep *Endpoint) reject(data []byte) error {
+	ep.enter()
+	err := ep.id.Reject(data)
+	if err != nil {
+		err = disconnected(err)
+	}
+	ep.id.Disconnect()
+	ep.leave()
+	ep.ended(nil, 0)
+	return err
 }
 
 // answer moves a Requested endpoint on, or says why it cannot.

@@ -35,8 +35,8 @@ type failureCause struct {
 
 // An error has the first of these that matches.
 var failureCauses = [...]failureCause{
-	{"rejected", func(f *Failures) *int64 { return &f.Rejected }, isReject},
 	{"refused", func(f *Failures) *int64 { return &f.Refused }, isAny(cm.ErrRefused)},
+	{"rejected", func(f *Failures) *int64 { return &f.Rejected }, isReject},
 	{"timed_out", func(f *Failures) *int64 { return &f.TimedOut }, isAny(context.DeadlineExceeded)},
 	{"cancelled", func(f *Failures) *int64 { return &f.Cancelled }, isAny(context.Canceled, errCancelled, net.ErrClosed, errPoolClosed)},
 	{"unreachable", func(f *Failures) *int64 { return &f.Unreachable }, isAny(cm.ErrUnreachable)},

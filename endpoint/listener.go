@@ -19,7 +19,7 @@ type Listener struct {
 	closer   closer
 
 	mu      sync.Mutex
-	backlog chan *Endpoint // sent to with mu held, and only while err is nil
+	backlog chan *Endpoint // sent to with mu held
 	stopped chan struct{}  // closed when err is set
 	err     error
 	held    int // places in the backlog that Hold has taken
@@ -117,8 +117,8 @@ func (l *Listener) Hold() (release func()) {
 }
 
 // Close frees the address, fails GetRequest with [net.ErrClosed], and rejects the
-// requests that nobody has taken. It leaves the others alone. It may be called
-// again, and each call returns only when all that is done.
+// requests that nobody has taken, whose error also matches [cm.ErrRefused]. It leaves the
+// others alone. It may be called again, and each call returns only when all that is done.
 func (l *Listener) Close() error {
 	l.close()
 	l.provider.ledger.Remove(l)
@@ -133,6 +133,7 @@ func (l *Listener) close() {
 		for len(l.backlog) > 0 {
 			select {
 			case ep := <-l.backlog:
+				ep.rejectUntaken()
 				untaken = append(untaken, ep)
 			default: // a GetRequest was quicker
 			}
@@ -149,6 +150,8 @@ func (l *Listener) close() {
 // listenSink is the Listener as the transport sees it.
 type listenSink Listener
 
+// Request also takes what comes while the listener closes. If it were refused before the address
+// is free, the client's next try could come here again.
 func (l *listenSink) Request(id cm.ID, e cm.Event) cm.Sink {
 	p := l.provider
 	ep := p.newEndpoint(Requested)
@@ -157,11 +160,10 @@ func (l *listenSink) Request(id cm.ID, e cm.Event) cm.Sink {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.err != nil {
-		return nil
-	}
 	if len(l.backlog)+l.held >= cap(l.backlog) || p.add(ep) != nil {
-		p.totals.add(func(t *Totals) { t.BacklogDrops++ })
+		if l.err == nil {
+			p.totals.add(func(t *Totals) { t.BacklogDrops++ })
+		}
 		return nil
 	}
 	l.backlog <- ep

@@ -72,6 +72,7 @@ func TestNetListenerCloseRejectsOnlyTheUntaken(t *testing.T) {
 		}
 		together(closeIt, closeIt, closeIt)
 		require.ErrorAs(t, result(t, untaken), new(*cm.RejectError))
+		require.ErrorIs(t, untaken.Err(), cm.ErrRefused)
 		_, err := c.Listener.GetRequest(t.Context())
 		require.ErrorIs(t, err, net.ErrClosed)
 		names(t, err, "get request", c.Listener.Addr().String())

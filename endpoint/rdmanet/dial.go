@@ -78,7 +78,7 @@ func (d *Dialer) handshake(ctx context.Context, c *Conn, addr string, limit int)
 		return err
 	}
 	err = c.ep.Connect(addr, params(request)).Wait(ctx)
-	if reject, ok := errors.AsType[*cm.RejectError](err); ok {
+	if reject, ok := errors.AsType[*cm.RejectError](err); ok && !errors.Is(err, cm.ErrRefused) {
 		return explainReject(reject)
 	}
 	if err != nil {

@@ -1,6 +1,7 @@
 package mux
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/wv/wv/cm"
@@ -156,6 +157,9 @@ func (c *conn) loseLink(l *link, cause error) {
 		return
 	}
 	if c.number == 0 {
+		if errors.Is(cause, cm.ErrDisconnected) {
+			cause = fmt.Errorf("%w: the link ended before the request was sent", cm.ErrRefused)
+		}
 		c.retry(cause)
 		return
 	}

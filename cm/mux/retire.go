@@ -61,8 +61,13 @@ func (l *link) countIdleTime() {
 
 // flushed reports whether the transport underneath has all that the peer should hear.
 func (l *link) flushed() bool {
-	if l.buffers == nil || l.closed && l.posted == 0 && l.arrived.Load() == 0 {
-		return true // Close does not wait for a peer that has yet to speak
+	if l.buffers == nil {
+		return true
+	}
+	// Close waits for a peer that has yet to speak only if its first request may be on its way.
+	silent := l.posted == 0 && l.arrived.Load() == 0 && (l.listener == nil || time.Since(l.began) >= setUpTime)
+	if l.closed && silent {
+		return true
 	}
 	return l.retirement == nil && l.completed.Load() == l.posted
 }

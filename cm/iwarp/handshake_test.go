@@ -149,6 +149,7 @@ func TestBadClientsDoNotStallTheListener(t *testing.T) {
 	_, err := l.GetRequest(testnet.Context(t))
 	require.NoError(t, err)
 	require.NoError(t, l.Close())
+	assert.Equal(t, cmerr.FullData, string(silent.readFrame(true).Data))
 	assert.Empty(t, silent.readToEnd())
 }
 

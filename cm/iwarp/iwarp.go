@@ -42,6 +42,8 @@ type Driver struct {
 	// up to a second for the answer. Listeners are made known to the clients that ask, which would
 	// otherwise wait 10 seconds for each connection.
 	PortMapper bool
+	// ListenConfig, if set, lets listeners share their address with another process, for a restart.
+	ListenConfig *ListenConfig
 }
 
 // Open implements [cm.Driver].
@@ -49,6 +51,7 @@ func (d Driver) Open() (cm.Transport, error) {
 	d.Revision = cmp.Or(d.Revision, 2)
 	d.RequestTimeout = cmp.Or(d.RequestTimeout, 5*time.Second)
 	d.PeerTimeout = cmp.Or(d.PeerTimeout, 15*time.Second)
+	d.ListenConfig = cmp.Or(d.ListenConfig, new(ListenConfig))
 	switch {
 	case d.Revision != 1 && d.Revision != 2:
 		return nil, fmt.Errorf("iwarp: Revision is %d, want 1 or 2", d.Revision)

@@ -1,12 +1,11 @@
 package iwarp
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/wv/wv/cm"
@@ -22,11 +21,12 @@ import (
 const maxGreeting = 8192
 
 type listener struct {
-	t        *transport
-	tcp      *net.TCPListener
-	stop     chan struct{}
-	acceptor sync.WaitGroup
-	withdraw func() // from the port mapper; nil without one
+	t         *transport
+	tcp       *net.TCPListener
+	inherited bool // others may have the socket too
+	stop      chan struct{}
+	acceptor  sync.WaitGroup
+	withdraw  func() // from the port mapper; nil without one
 
 	mu       sync.Mutex
 	sink     cm.ListenSink // nil once destroyed
@@ -34,43 +34,48 @@ type listener struct {
 }
 
 func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error) {
-	config := net.ListenConfig{KeepAlive: -1} // set up on each connection's clock
-	config.SetMultipathTCP(false)
-	config.Control = func(_, _ string, raw syscall.RawConn) error {
-		return raw.Control(func(fd uintptr) { setAbortive(descriptor(fd)) })
-	}
-	var ln net.Listener
-	err := t.withDescriptor(func() (err error) {
-		ln, err = config.Listen(context.Background(), "tcp", addr)
-		return err
-	})
-	if err != nil {
+	l := &listener{t: t, sink: sink, stop: make(chan struct{})}
+	if err := t.withDescriptor(func() error { return l.open(addr) }); err != nil {
 		return nil, explain(err)
 	}
-	tcp := ln.(*net.TCPListener)
-	control(tcp, delayACKs) // only now, since listen resets it
-	l := &listener{t: t, tcp: tcp, sink: sink, stop: make(chan struct{})}
+	control(l.tcp, delayACKs) // only now, since listen resets it
 	if t.PortMapper {
-		l.withdraw = portmap.Publish(tcp.Addr().(*net.TCPAddr).AddrPort())
+		l.withdraw = portmap.Publish(l.tcp.Addr().(*net.TCPAddr).AddrPort())
 	}
 	l.acceptor.Go(l.accept)
 	return l, nil
 }
 
+func (l *listener) open(addr string) (err error) {
+	config := l.t.ListenConfig
+	l.tcp, err = config.inherit(addr)
+	l.inherited = l.tcp != nil
+	if err == nil && !l.inherited {
+		l.tcp, err = config.bind(addr)
+	}
+	return err
+}
+
 func (l *listener) Addr() net.Addr { return l.tcp.Addr() }
 
+// Destroy refuses nobody before the socket is closed, so that a client's next try cannot come here again.
 func (l *listener) Destroy() {
-	l.mu.Lock()
-	l.sink = nil
-	l.mu.Unlock()
 	if l.withdraw != nil {
 		l.withdraw()
 	}
 	close(l.stop)
-	_ = l.tcp.Close()
+	_ = l.tcp.SetDeadline(past)
 	l.acceptor.Wait()
+	if l.inherited {
+		_ = l.tcp.Close() // its queue is the next server's
+	} else {
+		closeRefusing(l.tcp)
+	}
+	l.mu.Lock()
+	l.sink = nil
+	l.mu.Unlock()
 	for more := true; more; {
-		more = l.evict(0, nil)
+		more = l.evict(0)
 	}
 }
 
@@ -80,7 +85,7 @@ func (l *listener) accept() {
 		switch {
 		case err == nil:
 			l.greet(tcp)
-		case errors.Is(err, net.ErrClosed):
+		case errors.Is(err, os.ErrDeadlineExceeded):
 			return
 		default:
 			l.recover(err)
@@ -91,7 +96,7 @@ func (l *listener) accept() {
 // recover frees a descriptor after a failed accept, or else waits. A silent client goes
 // first, since it has no data to lose.
 func (l *listener) recover(err error) {
-	freed := l.evict(grace, refusal)
+	freed := l.evict(grace)
 	if !freed && outOfDescriptors(err) {
 		freed = l.t.MakeWay()
 	}
@@ -105,6 +110,9 @@ func (l *listener) recover(err error) {
 
 // greet starts to wait for a new client's Request.
 func (l *listener) greet(tcp *net.TCPConn) {
+	if l.inherited {
+		l.adopt(tcp)
+	}
 	c := l.t.newConn(nil)
 	c.listener, c.tcp, c.Phase, c.since = l, tcp, soft.AwaitingRequest, time.Now()
 	c.tickBy(c.since.Add(grace))
@@ -114,7 +122,7 @@ func (l *listener) greet(tcp *net.TCPConn) {
 	full := l.greeting.Len() > maxGreeting
 	l.mu.Unlock()
 	if full {
-		l.evict(0, refusal)
+		l.evict(0)
 	}
 	l.t.conns.Go(func() { c.serve() })
 }
@@ -125,8 +133,8 @@ var refusal = (&mpa.Frame{Reply: true, Revision: 1, Rejected: true, Data: []byte
 
 var errEvicted = fmt.Errorf("%w: a silent client had to make way, for want of room or of file descriptors", cm.ErrRefused)
 
-// evict closes the client that has been silent for longest, if that is at least age.
-func (l *listener) evict(age time.Duration, answer []byte) bool {
+// evict refuses the client that has been silent for longest, if that is at least age.
+func (l *listener) evict(age time.Duration) bool {
 	l.mu.Lock()
 	c := l.greeting.Front()
 	// While c is in the list, its since and tcp don't change.
@@ -137,9 +145,7 @@ func (l *listener) evict(age time.Duration, answer []byte) bool {
 	l.greeting.Remove(&c.greeting)
 	soft.Drop(l.sink, c.tcp.RemoteAddr(), errEvicted)
 	l.mu.Unlock()
-	if answer != nil {
-		_, _ = c.tcp.Write(answer) // does not block: the socket's buffer is empty
-	}
+	_, _ = c.tcp.Write(refusal) // does not block: the socket's buffer is empty
 	_ = c.tcp.Close()
 	return true
 }

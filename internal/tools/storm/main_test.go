@@ -61,9 +61,10 @@ type child struct {
 	out *bufio.Scanner
 }
 
-func startChild(t *testing.T, role string, attr *syscall.SysProcAttr) *child {
+func startChild(t *testing.T, role string, attr *syscall.SysProcAttr, files ...*os.File) *child {
 	cmd := exec.CommandContext(t.Context(), os.Args[0])
 	cmd.Env, cmd.Stderr, cmd.SysProcAttr = append(os.Environ(), asRole+"="+role), os.Stderr, attr
+	cmd.ExtraFiles = files
 	in, err := cmd.StdinPipe()
 	require.NoError(t, err)
 	out, err := cmd.StdoutPipe()

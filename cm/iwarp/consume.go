@@ -70,10 +70,14 @@ func (c *conn) failCRC() {
 
 // deliver reports whether the segment is taken.
 func (c *conn) deliver(segment []byte) (taken bool) {
-	first, open := !c.heard, !c.QP.Closed()
+	first, open, answersReply := !c.heard, !c.QP.Closed(), c.holding
 	c.heard, c.holding = true, false
 	var s soft.Segment
-	switch fault := c.in.stream.Decode(&s, segment); {
+	fault := c.in.stream.Decode(&s, segment)
+	if s.Kind == soft.Terminate {
+		s.Fault = ddp.Disambiguate(s.Fault, answersReply)
+	}
+	switch {
 	case fault != soft.OK:
 		c.QP.Fail(fault)
 	case first && c.isRTRSend(&s):

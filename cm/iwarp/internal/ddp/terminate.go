@@ -12,6 +12,9 @@ const (
 	hasReadRequest = 0x20
 )
 
+// RFC 5040 has this fault among the errors of operation as well as those of protection.
+const cannotInvalidateOperation soft.Fault = 0x0209
+
 // Terminate returns the segment that reports f. It quotes the headers of culprit,
 // the segment at fault, as far as they are there.
 func Terminate(f soft.Fault, culprit []byte) []byte {
@@ -40,9 +43,28 @@ func parseTerminate(payload []byte) soft.Fault {
 	if len(payload) < 3 {
 		return soft.BadLength
 	}
-	kind := payload[0]
-	if payload[2]&0x07 != 0 { // siw on little-endian hosts reverses its bit-fields
-		kind = kind<<4 | kind>>4
+	// siw on little-endian hosts reverses its bit-fields. Its flags show that, and where it sets none,
+	// so does a number that the RFCs don't have.
+	f := soft.Fault(binary.BigEndian.Uint16(payload))
+	reversed := f&0x0f00<<4 | f&0xf000>>4 | f&0xff
+	if payload[2]&0x07 != 0 || reversed == soft.BadCRC || reversed == soft.BadUntaggedVersion {
+		f = reversed
 	}
-	return soft.Fault(kind)<<8 | soft.Fault(payload[1])
+	if f == cannotInvalidateOperation {
+		return soft.CannotInvalidate
+	}
+	return f
+}
+
+// Disambiguate tells apart two faults that siw sends with no flag, and each with the other's number.
+// Only an initiator finds the read depth too low, and it says so in answer to the Reply, when
+// it has seen no opcode yet.
+func Disambiguate(f soft.Fault, answersReply bool) soft.Fault {
+	switch {
+	case f == soft.BadOpcode && answersReply:
+		return soft.ReadDepthTooLow
+	case f == soft.ReadDepthTooLow && !answersReply:
+		return soft.BadOpcode
+	}
+	return f
 }

@@ -54,7 +54,7 @@ func TestBadSegmentsGetTheirTerminate(t *testing.T) {
 		"bad CRC":             {corrupt, 0x2002, cm.ErrProtocol},
 		"DDP version":         {altered(0, 0x42), 0x1206, cm.ErrProtocol},
 		"RDMAP version":       {altered(1, 0x83), 0x0205, cm.ErrProtocol},
-		"opcode":              {altered(1, 0x48), 0x0206, cm.ErrProtocol},
+		"opcode":              {altered(1, 0x4c), 0x0206, cm.ErrProtocol},
 		"tagged Send":         {altered(0, 0xc1), 0x0206, cm.ErrProtocol},
 		"invalidate":          {altered(1, 0x44), 0x0109, cm.ErrAccess},
 		"queue":               {altered(9, 3), 0x1201, cm.ErrProtocol},

@@ -173,7 +173,7 @@ func TestBadServersAreNamed(t *testing.T) {
 			server := next()
 			server.readFrame(false)
 			server.write(c.answer)
-			require.NoError(t, server.CloseWrite())
+			_ = server.CloseWrite() // The client may have reset the connection already.
 			err := connect.Wait(testnet.Context(t))
 			assert.ErrorIs(t, err, c.want)
 			assert.ErrorContains(t, err, c.text)

@@ -256,6 +256,13 @@ func capture(t *testing.T, run func()) string {
 	return file
 }
 
+// decode returns what tshark makes of a capture.
+func decode(t *testing.T, file string) string {
+	// The other protocols' heuristics would claim the payloads.
+	output, _ := tool(t, "tshark -n -r % -V -O iwarp_mpa,iwarp_ddp_rdmap --disable-protocol rpcordma --disable-protocol smb_direct", file)
+	return output()
+}
+
 func TestSiwCaptureDecodes(t *testing.T) {
 	const rounds = 3
 	file := capture(t, func() {
@@ -265,9 +272,7 @@ func TestSiwCaptureDecodes(t *testing.T) {
 			serveSiw(t, p, 1, rounds, size)
 		}
 	})
-	// The other protocols' heuristics would claim rping's payloads.
-	output, _ := tool(t, "tshark -n -r % -V -O iwarp_mpa,iwarp_ddp_rdmap --disable-protocol rpcordma --disable-protocol smb_direct", file)
-	decoded := output()
+	decoded := decode(t, file)
 	good := strings.Count(decoded, "(Good CRC32)")
 	t.Log("FPDUs with a good CRC:", good)
 	assert.GreaterOrEqual(t, good, 4*rounds*7, "a round has seven messages")

@@ -26,6 +26,9 @@ type Flow struct {
 	PushingBack bool
 	// PeerPushingBack is true if this side has more to send than the peer or the network takes now.
 	PeerPushingBack bool
+	// OnLink is the connection's number on a link whose addresses it shares with others, or 0.
+	// Both ends have the same.
+	OnLink uint64
 }
 
 // DropSink is an optional method of a [ListenSink], and has the same rules.

@@ -31,6 +31,7 @@ type Endpoint struct {
 	turn      turn                // guarded by provider.handshakes.mu
 
 	// For Stats. Counters of the provider's would be written by every connection.
+	serial   uint64 // set as it joins the provider
 	hasID    atomic.Bool
 	requests atomic.Int32 // pending, apart from transfers
 

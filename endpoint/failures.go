@@ -71,6 +71,8 @@ func (f Failures) ByCause() map[string]int64 {
 // Failure is a handshake that failed, or a connection that broke.
 type Failure struct {
 	Time time.Time
+	// ID is that of [ConnStats], or 0 for a client that never had an endpoint.
+	ID uint64
 	// Local and Remote are nil if there was none.
 	Local, Remote net.Addr
 	// Cause is its name in [Failures.ByCause].
@@ -122,14 +124,14 @@ func (p *Provider) RecentFailures() (failures []Failure) {
 }
 
 // fail counts a failure, keeps it and logs it.
-func (p *Provider) fail(message string, local, remote net.Addr, err error) {
+func (p *Provider) fail(message string, who identity, err error) {
 	t := &p.totals
 	i := slices.IndexFunc(failureCauses[:], func(c failureCause) bool { return c.matches(err) })
 	cause, count, h := failureCauses[i].name, failureCauses[i].count(&t.Failures), &t.histories[i]
 	now, noReceive := time.Now(), errors.Is(err, cm.ErrNoReceive)
 
 	t.mu.Lock()
-	h.recent[*count%recentFailures] = Failure{Time: now, Local: local, Remote: remote, Cause: cause, Err: err}
+	h.recent[*count%recentFailures] = Failure{Time: now, ID: who.id, Local: who.local, Remote: who.remote, Cause: cause, Err: err}
 	*count++
 	if noReceive {
 		t.NoReceive++
@@ -142,7 +144,7 @@ func (p *Provider) fail(message string, local, remote net.Addr, err error) {
 		if suppressed > 0 {
 			attrs = append(attrs, slog.Int64("suppressed", suppressed))
 		}
-		p.log.write(slog.LevelWarn, message, local, remote, attrs...)
+		p.log.write(slog.LevelWarn, message, who, attrs...)
 	}
 }
 
@@ -158,7 +160,7 @@ func (ep *Endpoint) broke(err error) {
 	if !ep.established {
 		message = "handshake failed"
 	}
-	ep.provider.fail(message, ep.local, ep.peer(), err)
+	ep.provider.fail(message, ep.identity(), err)
 }
 
 // Dropped implements [cm.DropSink].
@@ -166,5 +168,5 @@ func (l *listenSink) Dropped(remote net.Addr, cause error) {
 	l.mu.Lock()
 	local := l.addr
 	l.mu.Unlock()
-	l.provider.fail("client turned away", local, remote, cause)
+	l.provider.fail("client turned away", identity{local: local, remote: remote}, cause)
 }

@@ -47,6 +47,7 @@ func TestSimAFloodOfOneCauseHidesNoOther(t *testing.T) {
 			assert.Equal(t, "refused", f.Cause)
 			assert.Equal(t, time.Duration(i)*time.Millisecond, time.Since(f.Time))
 		}
+		assert.Equal(t, active.Stats().ID, recent[8].ID)
 		assert.ErrorIs(t, recent[8].Err, cm.ErrNoReceive)
 		assert.Equal(t, []net.Addr{active.LocalAddr(), active.RemoteAddr()}, []net.Addr{recent[8].Local, recent[8].Remote})
 	})

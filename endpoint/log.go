@@ -81,16 +81,28 @@ func (l *stateLog) mayDebug() bool {
 	return false
 }
 
+// identity is the connection that a record or failure is about. Any part may be missing.
+type identity struct {
+	id            uint64
+	local, remote net.Addr
+}
+
+// identity needs ep.mu.
+func (ep *Endpoint) identity() identity { return identity{ep.serial, ep.local, ep.peer()} }
+
 // write drops the record rather than wait for a slow handler.
-func (l *stateLog) write(level slog.Level, message string, local, remote net.Addr, attrs ...slog.Attr) {
+func (l *stateLog) write(level slog.Level, message string, who identity, attrs ...slog.Attr) {
 	r := slog.NewRecord(time.Now(), level, message, 0)
 	r.AddAttrs(slog.String("transport", l.transport))
 	r.AddAttrs(attrs...)
-	if local != nil {
-		r.AddAttrs(slog.String("local", local.String()))
+	if who.local != nil {
+		r.AddAttrs(slog.String("local", who.local.String()))
 	}
-	if remote != nil {
-		r.AddAttrs(slog.String("remote", remote.String()))
+	if who.remote != nil {
+		r.AddAttrs(slog.String("remote", who.remote.String()))
+	}
+	if who.id != 0 {
+		r.AddAttrs(slog.Uint64("endpoint", who.id))
 	}
 	select {
 	case l.records <- &r:
@@ -113,12 +125,12 @@ func (ep *Endpoint) logChange(from State) {
 	if ep.state == Disconnected && ep.cause != nil {
 		attrs = append(attrs, slog.String("cause", ep.cause.Error()))
 	}
-	ep.provider.log.write(slog.LevelDebug, "endpoint state changed", ep.local, ep.peer(), attrs...)
+	ep.provider.log.write(slog.LevelDebug, "endpoint state changed", ep.identity(), attrs...)
 }
 
 // warn is for lost data, which no limit on the rate holds back. It needs ep.mu.
 func (ep *Endpoint) warn(message string, attr slog.Attr) {
 	if log := ep.provider.log; log != nil {
-		log.write(slog.LevelWarn, message, ep.local, ep.peer(), attr)
+		log.write(slog.LevelWarn, message, ep.identity(), attr)
 	}
 }

@@ -45,6 +45,7 @@ type Provider struct {
 	listeners list.List[Listener]
 	pools     list.List[RecvPool]
 	freed     Traffic // of the endpoints that have left the list
+	serial    uint64  // the newest endpoint's
 }
 
 // stage only moves forward.
@@ -248,6 +249,8 @@ func (p *Provider) add(ep *Endpoint) error {
 	case p.endpoints.Len() >= p.config.MaxEndpoints:
 		return fmt.Errorf("%w: %d endpoints are alive, which is Config.MaxEndpoints", cm.ErrLimit, p.endpoints.Len())
 	}
+	p.serial++
+	ep.serial = p.serial
 	p.endpoints.PushBack(&ep.member, ep)
 	return nil
 }

@@ -117,7 +117,7 @@ func TestSimWarnsOfFailuresAtALimitedRate(t *testing.T) {
 		lines := slices.Collect(strings.Lines(log.String()))
 		require.Len(t, lines, 12)
 		assert.Contains(t, lines[0], `level=WARN msg="connection broke" transport=sim kind=protocol cause="disconnected: `)
-		assert.Contains(t, lines[0], "remote="+l.Addr().String())
+		assert.Contains(t, lines[0], "remote="+l.Addr().String()+" endpoint=1\n")
 		assert.Contains(t, lines[10], "kind=cancelled")
 		assert.Contains(t, lines[11], "suppressed=15")
 		assert.EqualValues(t, 26, client.Stats().Failures.Protocol)

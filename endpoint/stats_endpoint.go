@@ -11,6 +11,8 @@ import (
 // ConnStats is one endpoint's figures. They are read one after the other, so on a busy
 // connection they may be of slightly different moments.
 type ConnStats struct {
+	// ID numbers the provider's endpoints from 1. The log and [Failure] have it too.
+	ID    uint64
 	State State
 	// Local and Remote are nil while there is none. Until a Connect has succeeded, Remote is the
 	// address that it was given.
@@ -85,6 +87,7 @@ func (ep *Endpoint) stats(wantPending bool) (s ConnStats) {
 
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
+	s.ID = ep.serial
 	s.State, s.Local, s.Remote, s.Err = ep.state.public(), ep.local, ep.peer(), ep.cause
 	s.Grants, s.Lingering = len(ep.grants), ep.delivery.unsettled && ep.state != Connected
 	if ep.handshake.op != "" {

@@ -49,7 +49,8 @@ func TestNetTrafficIsCountedByKind(t *testing.T) {
 		succeed(t, b.Post()) // empty
 
 		s := c.Active.Stats()
-		assert.Equal(t, endpoint.ConnStats{State: endpoint.Connected, Local: c.Active.LocalAddr(), Remote: c.Active.RemoteAddr(), Done: want}, s)
+		s.OnLink = 0
+		assert.Equal(t, endpoint.ConnStats{ID: 1, State: endpoint.Connected, Local: c.Active.LocalAddr(), Remote: c.Active.RemoteAddr(), Done: want}, s)
 		assert.Equal(t, []*endpoint.Endpoint{c.Active}, c.Client.Endpoints())
 		assert.Equal(t, want, c.Client.Stats().Traffic)
 		c.Active.Free()
@@ -199,7 +200,8 @@ func TestSimLinksAndLingeringAreCounted(t *testing.T) {
 		client, server := near.Provider(t, defaults), far.Provider(t, defaults)
 		l := far.Listen(t, server)
 		active, _ := testnet.Connect(t, client, l)
-		testnet.Connect(t, client, l)
+		second, passive := testnet.Connect(t, client, l)
+		assert.Equal(t, []uint64{1, 2, 2}, []uint64{active.Stats().OnLink, second.Stats().OnLink, passive.Stats().OnLink})
 		assert.Equal(t, cm.Links{Open: 1, Established: 1}, client.Stats().Links)
 
 		succeed(t, active.Send([]byte("x")))

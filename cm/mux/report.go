@@ -12,6 +12,7 @@ func (c *conn) Flow() cm.Flow {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
 	f := c.QP.Flow()
+	f.OnLink = c.number
 	f.PushingBack = c.full && !c.QP.Closed()
 	f.PeerPushingBack = c.QP.Pending() && c.credit <= 0
 	return f

@@ -48,6 +48,7 @@ func stuckOn(p *endpoint.Provider, ep *endpoint.Endpoint, reason string) finding
 		assert.EqualValues(t, 1, scrape(t, NewCollector(p, "test"))["wv_stuck_endpoints "+reason])
 		first := getReport(t, p, "").Endpoints[0]
 		assert.Equal(t, []string{local, remote, reason}, []string{first.Local, first.Remote, first.Stuck})
+		assert.Equal(t, ep.Stats().ID, first.ID)
 		assert.GreaterOrEqual(t, first.Waiting, 1.0)
 		for _, want := range []string{local, remote, reason, html.EscapeString(explanations[reason])} {
 			assert.Contains(t, firstRow(t, p), want)
@@ -124,12 +125,21 @@ func (s scene) connect(pool *endpoint.RecvPool) (active, passive *endpoint.Endpo
 	return active, passive
 }
 
-func (s scene) noReceive(passive *endpoint.Endpoint) []finding {
-	if s.Server.Limits().HidesFaults {
-		return []finding{pageSays(s.Server, passive.RemoteAddr().String()+"<td>"+passive.LocalAddr().String()+"<td>disconnected")}
+// clientBroke is for a transfer that the server has refused. siw does not say why.
+func (s scene) clientBroke(cause string, err error) finding {
+	if s.Client.Limits().HidesFaults {
+		cause, err = "other", cm.ErrDisconnected
 	}
-	// A device tells only the sender.
-	return []finding{broke(s.Client, s.Listener.Addr().String(), "protocol", cm.ErrNoReceive), atLeast(s.Client, "wv_no_receive_total", 1)}
+	return broke(s.Client, s.Listener.Addr().String(), cause, err)
+}
+
+// noReceive has nothing of the server, since a device tells only the sender.
+func (s scene) noReceive() []finding {
+	findings := []finding{s.clientBroke("protocol", cm.ErrNoReceive)}
+	if !s.Client.Limits().HidesFaults {
+		findings = append(findings, atLeast(s.Client, "wv_no_receive_total", 1))
+	}
+	return findings
 }
 
 var troubles = map[string]func(s scene) []finding{
@@ -137,7 +147,7 @@ var troubles = map[string]func(s scene) []finding{
 		active, passive := s.connect(nil)
 		if !s.Server.Limits().EarlyMessages {
 			active.Send([]byte("x"))
-			return s.noReceive(passive)
+			return s.noReceive()
 		}
 		flood(active)
 		return []finding{
@@ -176,7 +186,7 @@ var troubles = map[string]func(s scene) []finding{
 		active.Send([]byte("second"))
 		empty := []finding{atLeast(s.Server, "wv_empty_recv_pools", 1), pageSays(s.Server, "0 of 1 buffers are free")}
 		if !s.Server.Limits().EarlyMessages {
-			return append(empty, s.noReceive(passive)...)
+			return append(empty, s.noReceive()...)
 		}
 		return append(empty, stuckOn(s.Server, passive, "no_pool_buffer"), atLeast(s.Server, "wv_held_messages", 1))
 	},
@@ -190,13 +200,11 @@ var troubles = map[string]func(s scene) []finding{
 		active.Free()
 		_ = passive.NotifyDisconnect().Wait(testnet.Context(s.t))
 		passive.Free()
-		if s.Server.Limits().HidesFaults {
-			return nil
+		findings := []finding{s.clientBroke("access", cm.ErrAccess)}
+		if !s.Server.Limits().HidesFaults {
+			findings = append(findings, broke(s.Server, passive.RemoteAddr().String(), "access", cm.ErrAccess))
 		}
-		return []finding{
-			broke(s.Client, s.Listener.Addr().String(), "access", cm.ErrAccess),
-			broke(s.Server, passive.RemoteAddr().String(), "access", cm.ErrAccess),
-		}
+		return findings
 	},
 }
 

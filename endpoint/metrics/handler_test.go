@@ -50,7 +50,7 @@ func TestWorstComesFirst(t *testing.T) {
 		require.Len(t, r.Endpoints, 5)
 		for i, waited := range []float64{3.5, 2.5} {
 			want := row{
-				Remote: deaf.Addr().String(), State: "connecting", Stuck: "no_answer", Waiting: waited, Oldest: waited, OldestOp: "connect",
+				ID: uint64(304 + i), Remote: deaf.Addr().String(), State: "connecting", Stuck: "no_answer", Waiting: waited, Oldest: waited, OldestOp: "connect",
 				Pending: map[string]count{}, Done: map[string]count{},
 			}
 			assert.Equal(t, want, r.Endpoints[i])

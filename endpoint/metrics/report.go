@@ -41,6 +41,8 @@ type pools struct {
 
 // row is one endpoint.
 type row struct {
+	ID              uint64           `json:"id"`
+	OnLink          uint64           `json:"on_link,omitempty"`
 	Local           string           `json:"local"`
 	Remote          string           `json:"remote"`
 	State           string           `json:"state"`
@@ -67,6 +69,7 @@ type count struct {
 
 type failure struct {
 	Time   time.Time `json:"time"`
+	ID     uint64    `json:"id,omitempty"`
 	Local  string    `json:"local"`
 	Remote string    `json:"remote"`
 	Cause  string    `json:"cause"`
@@ -88,7 +91,7 @@ func newReport(p *endpoint.Provider, name string, q query) *report {
 	}
 	for _, f := range p.RecentFailures() {
 		if q.matches(f.Local, f.Remote) {
-			r.RecentFailures = append(r.RecentFailures, failure{f.Time.UTC(), text(f.Local), text(f.Remote), f.Cause, f.Err.Error()})
+			r.RecentFailures = append(r.RecentFailures, failure{f.Time.UTC(), f.ID, text(f.Local), text(f.Remote), f.Cause, f.Err.Error()})
 		}
 	}
 	return r
@@ -152,7 +155,7 @@ func moved(s *endpoint.ConnStats) (bytes int64) {
 
 func newRow(s *endpoint.ConnStats) row {
 	r := row{
-		Local: text(s.Local), Remote: text(s.Remote), State: s.State.String(), Stuck: s.Stuck.String(),
+		ID: s.ID, OnLink: s.OnLink, Local: text(s.Local), Remote: text(s.Remote), State: s.State.String(), Stuck: s.Stuck.String(),
 		Waiting: waiting(s).Seconds(), Oldest: s.Oldest.Seconds(), OldestOp: s.OldestOp,
 		Pending: counts(s.Pending.Traffic), Done: counts(s.Done),
 		Unreceived: s.Unreceived, UnreceivedBytes: s.UnreceivedBytes, PushingBack: s.PushingBack, PeerPushingBack: s.PeerPushingBack,

@@ -60,7 +60,7 @@ of each step. --workers and --device-delay fix their axis.`,
 
 func addBenchFlags(cmd *cobra.Command) *benchFlags {
 	return &benchFlags{
-		transport: addTransport(cmd, anyTransport).withMux(cmd),
+		transport: addTransportOrSim(cmd),
 		mode:      addChoice(cmd, "mode", "where the work of Connect and Accept runs", "both", "async", "sync"),
 		cycles:    addNumber(cmd, "cycles", "n", 0, maxCount, "cycles in each mode (default 20000, fewer if each has a device delay)"),
 		inFlight:  addNumber(cmd, "inflight", "", 64, 100_000, "cycles under way at once"),
@@ -75,13 +75,13 @@ func addBenchFlags(cmd *cobra.Command) *benchFlags {
 }
 
 func (f *benchFlags) check(cmd *cobra.Command, _ []string) error {
-	switch t := transportNamed(f.transport.value); {
+	switch t := f.transport.chosen(); {
 	case f.listen.value != "" && f.connect.value != "":
 		return errors.New("give --listen or --connect, not both")
-	case t.Simulated && f.connect.value != "":
-		return fmt.Errorf("--connect does not apply to %s, which reaches no other process", t.Name)
-	case !t.Simulated && cmd.Flags().Changed("device-delay"):
-		return fmt.Errorf("--device-delay does not apply to %s: add --transport sim", t.Name)
+	case t.simulated() && f.connect.value != "":
+		return fmt.Errorf("--connect does not apply to %s, which reaches no other process", t.name())
+	case !t.simulated() && cmd.Flags().Changed("device-delay"):
+		return fmt.Errorf("--device-delay does not apply to %s: add --transport sim", t.name())
 	}
 	return nil
 }
@@ -103,9 +103,12 @@ func (f *benchFlags) run(cmd *cobra.Command) error {
 }
 
 func (f *benchFlags) subjects(cmd *cobra.Command) []subject {
-	s := subject{f.transport.value, f.transport.mux, f.delay.value}
+	s := f.transport.chosen()
+	s.delay = f.delay.value
 	if n := cmd.Flags().NFlag(); n == 0 || n == 1 && cmd.Flags().Changed("json") {
-		return []subject{s, {s.transport, true, 0}, {"sim", false, nicDelay}, {"sim", true, nicDelay}}
+		shared := s
+		shared.Mux = true
+		return []subject{s, shared, simSubject(false, nicDelay), simSubject(true, nicDelay)}
 	}
 	return []subject{s}
 }
@@ -141,7 +144,7 @@ func (f *benchFlags) compare(cmd *cobra.Command, out *benchReport, s subject) er
 
 func (f *benchFlags) bench(s subject, mode string) load.Bench {
 	return load.Bench{
-		Driver: f.transport.driver(s),
+		Driver: s.driver(),
 		Config: endpoint.Config{
 			Sync:    mode == "sync",
 			Workers: f.workers.value,
@@ -150,7 +153,7 @@ func (f *benchFlags) bench(s subject, mode string) load.Bench {
 		},
 		Cycles:   cmp.Or(int64(f.cycles.value), defaultCycles(s)),
 		InFlight: f.inFlight.value,
-		Listen:   f.transport.listenAt(f.listen.value),
+		Listen:   s.listenAt(f.listen.value),
 		Connect:  f.connect.value,
 	}
 }
@@ -176,7 +179,7 @@ func (f *benchFlags) measure(cmd *cobra.Command, s subject, mode string) (row be
 // defaultCycles keeps sync mode to about two seconds. A sleep takes a millisecond or more, and a
 // link sleeps only to be set up.
 func defaultCycles(s subject) int64 {
-	if s.delay == 0 || s.mux {
+	if s.delay == 0 || s.Mux {
 		return 20_000
 	}
 	return int64(2 * time.Second / max(s.delay, time.Millisecond))

@@ -24,7 +24,7 @@ func newCrash() *cobra.Command {
 It fails if sync or flush uses a destroyed id, or if no-flush uses none.`,
 		Args: noArgs,
 	}
-	addTransport(cmd, simulated)
+	addChoice(cmd, "transport", "the transport", simTransport)
 	trials := addNumber(cmd, "trials", "n", 100_000, maxCount, "trials in each mode")
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON array")
 	cmd.RunE = action(func(cmd *cobra.Command) (err error) {

@@ -19,7 +19,8 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	context.AfterFunc(ctx, stop)                            // a second signal ends the process at once
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // so that a closed pipe is a failed write like any other
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 
@@ -38,20 +39,30 @@ func action(do func(*cobra.Command) error) func(*cobra.Command, []string) error 
 
 // run returns the exit status.
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	root := newRoot(stdout, stderr)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	out := &checkedWriter{to: stdout, stop: stop}
+	root := newRoot(out, stderr)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
+	if failed := out.failure(); failed != nil {
+		err = failure{errors.Join(fmt.Errorf("standard output: %w", failed), err)}
+	}
 	if err == nil {
 		return 0
 	}
-	_, _ = fmt.Fprintf(stderr, "%s: %v\n", cmd.CommandPath(), err)
+	_, _ = fmt.Fprintf(stderr, "%s: %s\n", cmd.CommandPath(), strings.TrimSpace(err.Error()))
 	if errors.As(err, new(failure)) {
 		return 1
 	}
 	if cmd.Name() == "help" {
 		cmd = root
 	}
-	_, _ = fmt.Fprintf(stderr, "\n%s", cmd.UsageString())
+	help := fmt.Sprintf("Run \"%s --help\" for usage.\n", cmd.CommandPath())
+	if errors.Is(err, errNoCommand) {
+		help = "\n" + cmd.UsageString()
+	}
+	_, _ = io.WriteString(stderr, help)
 	return 2
 }
 
@@ -82,7 +93,9 @@ func newRoot(stdout, stderr io.Writer) *cobra.Command {
 	return root
 }
 
-func needCommand(*cobra.Command, []string) error { return errors.New("a command is missing") }
+var errNoCommand = errors.New("a command is missing")
+
+func needCommand(*cobra.Command, []string) error { return errNoCommand }
 
 func helpTopic(help *cobra.Command, args []string) error {
 	if _, rest, err := help.Root().Find(args); err != nil || len(rest) > 0 {

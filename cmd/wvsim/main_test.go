@@ -89,13 +89,13 @@ func silent(t *testing.T) string {
 func TestWrongUsageExits2(t *testing.T) {
 	for args, want := range map[string]string{
 		"":                                       "a command is missing",
-		"nosuch":                                 "Available Commands",
+		"nosuch":                                 `unknown command "nosuch"`,
 		"help nosuch":                            `unknown command "nosuch"`,
 		"completion":                             "a command is missing",
-		"completion nosuch":                      "zsh",
+		"completion nosuch":                      `unknown command "nosuch"`,
 		"--nosuch":                               "unknown flag",
 		"bench stray":                            `unexpected argument "stray"`,
-		"bench --size 1":                         "--inflight",
+		"bench --size 1":                         "unknown flag: --size\nRun \"wvsim bench --help\"",
 		"bench -n":                               "needs an argument",
 		"bench -n 0":                             "from 1 to",
 		"bench -n -5":                            "from 1 to",
@@ -103,7 +103,7 @@ func TestWrongUsageExits2(t *testing.T) {
 		"bench --inflight 100001":                "from 1 to 100000",
 		"bench --workers 0":                      "from 1 to 10000",
 		"bench --mode fast":                      "want both or async or sync",
-		"bench --transport tcp":                  "want iwarp or",
+		"bench --transport tcp":                  "want sim, iwarp, shm",
 		"bench --timeout 0":                      "from 1ms to",
 		"bench --device-delay 1ms":               "add --transport sim",
 		"bench --transport sim --device-delay 1": "with its unit",
@@ -113,6 +113,7 @@ func TestWrongUsageExits2(t *testing.T) {
 		"bench --connect 127.0.0.1":                        "missing port",
 		"bench --connect 127.0.0.1:0":                      "port from 1",
 		"bench --connect=":                                 "missing address",
+		"bench --transport rdmacm:a --device b":            "two devices",
 		"crash -n 0":                                       "from 1 to",
 		"crash --transport iwarp":                          "want sim",
 		"serve stray":                                      "unexpected argument",
@@ -126,6 +127,9 @@ func TestWrongUsageExits2(t *testing.T) {
 		assert.Equal(t, 2, r.status, args)
 		assert.Contains(t, r.stderr, want, args)
 		assert.Empty(t, r.stdout, args)
+		if want != "a command is missing" {
+			assert.Regexp(t, `^wvsim.*\nRun "wvsim.* --help" for usage.\n$`, r.stderr)
+		}
 	}
 }
 
@@ -141,7 +145,7 @@ func TestHelpExits0(t *testing.T) {
 }
 
 func TestBenchJSON(t *testing.T) {
-	for args, transport := range map[string]string{"": "iwarp", "--mux": "mux+iwarp", "--transport SIM --mode Both --device-delay 1US": "sim"} {
+	for args, transport := range map[string]string{"": "iwarp", "--mux": "mux+iwarp", "--transport Mux+iWARP": "mux+iwarp", "--transport mux+sim": "mux+sim", "--transport SIM --mode Both --device-delay 1US": "sim"} {
 		r := wvsim(t.Context(), "bench -n 100 --json "+args)
 		assert.Zero(t, r.status)
 		assert.Empty(t, r.stderr, "no progress bar off a terminal")
@@ -170,18 +174,22 @@ func TestBenchTable(t *testing.T) {
 }
 
 func TestBenchWithNoFlagsShowsIwarpAndSim(t *testing.T) {
-	all := []subject{{"iwarp", false, 0}, {"iwarp", true, 0}, {"sim", false, nicDelay}, {"sim", true, nicDelay}}
-	for args, want := range map[string][]subject{
+	all := []string{"iwarp 0s", "mux+iwarp 0s", "sim 1ms", "mux+sim 1ms"}
+	for args, want := range map[string][]string{
 		"":                all,
 		"--json":          all,
-		"-n 5":            {{"iwarp", false, 0}},
-		"--mux":           {{"iwarp", true, 0}},
-		"--transport sim": {{"sim", false, 0}},
+		"-n 5":            {"iwarp 0s"},
+		"--mux":           {"mux+iwarp 0s"},
+		"--transport sim": {"sim 0s"},
 	} {
 		cmd := new(cobra.Command)
 		f := addBenchFlags(cmd)
 		require.NoError(t, cmd.ParseFlags(strings.Fields(args)))
-		assert.Equal(t, want, f.subjects(cmd), args)
+		var got []string
+		for _, s := range f.subjects(cmd) {
+			got = append(got, s.name()+" "+s.delay.String())
+		}
+		assert.Equal(t, want, got, args)
 	}
 }
 
@@ -253,6 +261,28 @@ func TestPing(t *testing.T) {
 		assert.Contains(t, client.stdout, c.said)
 		assert.Equal(t, c.serverStatus, server.status, server.stderr)
 		assert.Contains(t, server.stdout+server.stderr, c.served)
+	}
+}
+
+func TestPingAgainstServe(t *testing.T) {
+	for _, transport := range []string{"iwarp", "mux+iwarp"} {
+		ctx, stop := context.WithCancel(t.Context())
+		addr, served := listening(ctx, t, "serve --transport "+transport)
+		r := wvsim(ctx, "ping --size 65535 --transport "+transport+" --connect "+addr)
+		stop()
+		assert.Zero(t, r.status, r.stderr)
+		assert.Contains(t, r.stdout, "10 of 10 rounds")
+		assert.Contains(t, served().stdout, "served 1 connections")
+	}
+}
+
+func TestAFailedWriteExits1(t *testing.T) {
+	r, closed := io.Pipe()
+	require.NoError(t, r.Close())
+	for _, args := range []string{"--help", "--version", "completion bash", "devices", "bench -n 1 --json", "serve", "ping --listen 127.0.0.1:0", "stress --transport sim --duration 1h"} {
+		var stderr strings.Builder
+		assert.Equal(t, 1, run(t.Context(), strings.Fields(args), closed, &stderr), args)
+		assert.Contains(t, stderr.String(), "standard output: "+io.ErrClosedPipe.Error(), args)
 	}
 }
 

@@ -45,7 +45,7 @@ receive pools and completion ports. A net.Conn has only single calls.`,
 		Args: noArgs,
 	}
 	f := &perfFlags{
-		transport:   addTransport(cmd, realTransport).withMux(cmd),
+		transport:   addTransport(cmd),
 		ops:         addList(cmd, "op", "operations to measure", parseOp, perf.Send, perf.Write, perf.Read, perf.Conn),
 		sizes:       addList(cmd, "size", "bytes in an operation", parseSize, 64, 4<<10, 1<<20),
 		measure:     addChoice(cmd, "measure", "round trips, or a stream", "both", "latency", "bandwidth"),
@@ -101,8 +101,7 @@ func (f *perfFlags) run(cmd *cobra.Command) error {
 	if f.connect.value != "" {
 		return f.runAgainst(cmd, f.connect.value)
 	}
-	args := []string{"serve", "--" + childFlag, "--listen=" + f.transport.listenAt(f.listen.value)}
-	server, err := perf.StartChild(append(args, f.transport.args()...)...)
+	server, err := perf.StartChild("serve", "--"+childFlag, "--listen="+f.transport.chosen().listenAt(f.listen.value), f.transport.arg())
 	if err != nil {
 		return err
 	}
@@ -119,7 +118,7 @@ func (f *perfFlags) runAgainst(cmd *cobra.Command, addr string) (err error) {
 	out := &report[perfRow]{header: []string{"measure", "op", "size", "calls", "in flight", "ops/s", "MB/s", "p50", "p99"}}
 	s := f.transport.chosen()
 	out.note("On %s, with --connections %d. Latency is of whole round trips.", s.name(), f.connections.value)
-	driver, tests := f.transport.driver(s), f.tests()
+	driver, tests := s.driver(), f.tests()
 	withProgress(cmd.ErrOrStderr(), s.name(), int64(len(tests)), func(done *atomic.Int64) {
 		for _, t := range tests {
 			result, failed := perf.Run(cmd.Context(), driver, addr, t)

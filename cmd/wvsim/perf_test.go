@@ -9,12 +9,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/internal/tools/load"
 )
 
 func TestPerfStartsItsOwnServer(t *testing.T) {
 	t.Setenv(asCommand, "1")
-	for _, transport := range transports {
-		if transport.Simulated || transport.Name == deviceTransport {
+	for _, transport := range load.Transports {
+		if transport.Simulated {
 			continue
 		}
 		r := wvsim(t.Context(), "perf --op send,write,conn --size 4k --duration 1ms --connections 2 --json --transport "+transport.Name)
@@ -69,7 +71,7 @@ func TestPerfWrongUsage(t *testing.T) {
 		"--op send,atomic":          "want send or write or read or conn",
 		"--op conn --calls batched": "only single calls",
 		"--connections 0":           "from 1 to 20000",
-		"--transport sim":           "want iwarp or",
+		"--transport sim":           "want iwarp, shm",
 		"--listen 127.0.0.1:0 --connect 127.0.0.1:1": "not both",
 	} {
 		r := wvsim(t.Context(), "perf "+args)

@@ -26,7 +26,7 @@ type pingFlags struct {
 func newPing() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ping",
-		Short: "Exchange data with rping, or with another wvsim ping",
+		Short: "Exchange data with wvsim serve, another wvsim ping, or rping",
 		Long: `Speak the protocol of rdma-core's rping. In each round the server reads the client's
 memory and writes the data back, and both sides check it.
 
@@ -37,7 +37,7 @@ fewer rounds than -n, or if the peer takes more than 10 seconds over a round.`,
 		Args: noArgs,
 	}
 	f := &pingFlags{
-		transport: addTransport(cmd, realTransport),
+		transport: addTransport(cmd),
 		rounds:    addNumber(cmd, "rounds", "n", 0, maxCount, fmt.Sprintf("rounds to run (default %d); for a server, the fewest to expect (default 1)", defaultRounds)),
 		size:      addNumber(cmd, "size", "", 0, rping.MaxSize, fmt.Sprintf("bytes in a round (default %d); for a server, the most to allow (default %d)", defaultSize, rping.MaxSize)),
 		listen:    addListen(cmd, "", "be the server, at this address"),
@@ -55,7 +55,7 @@ func (f *pingFlags) check(*cobra.Command, []string) error {
 }
 
 func (f *pingFlags) run(cmd *cobra.Command) error {
-	p, err := endpoint.Open(f.transport.driver(f.transport.chosen()), endpoint.Config{})
+	p, err := endpoint.Open(f.transport.chosen().driver(), endpoint.Config{})
 	if err != nil {
 		return err
 	}

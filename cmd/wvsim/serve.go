@@ -25,11 +25,11 @@ second is "metrics at URL".
 
 A message may have %d bytes; a longer one ends its connection. On a transport that
 holds no early messages, a client may leave %d unanswered. Up to %d clients are
-served at once. It also answers "wvsim perf --connect ADDR".`, load.MaxEcho, load.EchoWindow, load.MaxClients),
+served at once. It also answers the --connect of bench, perf and ping.`, load.MaxEcho, load.EchoWindow, load.MaxClients),
 		Example: "  wvsim serve --listen 127.0.0.1:7471",
 		Args:    noArgs,
 	}
-	transport := addTransport(cmd, realTransport).withMux(cmd)
+	transport := addTransport(cmd)
 	mode := addChoice(cmd, "mode", "where the work of Accept runs", "async", "sync")
 	workers := addWorkers(cmd)
 	listen := addListen(cmd, "", "address to listen on (default: a free port on loopback, or on the RDMA device)")
@@ -41,8 +41,8 @@ served at once. It also answers "wvsim perf --connect ADDR".`, load.MaxEcho, loa
 		if *child {
 			cmd.SetContext(perf.UntilOrphaned(cmd.Context()))
 		}
-		driver := transport.driver(transport.chosen())
-		p, err := endpoint.Open(driver, endpoint.Config{Sync: mode.value == "sync", Workers: workers.value, MaxEndpoints: load.MaxClients})
+		s := transport.chosen()
+		p, err := endpoint.Open(s.driver(), endpoint.Config{Sync: mode.value == "sync", Workers: workers.value, MaxEndpoints: load.MaxClients})
 		if err != nil {
 			return err
 		}
@@ -64,7 +64,7 @@ served at once. It also answers "wvsim perf --connect ADDR".`, load.MaxEcho, loa
 				cmd.Println("metrics at", url)
 			}
 		}
-		served, err := load.ServeOn(cmd.Context(), p, transport.listenAt(listen.value), listening)
+		served, err := load.ServeOn(cmd.Context(), p, s.listenAt(listen.value), listening)
 		if err == nil || served.Connections > 0 {
 			cmd.Printf("served %d connections and echoed %d messages\n", served.Connections, served.Messages)
 		}

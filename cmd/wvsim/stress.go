@@ -34,7 +34,7 @@ The seed is printed first, on standard error with --json. It fixes what is attem
 but not the interleaving, so a failure may take several runs to come back.`,
 		Args: noArgs,
 	}
-	transport := addTransport(cmd, anyTransport).withMux(cmd)
+	transport := addTransportOrSim(cmd)
 	seed := cmd.Flags().Uint64("seed", 0, "the seed, a whole number (default: a random one)")
 	length := addDuration(cmd, "duration", duration{10 * time.Second, time.Millisecond, 1000 * time.Hour}, "how long to run")
 	listen := addListen(cmd, "", "its own server's address (default: a free port on loopback or the device)")
@@ -50,13 +50,13 @@ but not the interleaving, so a failure may take several runs to come back.`,
 		_, _ = fmt.Fprintln(first, "seed", *seed)
 
 		t := transport.chosen()
-		s := stress.Stress{Driver: func() cm.Driver { return transport.driver(t) }, Listen: transport.listenAt(listen.value), Seed: *seed}
-		if !transportNamed(t.transport).Simulated {
+		s := stress.Stress{Driver: t.driver, Listen: t.listenAt(listen.value), Seed: *seed}
+		if !t.simulated() {
 			self, err := os.Executable()
 			if err != nil {
 				return err
 			}
-			s.Peer = append([]string{self, peerCommand}, transport.args()...)
+			s.Peer = []string{self, peerCommand, transport.arg()}
 		}
 		row, err := runStress(cmd, t.name(), s, length.value)
 		out := &report[stressRow]{
@@ -76,9 +76,9 @@ const peerCommand = "stress-peer"
 // newStressPeer is the second process of stress, which starts it and is its only user.
 func newStressPeer() *cobra.Command {
 	cmd := &cobra.Command{Use: peerCommand, Hidden: true, Args: noArgs}
-	transport := addTransport(cmd, realTransport).withMux(cmd)
+	transport := addTransport(cmd)
 	cmd.RunE = action(func(*cobra.Command) error {
-		return stress.RunPeer(transport.driver(transport.chosen()))
+		return stress.RunPeer(transport.chosen().driver())
 	})
 	return cmd
 }

@@ -61,17 +61,17 @@ func (f *benchFlags) runSweep(cmd *cobra.Command) (err error) {
 }
 
 func (f *benchFlags) sweepSubjects(cmd *cobra.Command) (subjects []subject) {
-	names := []string{f.transport.value}
+	transports := []subject{f.transport.chosen()}
 	if !slices.ContainsFunc([]string{"transport", "listen", "connect"}, cmd.Flags().Changed) {
-		names = append(names, "sim")
+		transports = append(transports, simSubject(transports[0].Mux, 0))
 	}
-	for _, name := range names {
+	for _, s := range transports {
 		delays := []time.Duration{f.delay.value}
-		if transportNamed(name).Simulated && !cmd.Flags().Changed("device-delay") {
+		if s.simulated() && !cmd.Flags().Changed("device-delay") {
 			delays = sweepDelays
 		}
 		for _, delay := range delays {
-			subjects = append(subjects, subject{name, f.transport.mux, delay})
+			subjects = append(subjects, subject{s.Driver, delay})
 		}
 	}
 	return subjects
@@ -138,9 +138,9 @@ func (f *benchFlags) sweepPoint(cmd *cobra.Command, s subject, workers int, mode
 // sweepCycles keeps a point to about a third of a second.
 func sweepCycles(s subject, overlap int) int {
 	switch {
-	case s.delay > 0 && !s.mux:
+	case s.delay > 0 && !s.Mux:
 		return overlap * max(int(time.Second/3/max(s.delay, time.Millisecond)), 1)
-	case s.mux || transportNamed(s.transport).Simulated:
+	case s.Mux || s.simulated():
 		return 50_000
 	}
 	return 10_000
@@ -155,7 +155,7 @@ func drawSweep(w io.Writer, s subject, rows []sweepRow) error {
 	title := s.name()
 	if s.delay > 0 {
 		title += fmt.Sprintf(", modelled device delay of %v", s.delay)
-	} else if transportNamed(s.transport).Simulated {
+	} else if s.simulated() {
 		title += ", no device delay"
 	}
 	lines := []string{title, "", "  workers\tmode\tcycles/s\tasync/sync\t"}

@@ -12,6 +12,7 @@ import (
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/fifo"
 	"github.com/wv/wv/internal/tools/perf"
+	"github.com/wv/wv/internal/tools/rping"
 	"github.com/wv/wv/irp"
 )
 
@@ -33,7 +34,7 @@ type Served struct {
 
 // Serve listens at addr, tells listening where, and serves until ctx ends. It accepts
 // each request with the request's own private data, and sends each message back.
-// A client of package perf gets its test served instead.
+// A client of package perf or rping gets its own protocol instead.
 // What a client does can end only its own connection.
 func Serve(ctx context.Context, driver cm.Driver, config endpoint.Config, addr string, listening func(net.Addr)) (_ Served, err error) {
 	config.MaxEndpoints = MaxClients
@@ -96,6 +97,11 @@ func (e *echoServer) run(ctx context.Context, ln *endpoint.Listener) error {
 		}
 		if perf.IsRequest(ep.PrivateData()) {
 			clients.Go(func() { e.perf.Serve(ctx, ep) })
+			continue
+		}
+		if rping.IsRequest(ep.PrivateData()) {
+			e.connections.Add(1)
+			clients.Go(func() { _, _ = rping.Serve(ctx, ep, rping.MaxSize) }) // The client reports a failure.
 			continue
 		}
 		c := &echoConn{ep: ep, buffers: e.buffers}

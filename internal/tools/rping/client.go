@@ -30,8 +30,11 @@ func Ping(ctx context.Context, p *endpoint.Provider, addr string, rounds, size i
 	}
 	defer ep.Free()
 	c.link = newLink(ep)
-	if err := ep.Connect(addr, cm.Params{AllowDiscard: true}).Wait(ctx); err != nil {
+	if err := ep.Connect(addr, cm.Params{PrivateData: []byte(mark), AllowDiscard: true}).Wait(ctx); err != nil {
 		return 0, err
+	}
+	if IsRequest(ep.PrivateData()) {
+		return 0, errors.New("the server only echoes, and does not speak rping's protocol")
 	}
 	for ; done < rounds; done++ {
 		if err := timed(ctx, done, c.round); err != nil {

@@ -28,6 +28,13 @@ const MaxSize = 65535
 // roundTimeout is how long a peer may take over one round.
 const roundTimeout = 10 * time.Second
 
+// mark is the private data of [Ping], by which a server that also has other clients knows it.
+// rdma-core's rping sends none, and ignores it.
+const mark = "wv ping?"
+
+// IsRequest reports whether private data is that of [Ping].
+func IsRequest(data []byte) bool { return bytes.HasPrefix(data, []byte(mark)) }
+
 // ErrData means that a round's bytes were not the ones expected.
 var ErrData = errors.New("wrong data")
 

@@ -29,26 +29,28 @@ func onLinks(n *testnet.Net) *testnet.Net {
 
 func TestTenThousandConnectionsShareAQueuePairAtEachEnd(t *testing.T) {
 	device := rxe(t)
-	idle, n, ctx := countResources(t, device).QP, onLinks(device), testnet.Context(t)
+	idle, n, ctx := countResources(t, device).QP, onLinks(device), t.Context()
 	client, server := n.Provider(t, defaults), n.Provider(t, defaults)
 	l := n.Listen(t, server)
-	var last *endpoint.Endpoint
-	var reqs []*irp.Request
-	for range linkConnections {
-		var err error
-		last, err = client.NewEndpoint()
-		require.NoError(t, err)
-		reqs = append(reqs, last.Connect(l.Addr().String(), cm.Params{}))
+	const batch = 100 // few enough for a slow guest to answer within ConnectTimeout
+	for range linkConnections / batch {
+		var reqs []*irp.Request
+		for range batch {
+			ep, err := client.NewEndpoint()
+			require.NoError(t, err)
+			reqs = append(reqs, ep.Connect(l.Addr().String(), cm.Params{}))
+		}
+		for range batch {
+			ep, err := l.GetRequest(ctx)
+			require.NoError(t, err)
+			reqs = append(reqs, ep.Accept(cm.Params{}))
+		}
+		require.NoError(t, irp.WaitAll(ctx, reqs...))
 	}
-	for range linkConnections {
-		ep, err := l.GetRequest(ctx)
-		require.NoError(t, err)
-		reqs = append(reqs, ep.Accept(cm.Params{}))
-	}
-	require.NoError(t, irp.WaitAll(ctx, reqs...))
-	require.NoError(t, last.Send(nil).Wait(ctx))
-	require.NoError(t, last.Flush().Wait(ctx))
-	assert.EqualValues(t, linkConnections, server.Stats().Accepts)
+	active, passive := testnet.Connect(t, client, l)
+	require.NoError(t, irp.WaitAll(ctx, active.Send(nil), passive.Recv(nil)))
+	assert.Equal(t, linkConnections+1, server.Stats().Endpoints)
+	assert.Zero(t, server.Stats().Failures)
 	assert.LessOrEqual(t, countResources(t, device).QP, idle+2)
 }
 

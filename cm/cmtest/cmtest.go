@@ -56,6 +56,7 @@ func Run(t *testing.T, config Config) {
 		{"FullQueues", testFullQueues},
 		{"BothWaysAtOnce", testBothWaysAtOnce},
 		{"EarlyMessages", testEarlyMessages},
+		{"Flow", testFlow},
 		{"MessageTooLong", testMessageTooLong},
 		{"AccessFaults", testAccessFaults},
 		{"DeregisterUnderWrites", testDeregisterUnderWrites},

@@ -171,6 +171,7 @@ func (e *end) receive() (receives []*request) {
 
 // step has the mishap happen if its time has come. The latest request may be nil.
 func (e *end) step(latest *request) {
+	e.ep.Stats() // A scrape may meet any mishap.
 	if e.steps++; e.mishap.call == nothing || e.steps != e.mishap.after+1 {
 		return
 	}

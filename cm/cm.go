@@ -167,9 +167,12 @@ type Limits struct {
 	//
 	// These three say what this side can do. A peer that cannot ends the connection.
 	MaxImmediate uint64
-	// EarlyMessages is true if a Send that finds no receive posted waits for one.
-	// If false, it ends the connection.
+	// EarlyMessages is true if a message that finds no receive posted is held for one.
+	// If false, it ends the connection, unless SendAwaitsReceive is true.
 	EarlyMessages bool
+	// SendAwaitsReceive is true if such a message waits at its sender instead, as on InfiniBand
+	// and RoCE. Its Send stays pending, and so does every transfer behind it.
+	SendAwaitsReceive bool
 	// CompletesEarly is true if a Send or Write may succeed before the peer has it. Such a
 	// transport takes OpFlush and sends EventSettled.
 	CompletesEarly bool

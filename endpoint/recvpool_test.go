@@ -243,6 +243,12 @@ func TestNetEmptyPool(t *testing.T) {
 		succeed(t, active.Send([]byte("first")))
 		first := p.message(passive, []byte("first"))
 		second := active.Send([]byte("second"))
+		if p.server.Limits().SendAwaitsReceive {
+			require.NoError(t, first.Release())
+			p.message(passive, []byte("second"))
+			succeed(t, second)
+			return
+		}
 		if !p.server.Limits().EarlyMessages {
 			err := errors.Join(result(t, second), result(t, active.NotifyDisconnect()), p.end(passive))
 			faulted(t, p.client, err, cm.ErrNoReceive)

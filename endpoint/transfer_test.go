@@ -72,6 +72,10 @@ func TestNetEarlyMessage(t *testing.T) {
 		c := n.Pair(t)
 		end := c.Passive.NotifyDisconnect()
 		out := c.Active.Send([]byte("early"))
+		if c.Server.Limits().SendAwaitsReceive {
+			succeed(t, c.Passive.Recv(make([]byte, 8)), out)
+			return
+		}
 		if !c.Server.Limits().EarlyMessages {
 			faulted(t, c.Client, errors.Join(result(t, out), result(t, end), result(t, c.Active.NotifyDisconnect())), cm.ErrNoReceive)
 			return

@@ -157,6 +157,22 @@ func testBothWaysAtOnce(s *suite) {
 }
 
 func testEarlyMessages(s *suite) {
+	if s.limits.SendAwaitsReceive {
+		s.eachSide(func(s *suite, a, b *end) {
+			out := a.send([]byte("early"))
+			select {
+			case <-out.done:
+				s.Fatalf("a Send has completed with no receive posted: %v", out.wait())
+			case <-time.After(200 * time.Millisecond):
+			}
+			s.same([]byte("early"), b.recv(8).succeed(), "message")
+			out.succeed()
+			out = a.send([]byte("unwanted"))
+			b.disconnect()
+			require.ErrorIs(s, out.wait(), cm.ErrDisconnected)
+		})
+		return
+	}
 	if !s.limits.EarlyMessages {
 		s.eachSide(func(s *suite, a, b *end) {
 			// InfiniBand tells only the sender why, and iWARP may tell only the receiver.

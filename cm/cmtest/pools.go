@@ -173,6 +173,14 @@ func testEmptyPool(s *suite) {
 	a, m := p.connect()
 	a.send(pattern(8, 0)).succeed()
 	slot := m.expect(pattern(8, 0))
+	if s.limits.SendAwaitsReceive {
+		out := a.send(pattern(8, 1))
+		s.same(pattern(8, 0), p.buffers, "a slot that is held")
+		p.post(slot)
+		m.expect(pattern(8, 1))
+		out.succeed()
+		return
+	}
 	if !s.limits.EarlyMessages {
 		s.faulted(errors.Join(a.send(pattern(8, 1)).wait(), a.ended(), m.ended()), cm.ErrNoReceive)
 		s.same(pattern(8, 0), p.buffers, "a slot that is held")

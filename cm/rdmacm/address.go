@@ -111,9 +111,20 @@ func (t *transport) bindPort(id cmID, addr netip.AddrPort) error {
 	return err
 }
 
+func (t *transport) newKernelID(s serial) (cmID, error) {
+	id, err := t.events.newID(s)
+	if err != nil || t.tos == 0 {
+		return id, err
+	}
+	if err := id.setTOS(t.tos); err != nil {
+		return cmID{}, errors.Join(err, id.close())
+	}
+	return id, nil
+}
+
 // bound returns a new kernel id with that local address.
 func (t *transport) bound(s serial, addr netip.AddrPort) (cmID, error) {
-	id, err := t.events.newID(s)
+	id, err := t.newKernelID(s)
 	if err != nil {
 		return cmID{}, err
 	}

@@ -159,6 +159,7 @@ func (id *id) conclude(failed, closed bool) {
 	if id.established {
 		id.deliver()
 	}
+	id.fault = cmp.Or(id.fault, id.alarm)
 	if failed {
 		id.fault = cmp.Or(id.fault, t.unexplained())
 	}

@@ -68,6 +68,9 @@ func TestBothSidesLearnOfARefusal(t *testing.T) {
 		} {
 			t.Run(c.name, func(t *testing.T) {
 				p := lossyPair(t, n)
+				if errors.Is(c.cause, cm.ErrNoReceive) && p.Client.Limits().SendAwaitsReceive {
+					t.Skip("the message waits")
+				}
 				assert.True(t, p.Client.Limits().HidesCrashes)
 				region, err := p.Server.Alloc(64, cm.RemoteWrite)
 				require.NoError(t, err)
@@ -93,9 +96,7 @@ func TestBothSidesLearnOfARefusal(t *testing.T) {
 					return
 				}
 				require.ErrorIs(t, refused, c.cause)
-				if !errors.Is(c.cause, cm.ErrNoReceive) { // an RNR NAK leaves no trace at its sender
-					require.ErrorIs(t, refusing, c.cause)
-				}
+				require.ErrorIs(t, refusing, c.cause)
 			})
 		}
 	})

@@ -19,6 +19,7 @@ const (
 	reasonNoListener  = 8
 	reasonBadGID      = 12
 	reasonBadAltGID   = 18
+	reasonBadMTU      = 26
 	reasonConsumer    = 28
 	reasonUnsupported = 35
 )
@@ -78,7 +79,12 @@ func (t *transport) rejectError(e event) error {
 		return cmerr.ErrNoListener
 	case reasonBadGID, reasonBadAltGID:
 		return fmt.Errorf("%w: the peer's device does not have the address (InfiniBand reason %d)", cm.ErrRefused, e.status)
+	case reasonBadMTU:
+		return fmt.Errorf("%w: the peer does not take this side's MTU: give both interfaces the same", cm.ErrUnreachable)
 	case reasonUnsupported, reasonConsumer:
+		if err := parseMTUReject(e.data); err != nil && e.status == reasonUnsupported {
+			return err
+		}
 		if e.status == reasonUnsupported && bytes.HasPrefix(e.data, []byte(fullMark)) {
 			return errFull
 		}
@@ -89,8 +95,8 @@ func (t *transport) rejectError(e event) error {
 }
 
 // iwarpRejectError has little to go on. siw gives ECONNRESET for a reject and for a closed
-// socket, and ECONNREFUSED for a Reply that it cannot use. NICs disagree on which of the
-// two means that nobody listens.
+// socket, and ECONNREFUSED for a Reply that it cannot use. Intel's NICs give ECONNREFUSED for a
+// reject alone, and ECONNRESET for no listener, a timeout or a reset, which may follow the request.
 func (t *transport) iwarpRejectError(e event) error {
 	errno := syscall.Errno(-e.status)
 	switch {
@@ -98,7 +104,7 @@ func (t *transport) iwarpRejectError(e event) error {
 		return errFull
 	case t.siw() && errno == syscall.ECONNREFUSED:
 		return fmt.Errorf("%w: the peer's MPA Reply asks for what siw cannot do", cm.ErrProtocol)
-	case t.siw(), len(e.data) > 0:
+	case t.siw(), len(e.data) > 0, t.vendor == intelVendor && errno == syscall.ECONNREFUSED:
 		return &cm.RejectError{Data: e.data}
 	}
 	return fmt.Errorf("%w (%w)", cmerr.ErrNoAnswer, errno)
@@ -142,7 +148,7 @@ func (t *transport) workError(kind cm.OpKind, status workStatus) error {
 	case status == workNoReceive:
 		return cm.ErrNoReceive
 	case status == workNoAnswer:
-		return fmt.Errorf("%w: %v", cm.ErrUnreachable, status)
+		return fmt.Errorf("%w: %v: the peer or the path is down, or a link on it has a smaller MTU", cm.ErrUnreachable, status)
 	case status == workRemoteAccess, status == workLocalAccess:
 		return cm.ErrAccess
 	case status == workRemoteInvalid && (kind == cm.OpFetchAdd || kind == cm.OpCompareSwap):

@@ -3,6 +3,7 @@
 package rdmacm
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/wv/wv/cm"
@@ -70,6 +71,9 @@ func (id *id) handle(e event) {
 		// The peer was connected, so its DREQ has overtaken the handshake's last step.
 		if (id.phase == accepting || id.phase == replied) && e.status == 0 {
 			id.establish(nil)
+		}
+		if _, orderly := id.mailbox.receipt(); orderly {
+			e.status = 0 // Intel's NICs reset the socket of a queue pair that is halted as it closes
 		}
 		id.end(t.eventError(e, false))
 		id.peerGone = true
@@ -149,16 +153,32 @@ func (t *transport) drainAsync() {
 func (id *id) handleAsync(kind asyncKind) {
 	switch {
 	case kind == asyncFirstPacket:
-		if id.phase == accepting {
-			id.kernel.notifyEstablished()
-		}
+		id.notifyEstablished()
 	case kind == asyncLastWQE:
 		id.noteLastWQE()
 	case kind == asyncBadAccess:
-		id.halt(errPeerAccess)
+		id.raise(errPeerAccess)
 	case id.transport.siw():
 		// It also reports the others when the peer merely closes during a transfer.
 	default:
-		id.halt(errQueuePair)
+		id.raise(errQueuePair)
+	}
+}
+
+// raise notes an event that has stopped the queue pair. A completion may yet give the true reason:
+// some NICs report exhausted retries as a wrong access, or as fatal. It needs id.mu.
+func (id *id) raise(alarm error) {
+	id.halt(nil)
+	id.alarm = cmp.Or(id.alarm, alarm)
+	if id.phase == connected {
+		id.end(id.alarm)
+	}
+}
+
+// notifyEstablished is for a packet that has come before the RTU, which may be lost. It needs id.mu.
+func (id *id) notifyEstablished() {
+	if id.phase == accepting && !id.notified && !id.transport.iwarp {
+		id.notified = true
+		id.kernel.notifyEstablished()
 	}
 }

@@ -4,6 +4,7 @@ package rdmacm
 
 import (
 	"errors"
+	"fmt"
 	"syscall"
 	"testing"
 
@@ -34,24 +35,26 @@ func TestEveryEventHasAResult(t *testing.T) {
 		event event
 		want  error // nil if the event changes nothing
 	}{
-		"address error":     {false, resolving, event{kind: eventAddrError, status: -int(syscall.ENODEV)}, cm.ErrUnreachable},
-		"route error":       {false, resolving, event{kind: eventRouteError, status: -int(syscall.ETIMEDOUT)}, cm.ErrUnreachable},
-		"unreachable":       {false, connecting, event{kind: eventUnreachable, status: -int(syscall.ETIMEDOUT)}, cm.ErrUnreachable},
-		"connect error":     {true, connecting, event{kind: eventConnectError, status: -int(syscall.EINVAL)}, cm.ErrProtocol},
-		"no listener":       {false, connecting, event{kind: eventRejected, status: reasonNoListener}, cm.ErrRefused},
-		"wrong GID":         {false, connecting, event{kind: eventRejected, status: reasonBadGID}, cm.ErrRefused},
-		"stale connection":  {false, connecting, event{kind: eventRejected, status: 10}, cmerr.ErrNoAnswer},
-		"full, on RoCE":     {false, connecting, event{kind: eventRejected, status: reasonUnsupported, data: []byte(fullMark + "\x00")}, cm.ErrRefused},
-		"application's ECE": {false, connecting, event{kind: eventRejected, status: reasonUnsupported}, rejected},
-		"full listener":     {true, connecting, event{kind: eventRejected, data: []byte(cmerr.FullData)}, cm.ErrRefused},
-		"start of refusal":  {true, connecting, event{kind: eventRejected, data: []byte(cmerr.FullData[:rejectData])}, rejected},
-		"NIC's reset":       {true, connecting, event{kind: eventRejected, status: -int(syscall.ECONNREFUSED)}, cmerr.ErrNoAnswer},
-		"reply rejected":    {false, accepting, event{kind: eventRejected, status: reasonConsumer}, cm.ErrDisconnected},
-		"peer vanished":     {true, connected, event{kind: eventDisconnected, status: -int(syscall.ETIMEDOUT)}, cm.ErrUnreachable},
-		"removal":           {false, connected, event{kind: eventRemoval}, cm.ErrDeviceRemoved},
-		"address change":    {false, connecting, event{kind: eventAddrChange}, nil},
-		"timewait exit":     {false, connected, event{kind: eventTimewaitExit}, nil},
-		"late route":        {false, connected, event{kind: eventRouteResolved}, nil},
+		"address error":        {false, resolving, event{kind: eventAddrError, status: -int(syscall.ENODEV)}, cm.ErrUnreachable},
+		"route error":          {false, resolving, event{kind: eventRouteError, status: -int(syscall.ETIMEDOUT)}, cm.ErrUnreachable},
+		"unreachable":          {false, connecting, event{kind: eventUnreachable, status: -int(syscall.ETIMEDOUT)}, cm.ErrUnreachable},
+		"connect error":        {true, connecting, event{kind: eventConnectError, status: -int(syscall.EINVAL)}, cm.ErrProtocol},
+		"no listener":          {false, connecting, event{kind: eventRejected, status: reasonNoListener}, cm.ErrRefused},
+		"wrong GID":            {false, connecting, event{kind: eventRejected, status: reasonBadGID}, cm.ErrRefused},
+		"stale connection":     {false, connecting, event{kind: eventRejected, status: 10}, cmerr.ErrNoAnswer},
+		"full, on RoCE":        {false, connecting, event{kind: eventRejected, status: reasonUnsupported, data: []byte(fullMark + "\x00")}, cm.ErrRefused},
+		"application's ECE":    {false, connecting, event{kind: eventRejected, status: reasonUnsupported}, rejected},
+		"full listener":        {true, connecting, event{kind: eventRejected, data: []byte(cmerr.FullData)}, cm.ErrRefused},
+		"start of refusal":     {true, connecting, event{kind: eventRejected, data: []byte(cmerr.FullData[:rejectData])}, rejected},
+		"NIC's reset":          {true, connecting, event{kind: eventRejected, status: -int(syscall.ECONNREFUSED)}, cmerr.ErrNoAnswer},
+		"wrong MTU":            {false, connecting, event{kind: eventRejected, status: reasonBadMTU}, cm.ErrUnreachable},
+		"MTU's text by a user": {false, connecting, event{kind: eventRejected, status: reasonConsumer, data: fmt.Appendf(nil, mtuMark, 4096, 1024)}, rejected},
+		"reply rejected":       {false, accepting, event{kind: eventRejected, status: reasonConsumer}, cm.ErrDisconnected},
+		"peer vanished":        {true, connected, event{kind: eventDisconnected, status: -int(syscall.ETIMEDOUT)}, cm.ErrUnreachable},
+		"removal":              {false, connected, event{kind: eventRemoval}, cm.ErrDeviceRemoved},
+		"address change":       {false, connecting, event{kind: eventAddrChange}, nil},
+		"timewait exit":        {false, connected, event{kind: eventTimewaitExit}, nil},
+		"late route":           {false, connected, event{kind: eventRouteResolved}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			tr := &transport{presence: new(presence), attributes: attributes{iwarp: c.iwarp}, lanes: testLanes(t)}

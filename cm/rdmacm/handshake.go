@@ -116,7 +116,7 @@ func (t *transport) outgoing(s serial, source netip.AddrPort) (cmID, error) {
 	if t.siw() {
 		return t.bound(s, source)
 	}
-	return t.events.newID(s)
+	return t.newKernelID(s)
 }
 
 func (id *id) Connect(p cm.Params) error {
@@ -130,6 +130,9 @@ func (id *id) Connect(p cm.Params) error {
 
 func (id *id) Accept(p cm.Params) error {
 	return id.call(requested, accepting, func() error {
+		if err := id.checkMTU(); err != nil {
+			return answerError(err)
+		}
 		return answerError(id.offer(cmID.accept, p.PrivateData, qpInit, qpReceiving, qpSending))
 	})
 }

@@ -58,6 +58,7 @@ type id struct {
 	awaiting      bool // the kernel owes an event, and closing its id before that would block or lose a message
 	bound         bool // by Bind
 	marked        bool // the request asks for a mailbox
+	notified      bool // the kernel has been told of a message that came before the RTU
 	established   bool // the sink has been told so
 	peerGone      bool // the kernel has reported the end, so no DREQ is due
 	local, remote netip.AddrPort
@@ -72,10 +73,12 @@ type id struct {
 	windows      windows
 	delivery     delivery
 	siw          siwState
+	liveness     liveness
 
 	initialised bool  // qp takes receives
 	halted      bool  // the device has failed a transfer, and will do no more
 	fault       error // what it gave as the reason
+	alarm       error // what an event gave as the reason, which is often vaguer
 	cause       error // why the connection ended; nil if in order
 	silent      bool  // this side ended it, so no event is due
 }
@@ -114,5 +117,7 @@ func (id *id) establish(data []byte) {
 	if id.transport.siw() {
 		id.siw.start(passive)
 	}
+	id.liveness.active = true
+	id.transport.keepAlive.schedule()
 	id.advance()
 }

@@ -62,6 +62,12 @@ func (id *id) handleInbox() {
 	for i := range r.completions {
 		id.completed(&r.completions[i])
 	}
+	if len(r.completions) > 0 {
+		id.liveness.active = true
+		if id.phase == accepting && id.hasMessage() { // most devices raise no event for that
+			id.notifyEstablished()
+		}
+	}
 	for _, kind := range r.events {
 		id.handleAsync(kind)
 	}

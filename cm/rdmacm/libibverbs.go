@@ -147,8 +147,9 @@ type attributes struct {
 }
 
 const (
-	siwVendor = 0x626d74
-	rxeVendor = 0xffffff
+	siwVendor   = 0x626d74
+	rxeVendor   = 0xffffff
+	intelVendor = 0x8086
 )
 
 func (a attributes) siw() bool { return a.vendor == siwVendor }
@@ -182,6 +183,14 @@ func (c verbsContext) query() (attributes, error) {
 	}
 	return a, nil
 }
+
+func (c verbsContext) activeMTU(port uint8) (int, error) {
+	var p C.struct_ibv_port_attr
+	err := returned("ibv_query_port", C.query_port(c.c, C.uint8_t(port), &p))
+	return mtuBytes(p.active_mtu), err
+}
+
+func mtuBytes(code uint32) int { return 128 << code }
 
 type asyncKind int
 

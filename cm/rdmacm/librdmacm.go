@@ -241,6 +241,11 @@ func (id cmID) allowBothFamilies() error {
 	return check("rdma_set_option", result, errno)
 }
 
+func (id cmID) setTOS(tos uint8) error {
+	result, errno := C.rdma_set_option(id.c, C.RDMA_OPTION_ID, C.RDMA_OPTION_ID_TOS, unsafe.Pointer(&tos), 1)
+	return check("rdma_set_option", result, errno)
+}
+
 func (id cmID) bind(a netip.AddrPort) error {
 	result, errno := C.bind_to(id.c, toC(a))
 	return check("rdma_bind_addr", result, errno)
@@ -269,27 +274,35 @@ func (id cmID) resolveRoute() error {
 	return check("rdma_resolve_route", result, errno)
 }
 
-// A message that finds no receive is repeated for about a second, so that receives which
-// wait their turn can reach the device. A count of 7 would mean for ever.
+// A message that finds no receive is repeated until it does.
 const (
-	rnrRetries = 6
-	rnrTimer   = 28 // the code for 164 ms
+	rnrRetries = 7  // the code for no limit
+	rnrTimer   = 12 // the code for 0.64 ms
 )
 
-// changeTo returns what takes the id's queue pair to a state.
-func (id cmID) changeTo(state qpState, reads readDepths) (c qpChange, err error) {
+// changeTo returns what takes the id's queue pair to a state. This side's own settings replace
+// those of the request, which a server's kernel takes from its client.
+func (id cmID) changeTo(state qpState, reads readDepths, t *transport) (c qpChange, err error) {
 	c.attr.qp_state = uint32(state)
 	result, errno := C.rdma_init_qp_attr(id.c, &c.attr, &c.mask)
 	c.attr.max_dest_rd_atomic, c.attr.max_rd_atomic = C.uint8_t(reads.in), C.uint8_t(reads.out)
-	c.attr.min_rnr_timer = rnrTimer
+	c.attr.min_rnr_timer, c.attr.retry_cnt, c.attr.timeout = rnrTimer, retries, C.uint8_t(t.ackExponent)
+	if t.ethernet && t.tos != 0 {
+		c.attr.ah_attr.grh.traffic_class = C.uint8_t(t.tos)
+	}
 	return c, check("rdma_init_qp_attr", result, errno)
 }
 
-// param allows the most retries for a lost packet. Its RNR count governs the peer's Sends.
+// path returns the port and the MTU of a change to qpReceiving.
+func (c *qpChange) path() (port uint8, mtu int) {
+	return uint8(c.attr.ah_attr.port_num), mtuBytes(c.attr.path_mtu)
+}
+
+// param gives the counts of retries that govern the peer's transfers.
 func param(qp uint32, reads readDepths, data []byte) C.struct_rdma_conn_param {
 	return C.struct_rdma_conn_param{
 		qp_num: C.uint32_t(qp), private_data_len: C.uint8_t(len(data)), flow_control: 1,
-		retry_count: 7, rnr_retry_count: rnrRetries,
+		retry_count: retries, rnr_retry_count: rnrRetries,
 		responder_resources: C.uint8_t(reads.in), initiator_depth: C.uint8_t(reads.out),
 	}
 }

@@ -47,7 +47,7 @@ func (id *id) makeQP() (number uint32, err error) {
 // move takes the queue pair through states. It lets Disconnect in between the steps.
 func (id *id) move(states ...qpState) error {
 	for _, state := range states {
-		change, err := id.kernel.changeTo(state, id.reads)
+		change, err := id.kernel.changeTo(state, id.reads, id.transport)
 		if err == nil {
 			err = id.apply(&change)
 		}

@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/wv/wv/cm"
 )
@@ -26,14 +27,29 @@ type Driver struct {
 	// memory aside for each. More wait their turn, which on iWARP a burst of messages
 	// can outrun. The default is 500, or the device's limit if that is lower.
 	QueueDepth int
+	// TOS is the IP header's traffic class for this side's packets: four times the DSCP, by which
+	// switches pick a lossless queue. On InfiniBand it is the QoS class of the path. The default
+	// is the system's on a client, and on RoCE the client's on a server.
+	TOS int
+	// AckTimeout is how long an InfiniBand or RoCE device waits before it repeats a packet, which
+	// it does six times. It is rounded up to 4.096 µs times a power of two. A shorter one mends a
+	// loss sooner, and gives up sooner in an outage. It ranges from 1 ms to about a twelfth of
+	// PeerTimeout. The default is 1.07 seconds, or that limit if it is lower.
+	AckTimeout time.Duration
+	// PeerTimeout is how soon a connection, idle or busy, fails with [cm.ErrUnreachable] after its
+	// peer or the path to it has vanished. A peer that is only slow to receive is never timed
+	// out. The default is 15 seconds, and the least is 5. A NIC may stretch its retries
+	// beyond that: see docs/rdmacm.md.
+	PeerTimeout time.Duration
 }
 
 // Open implements [cm.Driver].
 func (d Driver) Open() (cm.Transport, error) {
-	if d.QueueDepth < 0 {
-		return nil, fmt.Errorf("rdmacm: QueueDepth is %d, want a positive number, or 0 for the default", d.QueueDepth)
+	s, err := d.settings()
+	if err != nil {
+		return nil, fmt.Errorf("rdmacm: %w", err)
 	}
-	t, err := open(d)
+	t, err := open(d, s)
 	if err != nil {
 		return nil, fmt.Errorf("rdmacm: %w", err)
 	}

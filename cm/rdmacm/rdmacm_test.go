@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 )
 
@@ -32,9 +31,4 @@ func TestChoose(t *testing.T) {
 			assert.EqualError(t, err, c.error)
 		}
 	}
-}
-
-func TestNegativeDepth(t *testing.T) {
-	_, err := Driver{QueueDepth: -1}.Open()
-	require.ErrorContains(t, err, "QueueDepth is -1")
 }

@@ -61,6 +61,7 @@ type serial uint64
 type transport struct {
 	Device
 	attributes
+	settings
 	presence *presence
 	limits   cm.Limits
 	qpSize   qpSize
@@ -73,11 +74,12 @@ type transport struct {
 	granted  sync.Map   // the *id of each window, by its key
 	async    sync.Mutex // held from reading an event of the device until it has been filed
 
-	undo     []func() error // in order of making
-	readers  []*reader
-	lookUps  sync.WaitGroup // of host names
-	lanes    lanes
-	refusing chan struct{} // a semaphore for maxRefusals
+	undo      []func() error // in order of making
+	readers   []*reader
+	lookUps   sync.WaitGroup // of host names
+	keepAlive keepAlive
+	lanes     lanes
+	refusing  chan struct{} // a semaphore for maxRefusals
 
 	mu        sync.RWMutex
 	last      serial
@@ -86,13 +88,13 @@ type transport struct {
 	failure   error // why the device is of no more use
 }
 
-func open(d Driver) (cm.Transport, error) {
+func open(d Driver, s settings) (cm.Transport, error) {
 	device, err := lookup(d.Device)
 	if err != nil {
 		return nil, err
 	}
 	t := &transport{
-		Device: device, presence: presenceOf(device.Name), lanes: newLanes(), refusing: make(chan struct{}, maxRefusals),
+		Device: device, settings: s, presence: presenceOf(device.Name), lanes: newLanes(), refusing: make(chan struct{}, maxRefusals),
 		ids: make(map[serial]*id), listeners: make(map[serial]*listener),
 	}
 	if err := t.start(d.QueueDepth); err != nil {
@@ -144,6 +146,7 @@ func (t *transport) start(depth int) (err error) {
 	}
 	t.qpSize = qpSize{sends: sendDepth, recvs: t.limits.QueueDepth, buffers: t.maxBuffers, inline: t.probeInline(t.queues.all[0].verbs)}
 
+	t.keepAlive.start(t)
 	if err = t.read(t.events.fd(), t.nextEvent); err != nil {
 		return err
 	}
@@ -185,6 +188,7 @@ func (t *transport) setLimits(depth int) error {
 		HidesCrashes:    true, // the kernel disconnects for a dead process as for a live one
 	}
 	t.limits.MaxChain, t.limits.MaxBuffers = min(maxChain, t.limits.QueueDepth), t.maxBuffers
+	t.limits.SendAwaitsReceive = !t.iwarp
 	if t.iwarp {
 		t.limits.ConnectData, t.limits.AcceptData, t.limits.PadsData = iwarpData, iwarpData-keySize, false
 		t.limits.HidesFaults, t.limits.CloseAwaitsHandshakes = true, true
@@ -215,6 +219,7 @@ func (t *transport) Close() error {
 	for _, r := range t.readers {
 		r.stop()
 	}
+	t.keepAlive.close()
 	t.lookUps.Wait()
 	t.lanes.close()
 	for _, id := range t.allIDs() {

@@ -21,7 +21,10 @@
 // connection lingers after its end until their fate is known. EventSettled then tells it.
 package cm
 
-import "net"
+import (
+	"net"
+	"time"
+)
 
 // Driver opens a transport. It holds settings only, and may be opened many times.
 type Driver interface {
@@ -54,6 +57,13 @@ type Lingerer interface {
 	LimitLingering(n int)
 	// Hurry cuts Close's wait for them down to a moment. It may be called at any time.
 	Hurry()
+}
+
+// Budgeter is an optional method set of a Transport that tries each address of a name.
+type Budgeter interface {
+	// SetConnectTimeout tells it, before any id is made, how long the caller waits for a
+	// handshake. An address that is silent then gets only its share of that.
+	SetConnectTimeout(time.Duration)
 }
 
 // ID is one end of one connection. It is not reused after a failure.

@@ -83,6 +83,9 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 	if l, ok := t.(cm.Lingerer); ok {
 		l.LimitLingering(config.MaxEndpoints)
 	}
+	if b, ok := t.(cm.Budgeter); ok {
+		b.SetConnectTimeout(config.ConnectTimeout)
+	}
 	_, pools := t.(cm.Pooler) // a wrapper may hide the method
 	p.limits.RecvPools = p.limits.RecvPools && pools
 	_, grants := t.(cm.Granter)

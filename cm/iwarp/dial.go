@@ -27,16 +27,22 @@ func (c *conn) dialWithNet() (stream, error) {
 	}
 	c.Mu.Unlock()
 	if c.t.PortMapper {
-		return dialMapped(ctx, c.from, c.Target)
+		return dialMapped(ctx, c.from, c.Target, c.t.connectTimeout)
 	}
-	return dialTCP(ctx, c.from, c.Target)
+	return dialTCP(ctx, c.from, c.Target, c.t.connectTimeout)
 }
 
-// dialTCP takes a from that may be nil.
-func dialTCP(ctx context.Context, from *net.TCPAddr, to string) (stream, error) {
+// SetConnectTimeout implements [cm.Budgeter].
+func (t *transport) SetConnectTimeout(d time.Duration) { t.connectTimeout = d }
+
+// dialTCP takes a from that may be nil. Package net shares the timeout among a name's addresses.
+func dialTCP(ctx context.Context, from *net.TCPAddr, to string, timeout time.Duration) (stream, error) {
 	dialer := net.Dialer{KeepAlive: -1} // keep-alive is set up later, out of the handshake's way
 	if from != nil {
 		dialer.LocalAddr = from
+	}
+	if _, err := netip.ParseAddrPort(to); err != nil {
+		dialer.Timeout = timeout
 	}
 	var tcp net.Conn
 	dial := func(reuse bool) (err error) {
@@ -67,18 +73,20 @@ func dialTCP(ctx context.Context, from *net.TCPAddr, to string) (stream, error) 
 
 // dialMapped tries each of the host's addresses, at the port that its port mapper gives. Like
 // package net, it returns the first one's error.
-func dialMapped(ctx context.Context, from *net.TCPAddr, to string) (stream, error) {
+func dialMapped(ctx context.Context, from *net.TCPAddr, to string, timeout time.Duration) (stream, error) {
 	host, port, err := hostport.Split(to)
 	if err != nil {
 		return nil, err
 	}
-	ips, first := net.DefaultResolver.LookupIPAddr(ctx, cmp.Or(host, hostport.Any))
-	for _, ip := range ips {
-		client, server, err := askPortMapper(ctx, from, &net.UDPAddr{IP: ip.IP, Port: int(port), Zone: ip.Zone})
+	ips, first := hostport.LookUp(ctx, cmp.Or(host, hostport.Any))
+	for i, ip := range ips {
+		limited, cancel := hostport.Share(ctx, timeout, i, len(ips))
+		client, server, err := askPortMapper(limited, from, net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, port)))
 		var tcp stream
 		if err == nil {
-			tcp, err = dialTCP(ctx, net.TCPAddrFromAddrPort(client), server.String())
+			tcp, err = dialTCP(limited, net.TCPAddrFromAddrPort(client), server.String(), 0)
 		}
+		cancel()
 		if err == nil {
 			return tcp, nil
 		}

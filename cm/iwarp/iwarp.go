@@ -69,6 +69,7 @@ type transport struct {
 	soft.Pools
 	conns sync.WaitGroup // one goroutine for each socket, which may outlive its id
 	linger.Set
+	connectTimeout time.Duration
 }
 
 func (t *transport) Limits() cm.Limits {

@@ -74,6 +74,13 @@ func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink),
 // LimitLingering implements [cm.Lingerer].
 func (t *transport) LimitLingering(n int) { t.lingering.LimitLingering(n) }
 
+// SetConnectTimeout implements [cm.Budgeter].
+func (t *transport) SetConnectTimeout(d time.Duration) {
+	if over, ok := t.over.(cm.Budgeter); ok {
+		over.SetConnectTimeout(d)
+	}
+}
+
 // Hurry implements [cm.Lingerer].
 func (t *transport) Hurry() {
 	t.lingering.Hurry()

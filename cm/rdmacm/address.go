@@ -9,79 +9,143 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/wv/wv/internal/hostport"
 )
 
-// isName reports whether looking host up may wait for the network.
-func isName(host string) bool {
-	_, err := netip.ParseAddr(host)
-	return err != nil && host != ""
-}
-
-// lookUp returns one address for host:port. Of a name's addresses, it prefers one
-// of the device's own, and then one of the same family as the device's first.
-func (t *transport) lookUp(ctx context.Context, addr string) (netip.AddrPort, error) {
+// lookUp returns the addresses of host:port: first those on the device's subnets.
+// A zone is an interface's name.
+func (t *transport) lookUp(ctx context.Context, addr string) ([]netip.AddrPort, error) {
 	host, port, err := hostport.Split(addr)
-	switch {
-	case err != nil:
-		return netip.AddrPort{}, err
-	case host == "" && t.iwarp && t.Addrs[0].Is4(): // the kernel rejects IPv4 requests to an iWARP listener on ::
-		host = "0.0.0.0"
-	case host == "":
-		host = "::"
-	}
-	ip, err := netip.ParseAddr(host)
 	if err != nil {
-		ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-		if err != nil {
-			return netip.AddrPort{}, err
-		}
-		ip = slices.MaxFunc(ips, func(a, b netip.Addr) int { return t.preference(a.Unmap()) - t.preference(b.Unmap()) })
+		return nil, err
 	}
-	if _, err := strconv.Atoi(ip.Zone()); err != nil && ip.Zone() != "" {
-		link, err := net.InterfaceByName(ip.Zone())
-		if err != nil {
-			return netip.AddrPort{}, fmt.Errorf("zone %q: %w", ip.Zone(), err)
-		}
-		ip = ip.WithZone(strconv.Itoa(link.Index))
+	ips, err := hostport.LookUp(ctx, host)
+	if err != nil {
+		return nil, err
 	}
-	return netip.AddrPortFrom(ip.Unmap(), port), nil
+	if len(ips) > 1 {
+		slices.SortStableFunc(ips, func(a, b netip.Addr) int { return t.distance(a) - t.distance(b) })
+	}
+	addrs := make([]netip.AddrPort, len(ips))
+	for i, ip := range ips {
+		ip, err = withZoneName(ip)
+		if err != nil {
+			return nil, err
+		}
+		addrs[i] = netip.AddrPortFrom(ip, port)
+	}
+	return addrs, nil
 }
 
-func (t *transport) preference(ip netip.Addr) int {
+func (t *transport) distance(ip netip.Addr) int {
 	switch {
-	case slices.Contains(t.Addrs, ip):
-		return 2
-	case ip.Is4() == t.Addrs[0].Is4() && !ip.IsLoopback():
+	case t.addrs.beside(recently(), ip).IsValid():
+		return 0
+	case !ip.IsLoopback():
 		return 1
 	}
-	return 0
+	return 2
 }
 
-// source returns the device's address on the destination's subnet, for which the
-// routing table might pick another device. Without one, a wildcard leaves it to the table.
-func (t *transport) source(to netip.Addr) netip.Addr {
-	if slices.Contains(t.Addrs, to) {
-		return to
+func withZoneName(ip netip.Addr) (netip.Addr, error) {
+	if !needsZone(ip) || ip.Zone() == "" {
+		return ip.WithZone(""), nil
 	}
-	for _, subnet := range t.subnets {
-		if subnet.Contains(to) {
-			return subnet.Addr()
-		}
+	index, err := hostport.ZoneIndex(ip.Zone())
+	if err != nil {
+		return ip, err
 	}
-	if to.Is4() {
-		return netip.IPv4Unspecified()
+	link, err := net.InterfaceByIndex(index)
+	if err != nil {
+		return ip, fmt.Errorf("zone %q: %w", ip.Zone(), err)
 	}
-	return netip.IPv6Unspecified()
+	return ip.WithZone(link.Name), nil
 }
+
+// inZone gives a link-local address the zone, which the kernel does not always report.
+func inZone(a netip.AddrPort, zone string) netip.AddrPort {
+	if !needsZone(a.Addr()) {
+		return a
+	}
+	return netip.AddrPortFrom(a.Addr().WithZone(zone), a.Port())
+}
+
+// localAddress returns the address for a Listen or Bind: of a name's, the device's own.
+func (t *transport) localAddress(addr string) (netip.AddrPort, error) {
+	addrs, err := t.lookUp(context.Background(), addr)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	own := slices.IndexFunc(addrs, func(a netip.AddrPort) bool { return t.addrs.beside(recently(), a.Addr()) == a.Addr() })
+	local := addrs[max(own, 0)]
+	return local, checkZone(local.Addr())
+}
+
+func checkZone(ip netip.Addr) error {
+	if needsZone(ip) && ip.Zone() == "" {
+		return &net.AddrError{Err: "a link-local address needs its interface, as in [fe80::1%eth0]:7471", Addr: ip.String()}
+	}
+	return nil
+}
+
+// destinations returns what a Connect tries, given the address from Bind, if any.
+func (t *transport) destinations(ctx context.Context, addr string, from netip.Addr) ([]netip.AddrPort, error) {
+	remotes, err := t.lookUp(ctx, addr)
+	if err != nil {
+		return nil, err
+	}
+	if first := remotes[0]; first.Addr().IsUnspecified() { // as for TCP, it means this machine
+		remotes[0] = netip.AddrPortFrom(t.self(from), first.Port())
+	}
+	if from.IsValid() && !from.IsUnspecified() {
+		remotes = slices.DeleteFunc(remotes, func(a netip.AddrPort) bool { return a.Addr().Is4() != from.Is4() })
+	}
+	if len(remotes) == 0 {
+		return nil, &net.AddrError{Err: fmt.Sprintf("no address of the same family as %v, which was bound", from), Addr: addr}
+	}
+	return remotes, checkZone(remotes[0].Addr())
+}
+
+// self returns the device's address that is best reached from the one given to Bind.
+func (t *transport) self(from netip.Addr) netip.Addr {
+	if from.IsValid() && !from.IsUnspecified() {
+		return from
+	}
+	if own, _ := t.addrs.list(); len(own) > 0 {
+		return own[0]
+	}
+	return netip.IPv6Loopback() // to which no device leads
+}
+
+// source returns the address from Bind, or else the device's on the destination's subnet, for which
+// the routing table might pick another device. Without one, a wildcard leaves it to the table.
+func (t *transport) source(bound netip.AddrPort, to netip.Addr, known time.Time) netip.AddrPort {
+	if bound.IsValid() && !bound.Addr().IsUnspecified() {
+		return bound
+	}
+	ip := t.addrs.beside(known, to)
+	switch {
+	case ip.IsValid():
+	case to.Is4():
+		ip = netip.IPv4Unspecified()
+	default:
+		ip = netip.IPv6Unspecified()
+	}
+	return netip.AddrPortFrom(ip, bound.Port())
+}
+
+// families says what an id on the IPv6 wildcard takes, whatever the system's default.
+type families bool
+
+const bothFamilies, ownFamily families = true, false
 
 // bind gives id a local address: one of the device's, or a wildcard.
-func (t *transport) bind(id cmID, addr netip.AddrPort) (err error) {
+func (t *transport) bind(id cmID, addr netip.AddrPort, f families) (err error) {
 	if addr.Addr() == netip.IPv6Unspecified() {
-		if err := id.allowBothFamilies(); err != nil {
+		if err := id.setFamilies(f); err != nil {
 			return err
 		}
 	}
@@ -95,17 +159,20 @@ func (t *transport) bind(id cmID, addr netip.AddrPort) (err error) {
 	case err != nil || addr.Addr().IsUnspecified() || id.device() == t.context.device():
 		return err
 	case id.device() != verbsDevice{}:
-		return fmt.Errorf("%v belongs to %s, not %s: open that device, or use one of %v", addr.Addr(), id.device().name(), t.Name, t.Addrs)
+		return fmt.Errorf("%v belongs to %s, not %s: open that device, or use one of %v",
+			addr.Addr(), id.device().name(), t.Name, &t.addrs)
 	}
-	return fmt.Errorf("no RDMA device owns %v: use one of %s's addresses, %v", addr.Addr(), t.Name, t.Addrs)
+	return fmt.Errorf("no RDMA device owns %v: use one of %s's addresses, %v", addr.Addr(), t.Name, &t.addrs)
 }
 
 // bindPort reports every clash of ports as EADDRINUSE. If either address is a wildcard,
 // the kernel gives EADDRNOTAVAIL, as it does for an address that is not this machine's.
 func (t *transport) bindPort(id cmID, addr netip.AddrPort) error {
 	err := id.bind(addr)
-	ours := addr.Addr().IsUnspecified() || slices.Contains(t.Addrs, addr.Addr())
-	if errors.Is(err, syscall.EADDRNOTAVAIL) && addr.Port() != 0 && ours {
+	if !errors.Is(err, syscall.EADDRNOTAVAIL) || addr.Port() == 0 {
+		return err
+	}
+	if ip := addr.Addr(); ip.IsUnspecified() || t.addrs.beside(time.Now(), ip) == ip {
 		return failed("rdma_bind_addr", syscall.EADDRINUSE)
 	}
 	return err
@@ -123,12 +190,12 @@ func (t *transport) newKernelID(s serial) (cmID, error) {
 }
 
 // bound returns a new kernel id with that local address.
-func (t *transport) bound(s serial, addr netip.AddrPort) (cmID, error) {
+func (t *transport) bound(s serial, addr netip.AddrPort, f families) (cmID, error) {
 	id, err := t.newKernelID(s)
 	if err != nil {
 		return cmID{}, err
 	}
-	if err := t.bind(id, addr); err != nil {
+	if err := t.bind(id, addr, f); err != nil {
 		return cmID{}, errors.Join(err, id.close())
 	}
 	return id, nil

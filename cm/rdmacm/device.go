@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
-	"net/netip"
 	"slices"
 	"syscall"
 )
@@ -57,7 +55,8 @@ func (d *Device) describe(device verbsDevice) error {
 	if !a.active {
 		return errors.New("no port is active: check the cable, that the interface is up, and on InfiniBand the subnet manager")
 	}
-	if d.Addrs, err = ownedAddrs(device); err == nil && len(d.Addrs) == 0 {
+	d.Addrs, err = (&addrBook{device: device}).list()
+	if err == nil && len(d.Addrs) == 0 {
 		return errors.New("it has no IP address: give its network interface one (on InfiniBand, that of IPoIB)")
 	}
 	return err
@@ -68,43 +67,4 @@ func deviceFileError(err error, module string) error {
 		return fmt.Errorf("%w: load the %s module, and let this user or container open the files in /dev/infiniband", err, module)
 	}
 	return err
-}
-
-// localSubnets returns this machine's addresses with their prefix lengths, apart from
-// loopback and link-local ones.
-func localSubnets() (subnets []netip.Prefix, err error) {
-	addrs, err := net.InterfaceAddrs()
-	for _, addr := range addrs {
-		if prefix, err := netip.ParsePrefix(addr.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-			subnets = append(subnets, prefix)
-		}
-	}
-	return subnets, err
-}
-
-// ownedAddrs asks the connection manager which local addresses are the device's.
-func ownedAddrs(device verbsDevice) (owned []netip.Addr, err error) {
-	subnets, err := localSubnets()
-	if err != nil {
-		return nil, err
-	}
-	channel, err := newCMChannel()
-	if err != nil {
-		return nil, deviceFileError(err, "rdma_ucm")
-	}
-	defer channel.close()
-	for _, prefix := range subnets {
-		probe, err := channel.newID(0)
-		if err != nil {
-			return nil, err
-		}
-		if probe.bind(netip.AddrPortFrom(prefix.Addr(), 0)) == nil && probe.device() == device {
-			owned = append(owned, prefix.Addr())
-		}
-		if err := probe.close(); err != nil {
-			return nil, err
-		}
-	}
-	slices.SortFunc(owned, netip.Addr.Compare) // IPv4 first
-	return owned, nil
 }

@@ -17,7 +17,7 @@ import (
 //  3. release closes the kernel id, once Destroy has given it up.
 //
 // No call overlaps Destroy, so the calls use the kernel id with no lock or count. The last
-// step is put off only for the transport's own sake: while it queries a route or awaits an
+// step is put off only for the transport's own sake: while its dialer runs or it awaits an
 // event. On iWARP, Disconnect first waits briefly for the peer: see delivery.go.
 
 func (id *id) Disconnect() {
@@ -32,8 +32,13 @@ func (id *id) Disconnect() {
 func (id *id) Destroy() {
 	id.mu.Lock()
 	id.destroyed = true
+	dialer := id.dialer
 	id.mu.Unlock()
 	id.Disconnect()
+	if dialer != nil && id.bound.IsValid() { // the port must be free on return
+		<-dialer.done
+		id.settle()
+	}
 }
 
 // end is for an end that this side did not ask for. It needs id.mu.
@@ -105,7 +110,7 @@ func (id *id) finish() {
 	inHandshake := t.iwarp && !id.established && id.awaiting
 	inUse, disconnect := id.recvs.posted+id.sends.posted+id.own.posted > 0 || id.attached != nil || len(id.windows.open) > 0, id.established && !id.peerGone
 	// InfiniBand repeats a lost DREQ only while the id lives, which keeps its port.
-	if disconnect && !t.iwarp && !id.bound {
+	if disconnect && !t.iwarp && !id.bound.IsValid() {
 		id.awaiting = true
 	}
 	// Closing the kernel id answers a DREQ too, but the peer should not wait for Destroy.
@@ -147,9 +152,7 @@ func (id *id) conclude(failed, closed bool) {
 	t := id.transport
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	if id.stopLookUp != nil {
-		id.stopLookUp()
-	}
+	id.stopDialer()
 	id.siw.stop()
 	// With its RTU lost or late, the peer has been told that this message arrived.
 	if !id.established && !t.iwarp && id.hasMessage() {
@@ -218,7 +221,7 @@ func (id *id) release() {
 		return
 	}
 	var kernel cmID
-	if id.destroyed && !id.routing && !id.awaiting {
+	if id.destroyed && id.dialer == nil && !id.awaiting {
 		kernel, id.kernel = id.kernel, cmID{}
 		id.transport.forget(id.serial)
 	}

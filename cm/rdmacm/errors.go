@@ -36,6 +36,7 @@ const (
 
 var (
 	errFull       = fmt.Errorf("%w: the listener is full, or on another device", cm.ErrRefused)
+	errNoRoute    = fmt.Errorf("%w: no RDMA device leads there", cm.ErrUnreachable)
 	errQueueFull  = fmt.Errorf("%w: the queue is full", cm.ErrLimit)
 	errPeerAccess = fmt.Errorf("%w: the peer used a wrong key, range or right", cm.ErrAccess)
 	errQueuePair  = fmt.Errorf("%w: the device stopped the connection after a request that it could not serve", cm.ErrProtocol)
@@ -47,7 +48,7 @@ func (t *transport) eventError(e event, calling bool) error {
 	errno := syscall.Errno(max(e.status, -e.status))
 	switch e.kind {
 	case eventAddrError, eventRouteError:
-		return t.noRoute(errno)
+		return noRoute(errno)
 	case eventUnreachable:
 		return fmt.Errorf("%w: no answer to the handshake: %w", cm.ErrUnreachable, errno)
 	case eventRemoval:
@@ -110,9 +111,9 @@ func (t *transport) iwarpRejectError(e event) error {
 	return fmt.Errorf("%w (%w)", cmerr.ErrNoAnswer, errno)
 }
 
-func (t *transport) noRoute(err error) error {
+func noRoute(err error) error {
 	if errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EINVAL) {
-		return fmt.Errorf("%w: no RDMA device leads there: use an address on the network of %s, which has %v", cm.ErrUnreachable, t.Name, t.Addrs)
+		return errNoRoute
 	}
 	return fmt.Errorf("%w: %w", cm.ErrUnreachable, err)
 }
@@ -148,7 +149,7 @@ func (t *transport) workError(kind cm.OpKind, status workStatus) error {
 	case status == workNoReceive:
 		return cm.ErrNoReceive
 	case status == workNoAnswer:
-		return fmt.Errorf("%w: %v: the peer or the path is down, or a link on it has a smaller MTU", cm.ErrUnreachable, status)
+		return fmt.Errorf("%w: the device's retries went unanswered: the peer or the path is down, or a link has a smaller MTU", cm.ErrUnreachable)
 	case status == workRemoteAccess, status == workLocalAccess:
 		return cm.ErrAccess
 	case status == workRemoteInvalid && (kind == cm.OpFetchAdd || kind == cm.OpCompareSwap):

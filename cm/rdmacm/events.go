@@ -7,11 +7,12 @@ import (
 	"fmt"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/workqueue"
 )
 
 // nextEvent handles one event of the connection manager.
 func (t *transport) nextEvent() error {
+	t.handling.Lock()
+	defer t.handling.Unlock()
 	e, err := t.events.next()
 	switch {
 	case err != nil:
@@ -28,27 +29,30 @@ func (t *transport) nextEvent() error {
 	return nil
 }
 
+// awaitEvent returns when every event that had been taken from the kernel is handled.
+func (t *transport) awaitEvent() {
+	t.handling.Lock()
+	defer t.handling.Unlock()
+}
+
 // handle ignores an event that does not fit the phase.
 func (id *id) handle(e event) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	t := id.transport
+	if id.dialer != nil && !id.kernel.exists() {
+		return // it is about an address that has been given up
+	}
 	switch e.kind {
 	case eventAddrChange, eventTimewaitExit:
 		// The first is a hint that a bond has failed over, which the connection may
 		// well survive. The second matters only to those who reuse queue pairs.
-	case eventAddrResolved:
-		if id.phase == resolving {
-			id.route(e)
-		}
-	case eventRouteResolved:
-		if id.phase == resolving {
-			id.phase = resolved
-			id.sink.Event(cm.Event{Kind: cm.EventResolved})
-		}
+	case eventAddrResolved, eventRouteResolved:
+		id.passToDialer(e)
 	case eventResponse:
 		id.oweAnswer()
 		if id.phase == connecting {
+			id.stopDialer()
 			id.phase, id.reads.out = replied, min(id.reads.out, e.reads.out)
 			id.sink.Event(cm.Event{Kind: cm.EventReply, Data: e.data})
 		}
@@ -60,6 +64,7 @@ func (id *id) handle(e event) {
 		}
 		switch id.phase {
 		case connecting:
+			id.stopDialer()
 			// iWARP drivers disagree on which of the two depths is which.
 			id.reads.out = max(e.reads.in, e.reads.out)
 			id.establish(e.data)
@@ -79,38 +84,11 @@ func (id *id) handle(e event) {
 		id.peerGone = true
 	case eventAddrError, eventRouteError, eventUnreachable, eventRejected, eventConnectError, eventRemoval:
 		id.answered()
+		if passed := id.passToDialer(e); passed {
+			return
+		}
 		id.end(t.eventError(e, id.phase == connecting))
 		id.peerGone = true
-	}
-}
-
-// route takes the second step of resolution. It needs id.mu.
-func (id *id) route(e event) {
-	t := id.transport
-	id.local, id.remote = e.local, e.remote
-	if e.device != t.context.device() {
-		id.end(fmt.Errorf("%w: the route to %v does not leave through %s: open the device that owns %v, or bind to one of %v",
-			cm.ErrUnreachable, e.remote.Addr(), t.Name, e.local.Addr(), t.Addrs))
-		return
-	}
-	id.routing = true
-	t.lanes.routes.Insert(&workqueue.Work{Func: id.queryRoute})
-}
-
-// queryRoute holds no lock during its call, in which librdmacm may wait for ibacm.
-func (id *id) queryRoute() {
-	err := id.over()
-	if err == nil {
-		err = id.kernel.resolveRoute()
-	}
-	id.mu.Lock()
-	defer id.mu.Unlock()
-	t := id.transport
-	id.routing = false
-	if id.phase >= ending {
-		id.settleLater()
-	} else if err != nil {
-		id.end(t.noRoute(err))
 	}
 }
 

@@ -4,7 +4,6 @@ package rdmacm
 
 import (
 	"cmp"
-	"context"
 	"net"
 	"net/netip"
 
@@ -36,95 +35,48 @@ func (id *id) Bind(addr string) (local net.Addr, err error) {
 		if id.kernel.exists() {
 			return cmerr.ErrOutOfOrder
 		}
-		want, err := id.transport.lookUp(context.Background(), addr)
+		want, err := id.transport.localAddress(addr)
 		if err != nil {
 			return err
 		}
-		kernel, err := id.transport.bound(id.serial, want)
+		kernel, err := id.transport.bound(id.serial, want, bothFamilies)
 		if err != nil {
 			return err
 		}
-		local = netAddr(kernel.local())
 		id.mu.Lock()
 		defer id.mu.Unlock()
-		id.kernel, id.bound = kernel, true
+		id.kernel, id.bound = kernel, netip.AddrPortFrom(want.Addr(), kernel.local().Port())
+		local = netAddr(id.bound)
 		return nil
 	})
 	return local, err
 }
 
 func (id *id) Resolve(addr string) (done bool, err error) {
-	host, _, err := hostport.Split(addr)
-	if err != nil {
+	if _, _, err := hostport.Split(addr); err != nil {
 		return false, err
 	}
 	return false, id.call(idle, resolving, func() error {
-		if !isName(host) {
-			return id.resolve(context.Background(), addr)
-		}
 		id.mu.Lock()
 		defer id.mu.Unlock()
-		if err := id.endError(); err != nil {
-			return err
+		err := id.endError()
+		if err == nil {
+			id.startDialer(addr)
 		}
-		ctx, cancel := context.WithCancel(context.Background())
-		id.stopLookUp = cancel
-		id.transport.lookUps.Go(func() {
-			defer cancel()
-			if err := id.resolve(ctx, addr); err != nil {
-				id.abort(err)
-			}
-		})
-		return nil
+		return err
 	})
-}
-
-// resolve may run after Resolve has returned, so it holds id.device to keep the
-// kernel id alive.
-func (id *id) resolve(ctx context.Context, addr string) error {
-	t := id.transport
-	remote, err := t.lookUp(ctx, addr)
-	if err != nil {
-		return err
-	}
-	if remote.Addr().IsUnspecified() { // as for TCP, it means this machine
-		remote = netip.AddrPortFrom(t.Addrs[0], remote.Port())
-	}
-	id.device.Lock()
-	defer id.device.Unlock()
-	if err := id.over(); err != nil {
-		return err
-	}
-	source := netip.AddrPortFrom(t.source(remote.Addr()), 0)
-	if !id.kernel.exists() {
-		kernel, err := t.outgoing(id.serial, source)
-		if err != nil {
-			return err
-		}
-		id.mu.Lock()
-		id.kernel = kernel
-		id.mu.Unlock()
-	}
-	if err := id.kernel.resolveAddr(source, remote); err != nil {
-		return t.noRoute(err)
-	}
-	return nil
-}
-
-// outgoing returns a kernel id for resolveAddr, whose choice of port won't do for siw.
-func (t *transport) outgoing(s serial, source netip.AddrPort) (cmID, error) {
-	if t.siw() {
-		return t.bound(s, source)
-	}
-	return t.newKernelID(s)
 }
 
 func (id *id) Connect(p cm.Params) error {
 	return id.call(resolved, connecting, func() error {
-		if err := id.offer(cmID.connect, p.PrivateData); err != nil {
-			return connectError(err)
+		o, err := id.prepare(p.PrivateData)
+		id.mu.Lock()
+		defer id.mu.Unlock()
+		err = cmp.Or(err, id.endError())
+		if err == nil {
+			id.dialer.offers <- o // which has room
 		}
-		return nil
+		return err
 	})
 }
 
@@ -133,42 +85,54 @@ func (id *id) Accept(p cm.Params) error {
 		if err := id.checkMTU(); err != nil {
 			return answerError(err)
 		}
-		return answerError(id.offer(cmID.accept, p.PrivateData, qpInit, qpReceiving, qpSending))
+		o, err := id.prepare(p.PrivateData, qpInit, qpReceiving, qpSending)
+		if err == nil {
+			err = id.send(o, cmID.accept)
+		}
+		return answerError(err)
 	})
 }
 
-// offer makes the queue pair, and sends the request or the reply.
-func (id *id) offer(send func(cmID, uint32, readDepths, []byte) error, data []byte, states ...qpState) error {
+// offer is a request or a reply.
+type offer struct {
+	qp    uint32
+	reads readDepths
+	data  []byte
+}
+
+// prepare makes the queue pair, and takes it through the states.
+func (id *id) prepare(data []byte, states ...qpState) (o offer, err error) {
 	if id.transport.iwarp {
 		states = []qpState{qpInit} // the kernel makes the other moves
 	}
-	data, err := guard.Clone(data) // a fault in C would end the process
+	o.data, err = guard.Clone(data) // a fault in C would end the process
 	if err != nil {
-		return err
+		return o, err
 	}
-	reads := id.reads // before an answer can change them
-	number, err := id.makeQP()
+	o.reads = id.reads // before an answer can change them
+	o.qp, err = id.makeQP()
 	if err == nil {
 		err = id.move(states...)
 	}
-	if err != nil {
-		return err
-	}
+	return o, err
+}
+
+func (id *id) send(o offer, call func(cmID, offer) error) error {
 	id.mu.Lock()
-	err = id.endError()
+	err := id.endError()
 	if err == nil {
 		// An accept cannot be taken back. After a reject the kernel would go on repeating
 		// the reply, and closing the id would wait a minute for that.
 		id.awaiting, id.owesAnswer = id.transport.iwarp, false
 	}
 	if id.phase == accepting {
-		data = id.mailbox.withKey(data)
+		o.data = id.mailbox.withKey(o.data)
 	}
 	id.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	if err = send(id.kernel, number, reads, data); err != nil {
+	if err = call(id.kernel, o); err != nil {
 		id.mu.Lock()
 		defer id.mu.Unlock()
 		id.answered() // no event will come

@@ -3,7 +3,6 @@
 package rdmacm
 
 import (
-	"context"
 	"net/netip"
 	"sync"
 
@@ -49,21 +48,20 @@ type id struct {
 	mu     sync.Mutex // held while calling the sink
 	sink   cm.Sink
 	phase  phase
-	kernel cmID    // fixed from its making until Destroy
+	kernel cmID    // only the dialer replaces it before Destroy
 	qp     verbsQP // written with both locks held
 
 	destroyed     bool // the kernel id is to be closed
 	owesAnswer    bool // the handshake's last step so far was the peer's
-	routing       bool // the query for a route is being started
 	awaiting      bool // the kernel owes an event, and closing its id before that would block or lose a message
-	bound         bool // by Bind
 	marked        bool // the request asks for a mailbox
 	notified      bool // the kernel has been told of a message that came before the RTU
 	established   bool // the sink has been told so
 	peerGone      bool // the kernel has reported the end, so no DREQ is due
 	local, remote netip.AddrPort
 	reads         readDepths
-	stopLookUp    context.CancelFunc
+	bound         netip.AddrPort // by Bind; fixed from Resolve on
+	dialer        *dialer        // while it runs
 
 	recvs, sends workQueue
 	attached     *attachment // in place of recvs; fixed once the handshake or its end has begun

@@ -51,6 +51,16 @@ static int connect_or_accept(struct rdma_cm_id *id, int accept, struct rdma_conn
 	return accept ? rdma_accept(id, &p) : rdma_connect(id, &p);
 }
 
+// A thread that reads an event of this id meanwhile does not use its channel: only a resolution's
+// and an incoming request's do.
+static int connect_through(struct rdma_cm_id *id, int fd, struct rdma_conn_param p, void *data) {
+	struct rdma_event_channel own = {fd}, *shared = id->channel;
+	id->channel = &own;
+	int result = connect_or_accept(id, 0, p, data);
+	id->channel = shared;
+	return result;
+}
+
 static struct rdma_cm_id *new_id(struct rdma_event_channel *channel, uintptr_t serial) {
 	struct rdma_cm_id *id;
 	return rdma_create_id(channel, &id, (void *)serial, RDMA_PS_TCP) ? NULL : id;
@@ -92,8 +102,10 @@ import "C"
 import (
 	"bytes"
 	"net/netip"
-	"strconv"
+	"time"
 	"unsafe"
+
+	"github.com/wv/wv/internal/hostport"
 )
 
 // check is for a call that returns -1 and sets errno.
@@ -185,23 +197,16 @@ func (ch cmChannel) next() (event, error) {
 	return e, nil
 }
 
-// toC takes an address whose zone, if any, is an interface's number.
 func toC(a netip.AddrPort) (c C.struct_address) {
 	*(*[16]byte)(unsafe.Pointer(&c.ip)) = a.Addr().As16()
-	c.port = C.uint16_t(a.Port())
-	if zone := a.Addr().Zone(); zone != "" {
-		index, _ := strconv.Atoi(zone)
-		c.zone = C.uint32_t(index)
-	}
+	index, _ := hostport.ZoneIndex(a.Addr().Zone()) // the kernel refuses 0, for an interface that has gone
+	c.port, c.zone = C.uint16_t(a.Port()), C.uint32_t(index)
 	return c
 }
 
+// fromC leaves the zone out.
 func fromC(c C.struct_address) netip.AddrPort {
-	ip := netip.AddrFrom16(*(*[16]byte)(unsafe.Pointer(&c.ip))).Unmap()
-	if c.zone != 0 && ip.IsLinkLocalUnicast() {
-		ip = ip.WithZone(strconv.Itoa(int(c.zone)))
-	}
-	return netip.AddrPortFrom(ip, uint16(c.port))
+	return netip.AddrPortFrom(netip.AddrFrom16(*(*[16]byte)(unsafe.Pointer(&c.ip))).Unmap(), uint16(c.port))
 }
 
 // cmID never owns a queue pair. If it did, librdmacm would move that queue pair
@@ -234,10 +239,12 @@ func (id cmID) close() error {
 	return check("rdma_destroy_id", result, errno)
 }
 
-// allowBothFamilies lets a listener on :: take IPv4 too, whatever the system's default.
-func (id cmID) allowBothFamilies() error {
-	var off C.int
-	result, errno := C.rdma_set_option(id.c, C.RDMA_OPTION_ID, C.RDMA_OPTION_ID_AFONLY, unsafe.Pointer(&off), C.sizeof_int)
+func (id cmID) setFamilies(f families) error {
+	var only C.int
+	if f == ownFamily {
+		only = 1
+	}
+	result, errno := C.rdma_set_option(id.c, C.RDMA_OPTION_ID, C.RDMA_OPTION_ID_AFONLY, unsafe.Pointer(&only), C.sizeof_int)
 	return check("rdma_set_option", result, errno)
 }
 
@@ -257,20 +264,19 @@ func (id cmID) listen() error {
 	return check("rdma_listen", result, errno)
 }
 
-const resolveTimeoutMS = 10_000
-
 // resolveAddr binds the id to from, unless it is bound already.
-func (id cmID) resolveAddr(from, to netip.AddrPort) error {
+func (id cmID) resolveAddr(from, to netip.AddrPort, timeout time.Duration) error {
 	var source *C.struct_address // the kernel's own wildcard also takes a link-local destination's zone
 	if !from.Addr().IsUnspecified() {
 		source = new(toC(from))
 	}
-	result, errno := C.resolve_to(id.c, source, toC(to), resolveTimeoutMS)
+	result, errno := C.resolve_to(id.c, source, toC(to), C.int(timeout.Milliseconds()))
 	return check("rdma_resolve_addr", result, errno)
 }
 
 func (id cmID) resolveRoute() error {
-	result, errno := C.rdma_resolve_route(id.c, resolveTimeoutMS)
+	const timeoutMS = 10_000
+	result, errno := C.rdma_resolve_route(id.c, timeoutMS)
 	return check("rdma_resolve_route", result, errno)
 }
 
@@ -299,23 +305,31 @@ func (c *qpChange) path() (port uint8, mtu int) {
 }
 
 // param gives the counts of retries that govern the peer's transfers.
-func param(qp uint32, reads readDepths, data []byte) C.struct_rdma_conn_param {
+func param(o offer) C.struct_rdma_conn_param {
 	return C.struct_rdma_conn_param{
-		qp_num: C.uint32_t(qp), private_data_len: C.uint8_t(len(data)), flow_control: 1,
+		qp_num: C.uint32_t(o.qp), private_data_len: C.uint8_t(len(o.data)), flow_control: 1,
 		retry_count: retries, rnr_retry_count: rnrRetries,
-		responder_resources: C.uint8_t(reads.in), initiator_depth: C.uint8_t(reads.out),
+		responder_resources: C.uint8_t(o.reads.in), initiator_depth: C.uint8_t(o.reads.out),
 	}
 }
 
 func pointerTo(b []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(b)) }
 
-func (id cmID) connect(qp uint32, reads readDepths, data []byte) error {
-	result, errno := C.connect_or_accept(id.c, 0, param(qp, reads, data), pointerTo(data))
+func (id cmID) connect(o offer) error {
+	result, errno := C.connect_or_accept(id.c, 0, param(o), pointerTo(o.data))
 	return check("rdma_connect", result, errno)
 }
 
-func (id cmID) accept(qp uint32, reads readDepths, data []byte) error {
-	result, errno := C.connect_or_accept(id.c, 1, param(qp, reads, data), pointerTo(data))
+func (id cmID) channelFD() int { return int(id.c.channel.fd) }
+
+// connectThrough is connect with a duplicate of the channel's descriptor.
+func (id cmID) connectThrough(fd int, o offer) error {
+	result, errno := C.connect_through(id.c, C.int(fd), param(o), pointerTo(o.data))
+	return check("rdma_connect", result, errno)
+}
+
+func (id cmID) accept(o offer) error {
+	result, errno := C.connect_or_accept(id.c, 1, param(o), pointerTo(o.data))
 	return check("rdma_accept", result, errno)
 }
 

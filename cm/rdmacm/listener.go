@@ -3,10 +3,11 @@
 package rdmacm
 
 import (
-	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"sync"
+	"syscall"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/cmerr"
@@ -16,7 +17,7 @@ import (
 type listener struct {
 	transport *transport
 	serial    serial
-	kernel    cmID
+	kernel    []cmID
 	addr      net.Addr
 
 	mu   sync.Mutex    // held while calling the sink
@@ -24,7 +25,7 @@ type listener struct {
 }
 
 func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error) {
-	local, err := t.lookUp(context.Background(), addr)
+	local, err := t.localAddress(addr)
 	if err != nil {
 		return nil, err
 	}
@@ -32,15 +33,51 @@ func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error)
 	if err := t.enrol(func(s serial) { l.serial, t.listeners[s] = s, l }); err != nil {
 		return nil, err
 	}
-	if l.kernel, err = t.bound(l.serial, local); err == nil {
-		l.addr = netAddr(l.kernel.local())
-		err = l.kernel.listen()
+	err = l.bind(local)
+	// A port that is free in one family may be taken in the other.
+	for tries := 0; local.Port() == 0 && errors.Is(err, syscall.EADDRINUSE) && tries < 8; tries++ {
+		l.release()
+		err = l.bind(local)
+	}
+	for i := 0; i < len(l.kernel) && err == nil; i++ {
+		err = l.kernel[i].listen()
 	}
 	if err != nil {
 		l.Destroy()
 		return nil, errors.Join(t.failed(), err)
 	}
 	return l, nil
+}
+
+// bind gives a wildcard a kernel id for each family. One for both won't do, since the kernel
+// rejects IPv4 requests to an iWARP listener on ::.
+func (l *listener) bind(local netip.AddrPort) error {
+	ips, port := []netip.Addr{local.Addr()}, local.Port()
+	if local.Addr().IsUnspecified() {
+		ips = []netip.Addr{netip.IPv4Unspecified()}
+		if hasIPv6() {
+			ips = append(ips, netip.IPv6Unspecified())
+		}
+	}
+	for _, ip := range ips {
+		kernel, err := l.transport.bound(l.serial, netip.AddrPortFrom(ip, port), ownFamily)
+		if err != nil {
+			return err
+		}
+		l.kernel, port = append(l.kernel, kernel), kernel.local().Port()
+	}
+	l.addr = netAddr(netip.AddrPortFrom(local.Addr(), port))
+	return nil
+}
+
+// hasIPv6 is false for a kernel that was built or booted without it.
+func hasIPv6() bool { return freeTCPPort(false) != 0 }
+
+func (l *listener) release() {
+	for _, kernel := range l.kernel {
+		_ = kernel.close() // fails only for an id that the kernel no longer has
+	}
+	l.kernel = nil
 }
 
 func (l *listener) Addr() net.Addr { return l.addr }
@@ -50,9 +87,7 @@ func (l *listener) Destroy() {
 	l.sink = nil
 	l.mu.Unlock()
 	l.transport.forget(l.serial)
-	if l.kernel.exists() {
-		_ = l.kernel.close() // fails only for an id that the kernel no longer has
-	}
+	l.release()
 }
 
 func (l *listener) fail(err error) {
@@ -67,6 +102,8 @@ func (l *listener) fail(err error) {
 // request offers an incoming connection to its listener, or refuses it. A listener on
 // a wildcard address also gets other devices' requests.
 func (t *transport) request(e event) {
+	zone := t.addrs.zoneOf(e.local.Addr())
+	e.local, e.remote = inZone(e.local, zone), inZone(e.remote, zone)
 	if l := t.findListener(e.serial); l != nil && e.device == t.context.device() && l.offer(e) {
 		return
 	}

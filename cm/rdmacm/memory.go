@@ -17,7 +17,7 @@ import (
 type domain struct {
 	pd     verbsPD
 	siw    bool
-	rights rights // that every registration has
+	rights rights // that every writable registration has
 }
 
 // pinned keeps the pinners reachable: the runtime panics if it collects one in use.
@@ -47,7 +47,7 @@ func (d *domain) register(b []byte, access cm.Access) (*registration, error) {
 	r.mr, err = d.pd.register(b, d.rights|rightsOf(access)|mayWriteLocally)
 	if errors.Is(err, syscall.EFAULT) && !changes(access) { // such as a file mapped for reading
 		r.readOnly = true
-		r.mr, err = d.pd.register(b, d.rights|rightsOf(access))
+		r.mr, err = d.pd.register(b, rightsOf(access)) // the kernel counts binding windows as writing
 	}
 	if err != nil {
 		r.pinner.Unpin()

@@ -61,7 +61,7 @@ type Device struct {
 	Name string
 	// Kind is "InfiniBand", "RoCE" or "iWARP".
 	Kind string
-	// Addrs are the IP addresses that it owns, apart from link-local ones.
+	// Addrs are the IP addresses that it owns. Link-local IPv6 is listed only if it has no other.
 	Addrs []netip.Addr
 	// Err says why it is not usable, or is nil.
 	Err error

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/workqueue"
@@ -25,16 +26,15 @@ const (
 
 // lanes run the slow calls that a reader must not wait for, each of which may hold a
 // thread. Each kind has its own, so that a flood of one does not delay the others.
-type lanes struct{ inboxes, teardown, routes, refusals *workqueue.Queue }
+type lanes struct{ inboxes, teardown, refusals *workqueue.Queue }
 
 func newLanes() lanes {
-	return lanes{inboxes: workqueue.New(2), teardown: workqueue.New(8), routes: workqueue.New(4), refusals: workqueue.New(2)}
+	return lanes{inboxes: workqueue.New(2), teardown: workqueue.New(8), refusals: workqueue.New(2)}
 }
 
-// close finishes the queued work, of which a route query or an inbox may add a teardown.
+// close finishes the queued work, of which an inbox may add a teardown.
 func (l lanes) close() {
 	l.refusals.Close()
-	l.routes.Close()
 	l.inboxes.Close()
 	l.teardown.Close()
 }
@@ -54,18 +54,20 @@ type serial uint64
 //	  transport.async, completionQueue.mu
 //	    transport.mu, inbox.mu, the lanes
 //	  completionQueues.mu
-//	listener.mu
-//	  id.mu, of a new id
+//	transport.handling
+//	  addrBook.mu, id.mu
+//	  listener.mu
+//	    id.mu, of a new id
 //
 // Only an id's own two locks are held during a call that may wait for the device.
 type transport struct {
-	Device
+	Name string
 	attributes
 	settings
 	presence *presence
 	limits   cm.Limits
 	qpSize   qpSize
-	subnets  []netip.Prefix // of Addrs
+	addrs    addrBook
 	context  verbsContext
 	events   cmChannel
 	domain   domain
@@ -73,13 +75,19 @@ type transport struct {
 	queues   completionQueues
 	granted  sync.Map   // the *id of each window, by its key
 	async    sync.Mutex // held from reading an event of the device until it has been filed
+	handling sync.Mutex // held from reading an event of the connection manager until it has been handled
 
 	undo      []func() error // in order of making
 	readers   []*reader
-	lookUps   sync.WaitGroup // of host names
 	keepAlive keepAlive
 	lanes     lanes
 	refusing  chan struct{} // a semaphore for maxRefusals
+
+	// These are for the dialers. In a query for a route, librdmacm may wait for ibacm.
+	dialers          sync.WaitGroup
+	calling, routing semaphore
+	tcpConnects      *tcpConnects
+	connectTimeout   time.Duration
 
 	mu        sync.RWMutex
 	last      serial
@@ -94,16 +102,17 @@ func open(d Driver, s settings) (cm.Transport, error) {
 		return nil, err
 	}
 	t := &transport{
-		Device: device, settings: s, presence: presenceOf(device.Name), lanes: newLanes(), refusing: make(chan struct{}, maxRefusals),
+		Name: device.Name, settings: s, presence: presenceOf(device.Name), lanes: newLanes(), refusing: make(chan struct{}, maxRefusals),
+		calling: make(semaphore, 8), routing: make(semaphore, 4), tcpConnects: newTCPConnects(),
 		ids: make(map[serial]*id), listeners: make(map[serial]*listener),
 	}
-	if err := t.start(d.QueueDepth); err != nil {
+	if err := t.start(d.QueueDepth, device.Addrs[0]); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", t.Name, err), t.Close())
 	}
 	return t, nil
 }
 
-func (t *transport) start(depth int) (err error) {
+func (t *transport) start(depth int, addr netip.Addr) (err error) {
 	if err = t.openContext(); err != nil {
 		return err
 	}
@@ -114,10 +123,7 @@ func (t *transport) start(depth int) (err error) {
 	if err = t.setLimits(depth); err != nil {
 		return err
 	}
-	if t.subnets, err = localSubnets(); err != nil {
-		return err
-	}
-	t.subnets = slices.DeleteFunc(t.subnets, func(p netip.Prefix) bool { return !slices.Contains(t.Addrs, p.Addr()) })
+	t.addrs.device = t.context.device()
 
 	if t.events, err = newCMChannel(); err != nil {
 		return err
@@ -129,7 +135,7 @@ func (t *transport) start(depth int) (err error) {
 		return err
 	}
 	t.undo = append(t.undo, sentinel.close)
-	if err = t.bind(sentinel, netip.AddrPortFrom(t.Addrs[0], 0)); err != nil {
+	if err = t.bind(sentinel, netip.AddrPortFrom(addr, 0), ownFamily); err != nil {
 		return err
 	}
 
@@ -202,6 +208,9 @@ func (t *transport) setLimits(depth int) error {
 
 func (t *transport) Limits() cm.Limits { return t.limits }
 
+// SetConnectTimeout implements [cm.Budgeter].
+func (t *transport) SetConnectTimeout(d time.Duration) { t.connectTimeout = d }
+
 func (t *transport) Register(b []byte, access cm.Access) (cm.Registration, error) {
 	if err := t.failed(); err != nil {
 		return nil, err
@@ -220,7 +229,7 @@ func (t *transport) Close() error {
 		r.stop()
 	}
 	t.keepAlive.close()
-	t.lookUps.Wait()
+	t.dialers.Wait()
 	t.lanes.close()
 	for _, id := range t.allIDs() {
 		id.stopWaiting()

@@ -50,8 +50,8 @@ func (t *transport) Grant(c cm.ID, memory cm.Registration, b []byte, access cm.A
 		return nil, fmt.Errorf("%w: %s has no memory windows for one connection", errors.ErrUnsupported, t.Name)
 	case !ours || id.transport != t || !registered:
 		return nil, errors.New("the id and the memory are not of this transport")
-	case r.readOnly && changes(access):
-		return nil, fmt.Errorf("%w: the device may only read it", cm.ErrBadMemory)
+	case r.readOnly:
+		return nil, fmt.Errorf("%w: the device may only read it, and so can bind no window to it", cm.ErrBadMemory)
 	}
 	w := &window{id: id, memory: r, access: access, settled: make(chan struct{})}
 	w.settle = sync.OnceFunc(func() { close(w.settled) })

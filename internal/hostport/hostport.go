@@ -1,13 +1,15 @@
-// Package hostport parses the host:port addresses that every transport takes.
+// Package hostport parses and looks up the host:port addresses that every transport takes.
 package hostport
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Split checks addr's syntax and returns its parts. It looks nothing up.
@@ -58,6 +60,32 @@ func Canonical(host string) string {
 		return strings.ToLower(host)
 	}
 	return ip.Unmap().String()
+}
+
+// LookUp returns a host's addresses, with their zones. There is at least one. An empty host is ::.
+func LookUp(ctx context.Context, host string) ([]netip.Addr, error) {
+	if ip, err := netip.ParseAddr(cmp.Or(host, "::")); err == nil {
+		return []netip.Addr{ip.Unmap()}, nil
+	}
+	found, err := net.DefaultResolver.LookupIPAddr(ctx, host)
+	if err == nil && len(found) == 0 {
+		err = &net.DNSError{Err: "no such host", Name: host, IsNotFound: true}
+	}
+	ips := make([]netip.Addr, len(found))
+	for i, a := range found {
+		ip, _ := netip.AddrFromSlice(a.IP)
+		ips[i] = ip.Unmap().WithZone(a.Zone)
+	}
+	return ips, err
+}
+
+// Share returns the context in which a Connect tries address i of n. It ends after that address's
+// share of the timeout, which as in package net is 2 seconds at least. The last one has no limit.
+func Share(ctx context.Context, timeout time.Duration, i, n int) (context.Context, context.CancelFunc) {
+	if i == n-1 {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, max(timeout/time.Duration(n), 2*time.Second))
 }
 
 // ZoneIndex returns the number of the interface that an IPv6 zone names, or 0 for no zone.

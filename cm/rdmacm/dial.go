@@ -1,0 +1,296 @@
+//go:build rdma && linux && cgo
+
+package rdmacm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/hostport"
+)
+
+// The kernel can miss the answer to its own ARP request, and then looks again only at the end of
+// its timeout. So that is short, and the question is repeated.
+const (
+	firstNeighbourWait   = 25 * time.Millisecond
+	longestNeighbourWait = 400 * time.Millisecond
+	neighbourTimeout     = 5 * time.Second
+)
+
+var errSilent = fmt.Errorf("%w: no answer in this address's share of the time", cm.ErrUnreachable)
+
+// dialer is the goroutine that takes an outgoing id to its peer's answer, through each address
+// of the peer's name. Whatever waits for the network is here, and so holds no worker.
+//
+// Every address gets a kernel id of its own. They share the queue pair, which is untouched until
+// a server has accepted, or on iWARP until TCP has connected.
+type dialer struct {
+	id     *id
+	stop   context.CancelFunc // at the answer, or at the end
+	events chan event         // the outcome of the current step
+	offers chan offer         // from Connect
+	done   chan struct{}
+
+	offer *offer // nil until the first address is resolved and Connect has been called
+	sent  bool   // to the current address
+	begun bool   // the kernel id from Bind, if any, has been used
+}
+
+// startDialer needs id.mu.
+func (id *id) startDialer(addr string) {
+	ctx, stop := context.WithCancel(context.Background())
+	d := &dialer{id: id, stop: stop, events: make(chan event, 1), offers: make(chan offer, 1), done: make(chan struct{})}
+	id.dialer = d
+	id.transport.dialers.Go(func() {
+		defer close(d.done)
+		defer stop()
+		err := d.dial(ctx, addr)
+		id.mu.Lock()
+		defer id.mu.Unlock()
+		id.dialer = nil
+		switch {
+		case id.phase <= connecting:
+			id.end(err)
+		case id.phase >= ending:
+			id.settleLater()
+		}
+	})
+}
+
+// stopDialer needs id.mu.
+func (id *id) stopDialer() {
+	if id.dialer != nil {
+		id.dialer.stop()
+	}
+}
+
+// passToDialer reports whether the dialer is the one to judge e. It needs id.mu.
+func (id *id) passToDialer(e event) bool {
+	if id.dialer == nil || id.phase > connecting {
+		return false
+	}
+	select {
+	case id.dialer.events <- e:
+	default: // a step has one outcome
+	}
+	return true
+}
+
+// dial returns why the id is not connected, unless ctx ends first. Like package net it gives the
+// first address's error, but not if a later one's application may have seen the request.
+func (d *dialer) dial(ctx context.Context, addr string) (result error) {
+	t := d.id.transport
+	remotes, err := t.destinations(ctx, addr, d.id.bound.Addr())
+	if err != nil {
+		return err
+	}
+	seen := false
+	for i, remote := range remotes {
+		err := d.try(ctx, remote, func() (context.Context, context.CancelFunc) {
+			return hostport.Share(ctx, t.connectTimeout, i, len(remotes))
+		})
+		if errors.Is(err, context.DeadlineExceeded) {
+			err = errSilent
+		}
+		if ctx.Err() != nil || d.sent && (t.iwarp || !maybeWrongAddress(err)) {
+			return err
+		}
+		if d.sent && !seen && !errors.Is(err, cm.ErrRefused) {
+			result, seen = err, true
+		}
+		result = cmp.Or(result, err)
+	}
+	return result
+}
+
+// maybeWrongAddress includes a reject without data, which is also the kernel's answer if the port
+// has a listener on another of its host's addresses.
+func maybeWrongAddress(err error) bool {
+	if reject, ok := errors.AsType[*cm.RejectError](err); ok {
+		return !slices.ContainsFunc(reject.Data, func(b byte) bool { return b != 0 })
+	}
+	return errors.Is(err, cm.ErrRefused) || errors.Is(err, cm.ErrUnreachable)
+}
+
+// try gives the resolution and the answer a share each, and none to the wait for Connect.
+func (d *dialer) try(ctx context.Context, remote netip.AddrPort, share func() (context.Context, context.CancelFunc)) error {
+	t := d.id.transport
+	d.sent = false
+	limited, cancel := share()
+	defer cancel()
+	if err := d.resolve(limited, remote); err != nil {
+		return err
+	}
+	if err := d.awaitOffer(ctx); err != nil {
+		return err
+	}
+	limited, cancel = share()
+	defer cancel()
+	if err := d.send(limited, remote); err != nil {
+		return err
+	}
+	d.sent = true
+	if t.iwarp {
+		limited = ctx // the queue pair is taken
+	}
+	e, err := d.next(limited)
+	if err != nil {
+		return err
+	}
+	return t.eventError(e, true)
+}
+
+func (d *dialer) next(ctx context.Context) (event, error) {
+	select {
+	case e := <-d.events:
+		return e, nil
+	case <-ctx.Done():
+		return event{}, ctx.Err()
+	}
+}
+
+// resolve finds the way to remote. A failure may mean that this host has just been renumbered.
+func (d *dialer) resolve(ctx context.Context, remote netip.AddrPort) error {
+	t, bound := d.id.transport, d.id.bound
+	source := t.source(bound, remote.Addr(), recently())
+	err := d.resolveFrom(ctx, source, remote)
+	if err == nil || ctx.Err() != nil || t.failed() != nil {
+		return err
+	}
+	if fresh := t.source(bound, remote.Addr(), time.Now()); fresh != source {
+		err = d.resolveFrom(ctx, fresh, remote)
+	}
+	if errors.Is(err, errNoRoute) {
+		return fmt.Errorf("%w: use an address on the network of %s, which has %v", err, t.Name, &t.addrs)
+	}
+	return err
+}
+
+func (d *dialer) resolveFrom(ctx context.Context, source, remote netip.AddrPort) error {
+	id, t := d.id, d.id.transport
+	if err := d.renew(ctx, source); err != nil {
+		return err
+	}
+	e, err := d.findNeighbour(ctx, source, remote)
+	if err != nil {
+		return err
+	}
+	if e.device != t.context.device() {
+		return fmt.Errorf("%w: the route to %v does not leave through %s: open the device that owns %v, or bind to one of %v",
+			cm.ErrUnreachable, remote.Addr(), t.Name, e.local.Addr(), &t.addrs)
+	}
+	id.mu.Lock()
+	id.local, id.remote = inZone(e.local, remote.Addr().Zone()), remote
+	id.mu.Unlock()
+	_, err = d.step(ctx, t.routing, eventRouteResolved, id.kernel.resolveRoute)
+	return err
+}
+
+func (d *dialer) findNeighbour(ctx context.Context, source, remote netip.AddrPort) (event, error) {
+	began := time.Now()
+	for wait := firstNeighbourWait; ; wait = min(2*wait, longestNeighbourWait) {
+		e, err := d.step(ctx, d.id.transport.calling, eventAddrResolved, func() error { return d.id.kernel.resolveAddr(source, remote, wait) })
+		if !errors.Is(err, syscall.ETIMEDOUT) || time.Since(began) > neighbourTimeout {
+			return e, err
+		}
+	}
+}
+
+// step makes a call of resolution, and waits for its outcome.
+func (d *dialer) step(ctx context.Context, s semaphore, success eventKind, call func() error) (event, error) {
+	t := d.id.transport
+	if err := s.do(ctx, call); err != nil {
+		return event{}, cmp.Or(ctx.Err(), noRoute(err))
+	}
+	e, err := d.next(ctx)
+	if err == nil && e.kind != success {
+		err = t.eventError(e, true)
+	}
+	return e, err
+}
+
+// renew gives the id an unused kernel id for that source.
+func (d *dialer) renew(ctx context.Context, source netip.AddrPort) error {
+	id, t := d.id, d.id.transport
+	id.mu.Lock()
+	old, late := id.kernel, id.phase > connecting
+	keep := late || !d.begun && source == id.bound
+	d.begun = true
+	if !keep {
+		id.kernel = cmID{} // from now on its events are ignored
+	}
+	id.mu.Unlock()
+	if late {
+		return cm.ErrDisconnected
+	}
+	if keep {
+		return nil
+	}
+	if old.exists() {
+		_ = old.close() // fails only if the device has gone
+		t.awaitEvent()
+		select {
+		case <-d.events:
+		default:
+		}
+	}
+	return t.calling.do(ctx, func() error {
+		kernel, err := t.outgoing(id.serial, source)
+		id.mu.Lock()
+		defer id.mu.Unlock()
+		id.kernel = kernel
+		return err
+	})
+}
+
+// outgoing returns a kernel id for resolveAddr, whose choice of port won't do for siw.
+func (t *transport) outgoing(s serial, source netip.AddrPort) (cmID, error) {
+	if t.siw() || source.Port() != 0 {
+		return t.bound(s, source, bothFamilies)
+	}
+	return t.newKernelID(s)
+}
+
+// awaitOffer asks for Connect, the first time.
+func (d *dialer) awaitOffer(ctx context.Context) error {
+	if d.offer != nil {
+		return nil
+	}
+	id := d.id
+	id.mu.Lock()
+	if id.phase == resolving {
+		id.phase = resolved
+		id.sink.Event(cm.Event{Kind: cm.EventResolved})
+	}
+	id.mu.Unlock()
+	select {
+	case o := <-d.offers:
+		d.offer = &o
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (d *dialer) send(ctx context.Context, remote netip.AddrPort) error {
+	id, t := d.id, d.id.transport
+	var err error
+	if t.siw() {
+		err = t.tcpConnects.do(ctx, remote, func() error {
+			return id.send(*d.offer, func(kernel cmID, o offer) error { return connectUntil(ctx, kernel, o) })
+		})
+	} else {
+		err = t.calling.do(ctx, func() error { return id.send(*d.offer, cmID.connect) })
+	}
+	if err != nil {
+		return cmp.Or(ctx.Err(), connectError(err))
+	}
+	return nil
+}

@@ -84,12 +84,13 @@ func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadline(t, &c.r
 // SetWriteDeadline sets the deadline of Write, also of one that is blocked.
 func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(t, &c.writes) }
 
+// setDeadline has its effect even if the provider has closed, since Read still gives what has arrived.
 func (c *Conn) setDeadline(t time.Time, directions ...*direction) error {
-	if c.isClosed() {
-		return c.opError("set", net.ErrClosed)
-	}
 	for _, d := range directions {
 		d.setDeadline(t)
+	}
+	if c.isClosed() {
+		return c.opError("set", net.ErrClosed)
 	}
 	return nil
 }

@@ -184,11 +184,8 @@ func (e *streamEnd) readAll(rng *rand.Rand) {
 			err = io.EOF
 		}
 		e.round.counts.Requests.Add(1)
-		switch {
-		case !errors.Is(err, os.ErrDeadlineExceeded):
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			e.readErr = err
-		case e.host.closedEarly.Load(): // The deadline can no longer be moved.
-			e.readErr = net.ErrClosed
 		}
 	}
 }

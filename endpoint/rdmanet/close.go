@@ -61,7 +61,8 @@ func (c *Conn) finish() (end, queued *irp.Request) {
 // does not, and the peer then gets [io.ErrUnexpectedEOF] in place of io.EOF.
 //
 // The error also matches cm.ErrUndelivered if the connection has broken with bytes queued that a
-// Write had counted. So after nil, every such byte arrives, or the provider's Close reports its loss.
+// Write had counted. So after nil, every such byte reaches a peer that goes on reading, or the
+// provider's Close reports its loss.
 func (c *Conn) Close() error {
 	if again := c.closed.Swap(true); again {
 		return c.opError("close", net.ErrClosed)

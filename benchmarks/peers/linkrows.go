@@ -16,8 +16,11 @@ func linkCyclesIn(mode string) subject {
 	return subject{label: mode, program: "wvsim", args: "bench --json --mux -n %d --mode " + mode, size: linkCycles, field: "per_second"}
 }
 
-func multiplexer(library string) subject {
-	return counted(library, "streams", "-n %d -lib "+library, streamCycles)
+func multiplexers(flags string) (both []subject) {
+	for _, library := range []string{"yamux", "smux"} {
+		both = append(both, counted(library, "streams", "-n %d -lib "+library+flags, streamCycles))
+	}
+	return both
 }
 
 // bulk is a stream of 1 MiB messages on one connection.
@@ -37,7 +40,7 @@ func scaling(name, title, field string, u unit) row {
 
 var streamsRow = row{
 	name: "mux-streams", title: "mux over iwarp, beside multiplexers", unit: rate, target: 5,
-	wv: linkCyclesIn("async"), rivals: []subject{multiplexer("yamux"), multiplexer("smux")},
+	wv: linkCyclesIn("async"), rivals: multiplexers(""),
 }
 
 var linkRows = []row{
@@ -47,8 +50,8 @@ var linkRows = []row{
 		wv: streamsRow.wv, rivals: iwarpShort.rivals,
 	},
 	{
-		name: "mux-processes", title: "mux over iwarp, two processes", unit: rate, target: 5,
-		wv: onLink("two processes", "cycles", "per_second", linkCycles), rivals: streamsRow.rivals, others: []subject{goNet(short)},
+		name: "mux-processes", title: "mux over iwarp, beside multiplexers, two processes each", unit: rate, target: 5,
+		wv: onLink("two processes", "cycles", "per_second", linkCycles), rivals: multiplexers(" -processes"), others: []subject{goNet(short)},
 	},
 	{
 		name: "async-mux", title: "async on mux over iwarp", unit: rate, target: 0.9,

@@ -54,7 +54,7 @@ func exchange(t *testing.T, ep *endpoint.Endpoint, nic *peer) {
 	nic.write(message(1, "pong"))
 	require.NoError(t, recv.Wait(testnet.Context(t)))
 	assert.Equal(t, "pong", string(buf[:recv.N()]))
-	nic.Close()
+	require.NoError(t, nic.CloseWrite()) // Close would be a reset if a nudge were still unread.
 	assert.NoError(t, ep.NotifyDisconnect().Wait(testnet.Context(t)))
 }
 

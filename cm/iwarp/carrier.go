@@ -28,10 +28,11 @@ func (c *conn) Recall() {
 	c.react()
 }
 
-// minBorrowed returns the size from which a payload is written from where it is.
+// minBorrowed returns the size from which a payload is written from where it is. A list of pages
+// goes faster as one copy than as a vector that has a header between each two.
 func (c *conn) minBorrowed() int {
 	if c.QP.Streams() && !recallable {
 		return math.MaxInt
 	}
-	return 2048
+	return 8 << 10
 }

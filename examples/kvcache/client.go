@@ -72,8 +72,12 @@ type Call struct {
 func (call *Call) Wait() (int, error) {
 	select {
 	case <-call.done:
-		return call.n, call.err
 	case <-call.ctx.Done():
+	}
+	select {
+	case <-call.done:
+		return call.n, call.err
+	default:
 		return 0, call.ctx.Err()
 	}
 }
@@ -122,9 +126,14 @@ func (c *Client) start(ctx context.Context, r request, pieces [][]byte) *Call {
 // persist tries the call until the server has answered it.
 func (c *Client) persist(ctx context.Context, l *lane, r request, pieces [][]byte) (int, error) {
 	for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, time.Second) {
-		n, err := c.try(l, r, pieces)
-		if err == nil || errors.As(err, new(Refusal)) || errors.Is(err, errProtocol) || errors.Is(err, cm.ErrBadMemory) {
-			return n, err
+		switch err := c.connect(l); {
+		case errors.Is(err, net.ErrClosed): // the provider is closed
+			return 0, err
+		case err == nil:
+			n, err := c.try(l, r, pieces)
+			if !lost(err) {
+				return n, err
+			}
 		}
 		select {
 		case <-time.After(pause):
@@ -136,11 +145,15 @@ func (c *Client) persist(ctx context.Context, l *lane, r request, pieces [][]byt
 	return 0, ctx.Err()
 }
 
+// lost reports whether err is the end of a connection, where another may do better. The peer
+// may have ended it, or another call, or Close.
+func lost(err error) bool {
+	ended := errors.Is(err, cm.ErrDisconnected) || errors.Is(err, net.ErrClosed) || errors.Is(err, context.Canceled)
+	return ended && !errors.Is(err, cm.ErrBadMemory)
+}
+
 // try does not heed the call's context, since it must end any lease that it has asked for.
 func (c *Client) try(l *lane, r request, pieces [][]byte) (int, error) {
-	if err := c.connect(l); err != nil {
-		return 0, err
-	}
 	l.batch.Send(r.marshal())
 	lease, err := c.exchange(l)
 	if err != nil {

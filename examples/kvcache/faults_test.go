@@ -80,6 +80,13 @@ func TestCloseEndsAStalledCall(t *testing.T) {
 	})
 }
 
+func TestACallDoesNotWaitForAClosedProvider(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		require.NoError(t, w.client.provider.Close())
+		assert.ErrorIs(t, put(t, w.client, "k", []byte{1}), net.ErrClosed)
+	})
+}
+
 func TestAServerThatDiesDuringAPut(t *testing.T) {
 	inWorld(t, func(t *testing.T, w world) {
 		call, stall := w.stallTransfers(func() *Call { return w.client.Put(t.Context(), "k", split(random(100, 1), 10)) })

@@ -83,6 +83,9 @@ const (
 	OpCompareSwap
 )
 
+// IsAtomic reports whether k is OpFetchAdd or OpCompareSwap.
+func (k OpKind) IsAtomic() bool { return k == OpFetchAdd || k == OpCompareSwap }
+
 // String returns the kind's name in lower case.
 func (k OpKind) String() string {
 	if k > OpCompareSwap {

@@ -177,7 +177,9 @@ func TestNetGrantEndsUnderWrites(t *testing.T) {
 				tell(t, passive, active)
 				succeed(t, active.Write(data, g.Remote()))
 				writer := background(func() {
-					for ctx := testnet.Context(t); active.Write(data, g.Remote()).Wait(ctx) == nil && ctx.Err() == nil; {
+					var err error
+					for ctx := testnet.Context(t); err == nil && ctx.Err() == nil; {
+						err = active.Write(data, g.Remote()).Wait(ctx)
 					}
 				})
 				together(func() { other(g, region, passive) }, func() {

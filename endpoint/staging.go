@@ -97,7 +97,7 @@ func (p *piece) stageCopy(provider *Provider) error {
 }
 
 func (p *piece) fills() bool {
-	return p.op.Kind == cm.OpRecv || p.op.Kind == cm.OpRead || isAtomic(&p.op)
+	return p.op.Kind == cm.OpRecv || p.op.Kind == cm.OpRead || p.op.Kind.IsAtomic()
 }
 
 // unstage undoes stage, after the transport has filled that many bytes, or with -1 all.

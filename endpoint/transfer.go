@@ -119,7 +119,7 @@ func (t *transfer) add(op *cm.Op) error {
 	switch {
 	case op.Kind == cm.OpSend && size > most:
 		return fmt.Errorf("%w: %d bytes, and a message on this transport has at most %d", cm.ErrLimit, size, most)
-	case (divisible(op) || isAtomic(op)) && uint64(size) > op.Remote.Len:
+	case (divisible(op) || op.Kind.IsAtomic()) && uint64(size) > op.Remote.Len:
 		return fmt.Errorf("%w: %d bytes, and the remote range has %d", cm.ErrAccess, size, op.Remote.Len)
 	case op.Kind == cm.OpRecv && ep.attachment.Load() != nil:
 		return fmt.Errorf("%w: the endpoint receives from a pool", ErrState)

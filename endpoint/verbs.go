@@ -65,12 +65,10 @@ func (b *Batch) word(v uint64) []byte {
 	return b.words[len(b.words)-8:]
 }
 
-func isAtomic(op *cm.Op) bool { return op.Kind == cm.OpFetchAdd || op.Kind == cm.OpCompareSwap }
-
 // checkVerb returns an error if the transport cannot do op.
 func checkVerb(limits *cm.Limits, op *cm.Op) error {
 	switch {
-	case isAtomic(op) && !limits.Atomics:
+	case op.Kind.IsAtomic() && !limits.Atomics:
 		return errNoAtomics
 	case op.Info.Invalidated && !limits.SendInvalidate:
 		return fmt.Errorf("%w: this transport has no Send with Invalidate", errors.ErrUnsupported)

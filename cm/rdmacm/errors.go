@@ -152,7 +152,7 @@ func (t *transport) workError(kind cm.OpKind, status workStatus) error {
 		return fmt.Errorf("%w: the device's retries went unanswered: the peer or the path is down, or a link has a smaller MTU", cm.ErrUnreachable)
 	case status == workRemoteAccess, status == workLocalAccess:
 		return cm.ErrAccess
-	case status == workRemoteInvalid && (kind == cm.OpFetchAdd || kind == cm.OpCompareSwap):
+	case status == workRemoteInvalid && kind.IsAtomic():
 		return fmt.Errorf("%w: the address is not a multiple of 8, or the peer has no atomics", cm.ErrAccess)
 	case status == workRemoteInvalid && kind == cm.OpRecv && t.rxe(): // a key that cannot be invalidated
 		return errPeerAccess

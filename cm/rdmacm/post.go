@@ -69,7 +69,7 @@ func (id *id) enqueue(chain []transfer, fault error) error {
 }
 
 func (id *id) admit(chain []transfer, q *workQueue) error {
-	reads := func(x transfer) bool { return x.op.Kind == cm.OpRead || x.op.Kind == cm.OpFlush || x.atomic() }
+	reads := func(x transfer) bool { return x.op.Kind == cm.OpRead || x.op.Kind == cm.OpFlush || x.kind.IsAtomic() }
 	switch {
 	case id.phase >= ending:
 		return id.endError()

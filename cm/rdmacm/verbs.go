@@ -11,8 +11,6 @@ import (
 	"github.com/wv/wv/internal/guard"
 )
 
-func (x *transfer) atomic() bool { return x.kind == cm.OpFetchAdd || x.kind == cm.OpCompareSwap }
-
 // describeVerb finishes the request for one of the caller's transfers. It needs id.mu.
 func (id *id) describeVerb(r *request, x *transfer) {
 	switch op := x.op; {
@@ -26,7 +24,7 @@ func (id *id) describeVerb(r *request, x *transfer) {
 		r.invalidate(op.Info.Key)
 		r.fence() // or the key could end under an earlier Read or atomic that uses it
 	}
-	if x.atomic() && id.sends.reads > 0 {
+	if x.kind.IsAtomic() && id.sends.reads > 0 {
 		r.fence()
 	}
 }

@@ -21,8 +21,6 @@ const (
 	atomicID = 1
 )
 
-func isAtomic(op *cm.Op) bool { return op.Kind == cm.OpFetchAdd || op.Kind == cm.OpCompareSwap }
-
 // operation is what an atomic request asks for.
 type operation struct {
 	code, id             uint32
@@ -116,7 +114,7 @@ func (o *operation) apply(old uint64) uint64 {
 
 func (q *QP) deliverAtomicResponse(s *Segment) Fault {
 	switch {
-	case q.reads.Len() == 0 || !isAtomic(*q.reads.At(0)):
+	case q.reads.Len() == 0 || !(*q.reads.At(0)).Kind.IsAtomic():
 		return BadOpcode
 	case len(s.Payload) != atomicResponseSize || !s.Last:
 		return BadLength

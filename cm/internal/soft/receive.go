@@ -206,7 +206,7 @@ func (q *QP) deliverReadRequest(s *Segment) Fault {
 	return fault
 }
 
-func (q *QP) awaitsRead() bool { return q.reads.Len() > 0 && !isAtomic(*q.reads.At(0)) }
+func (q *QP) awaitsRead() bool { return q.reads.Len() > 0 && !(*q.reads.At(0)).Kind.IsAtomic() }
 
 func (q *QP) deliverReadResponse(s *Segment) Fault {
 	if !q.awaitsRead() {

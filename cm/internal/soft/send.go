@@ -20,7 +20,7 @@ func (q *QP) canIssue() bool {
 
 // fetches reports whether op awaits a response. A flush is an empty Read, which the peer answers
 // only when it has taken all that came before.
-func fetches(op *cm.Op) bool { return op.Kind == cm.OpRead || op.Kind == cm.OpFlush || isAtomic(op) }
+func fetches(op *cm.Op) bool { return op.Kind == cm.OpRead || op.Kind == cm.OpFlush || op.Kind.IsAtomic() }
 
 func (q *QP) markIsNext() bool { return q.nudge && q.sendOffset == 0 && !q.midResponse }
 
@@ -43,7 +43,7 @@ func (q *QP) Peek() (kind Kind, payload int) {
 		return ReadResponse, int(min(q.responses.At(0).size, MaxMessage))
 	}
 	switch op := *q.sends.At(q.issued); {
-	case isAtomic(op):
+	case op.Kind.IsAtomic():
 		return AtomicRequest, AtomicRequestSize
 	case fetches(op):
 		return ReadRequest, 0
@@ -84,7 +84,7 @@ func (q *QP) nextTransfer(s *Segment, room []byte, minBorrowed int) {
 		q.issued++
 		q.respond = true
 		*s = Segment{Kind: ReadRequest, Last: true, Key: op.Remote.Key, Offset: op.Remote.Addr, Size: uint32(len(op.Buf)), SinkKey: SinkKey}
-		if isAtomic(op) {
+		if op.Kind.IsAtomic() {
 			*s = Segment{Kind: AtomicRequest, Last: true, Payload: putAtomicRequest(room, op)}
 		}
 		return

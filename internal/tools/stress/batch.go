@@ -16,9 +16,10 @@ func (e *end) issue(low, high int) (own []*request) {
 	for i := low; i < high; i++ {
 		t := &e.transfers[i]
 		req := &request{transfer: t, buf: make([]byte, len(t.data)), follows: i > low}
-		if t.kind == cm.OpFlush {
+		switch t.kind {
+		case cm.OpFlush:
 			req.behind = e.transfers[:i]
-		} else if t.kind == cm.OpSend || t.kind == cm.OpWrite {
+		case cm.OpSend, cm.OpWrite:
 			copy(req.buf, t.data)
 		}
 		if t.registered {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 	"syscall"
 )
 
@@ -19,7 +20,7 @@ var errNoDevice = errors.New("no RDMA device was found: load the NIC's driver an
 func devices(name string) (all []Device, err error) {
 	err = eachDevice(func(d verbsDevice) {
 		device := Device{Name: d.name()}
-		if name == "" || name == device.Name {
+		if name == "" || strings.EqualFold(name, device.Name) {
 			device.Err = device.describe(d)
 		}
 		all = append(all, device)

@@ -114,6 +114,9 @@ func choose(all []Device, name string) (Device, error) {
 	}
 	i := slices.Index(names, cmp.Or(name, strings.Join(usable, "")))
 	if i < 0 {
+		i = slices.IndexFunc(names, func(n string) bool { return strings.EqualFold(n, name) })
+	}
+	if i < 0 {
 		return Device{}, fmt.Errorf("no device is named %q: this machine has %s", name, strings.Join(names, ", "))
 	}
 	if all[i].Err != nil {

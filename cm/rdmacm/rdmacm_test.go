@@ -18,6 +18,7 @@ func TestChoose(t *testing.T) {
 	}{
 		{all: []Device{down, a}, want: "a"},
 		{all: []Device{a, b}, name: "b", want: "b"},
+		{all: []Device{a, b}, name: "B", want: "b"},
 		{all: []Device{a, b, down}, error: "several devices are usable: name one of a, b"},
 		{all: []Device{a, down}, name: "x", error: `no device is named "x": this machine has a, c`},
 		{all: []Device{a, down}, name: "c", error: "c is not usable: no port is active"},

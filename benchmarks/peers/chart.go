@@ -114,32 +114,32 @@ func drawChart(path string, panels []panel, all history) error {
 
 // plot has a bar for each subject, with wv's at the top. Names stand left of 0 and
 // figures right of the bars, so that it needs no axes and all panels line up.
-func (of panel) plot(all history) (*plot.Plot, error) {
-	p, r := plot.New(), all.medians()
-	p.HideAxes()
+func (p panel) plot(all history) (*plot.Plot, error) {
+	bars, r := plot.New(), all.medians()
+	bars.HideAxes()
 	var texts plotter.XYLabels
 	var scale float64
-	for _, s := range of.subjects() {
+	for _, s := range p.subjects() {
 		scale = max(scale, r[s].figure)
 	}
-	for i, s := range of.subjects() {
+	for i, s := range p.subjects() {
 		bar, err := plotter.NewBarChart(plotter.Values{r[s].figure}, barPitch-5)
 		if err != nil {
 			return nil, err
 		}
 		bar.Horizontal, bar.XMin, bar.LineStyle.Width, bar.Color = true, float64(-i), 0, rivalColor
 		name, figure := s.label, fmt.Sprintf("%.1fk", r[s].figure/1000)
-		if s == of.row.wv || s == of.row.batched {
-			best := of.row.best(r)
-			name, bar.Color = of.wv, wvColor
-			if s == of.row.batched {
+		if s == p.row.wv || s == p.row.batched {
+			best := p.row.best(r)
+			name, bar.Color = p.wv, wvColor
+			if s == p.row.batched {
 				name += ", batched"
 			}
 			figure += fmt.Sprintf("  (%.2f × %s)", median(all.ratios(s, best)), best.label)
-		} else if slices.Contains(of.row.others, s) {
+		} else if slices.Contains(p.row.others, s) {
 			bar.Color = limitColor
 		}
-		p.Add(bar)
+		bars.Add(bar)
 		texts.XYs = append(texts.XYs, plotter.XY{X: -0.42 * scale, Y: bar.XMin}, plotter.XY{X: r[s].figure + 0.015*scale, Y: bar.XMin})
 		texts.Labels = append(texts.Labels, name, figure)
 	}
@@ -150,7 +150,7 @@ func (of panel) plot(all history) (*plot.Plot, error) {
 	for i := range labels.TextStyle {
 		labels.TextStyle[i].Font, labels.TextStyle[i].YAlign = font.From(sans, 10), draw.YCenter
 	}
-	p.Add(labels)
-	p.X.Min, p.X.Max = -0.42*scale, 1.75*scale
-	return p, nil
+	bars.Add(labels)
+	bars.X.Min, bars.X.Max = -0.42*scale, 1.75*scale
+	return bars, nil
 }

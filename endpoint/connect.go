@@ -15,14 +15,14 @@ import (
 // handshake is an endpoint's one Connect or Accept request.
 type handshake struct {
 	packet irp.Packet
-	op     string // "connect" or "accept" while the request is pending
+	op     string // "connect" or "accept"
 	params cm.Params
 }
 
 // failure returns the request's result for the transport's err. An Accept fails
-// because its client has gone, however the transport words that.
+// because its client has gone, however the transport words that. h may be nil.
 func (h *handshake) failure(err error) error {
-	if err == nil || h.op == "accept" {
+	if err == nil || h != nil && h.op == "accept" {
 		return disconnected(err)
 	}
 	if isUntaken(err) {
@@ -158,7 +158,7 @@ func copyPrivateData(data *[]byte, limit int) (err error) {
 
 func (ep *Endpoint) startHandshake(op string, params cm.Params) *irp.Request {
 	ep.delivery.allowDiscard = params.AllowDiscard
-	ep.handshake.op, ep.handshake.params = op, params
+	ep.handshake = &handshake{op: op, params: params}
 	return ep.start(&ep.handshake.packet, (*handshakeCanceler)(ep))
 }
 
@@ -178,7 +178,10 @@ func (ep *Endpoint) runStep() {
 	defer ep.mu.Unlock()
 	for again := true; again && ep.stepped != ep.state; {
 		ep.stepped, ep.stepping = ep.state, true
-		state, target, params := ep.state, ep.target, ep.handshake.params
+		state, target, params := ep.state, ep.target, cm.Params{}
+		if ep.handshake != nil {
+			params = ep.handshake.params
+		}
 		ep.mu.Unlock()
 
 		// Free may begin at this moment. Its flush is what keeps the id alive.
@@ -211,8 +214,8 @@ func deviceCall(id cm.ID, state State, target string, params cm.Params) (resolve
 // finishHandshake completes the Connect or Accept, if one is pending, and gives up
 // its turn. It needs ep.mu.
 func (ep *Endpoint) finishHandshake(err error) {
-	h := &ep.handshake
-	if h.op == "" {
+	h := ep.handshake
+	if h == nil {
 		return
 	}
 	ep.provider.handshakes.leave(ep, err)
@@ -220,13 +223,13 @@ func (ep *Endpoint) finishHandshake(err error) {
 		ep.broke(err)
 	}
 	ep.complete(&h.packet, h.op, 0, err)
-	h.op, h.params = "", cm.Params{}
+	ep.handshake, h.params = nil, cm.Params{}
 }
 
 // abortHandshake fails a pending Connect or Accept with err, and ends the
 // connection for the given cause. It needs ep.mu, and releases it meanwhile.
 func (ep *Endpoint) abortHandshake(err, cause error) {
-	if ep.handshake.op != "" && !ep.hangUp(onAbort, cause, err) {
+	if ep.handshake != nil && !ep.hangUp(onAbort, cause, err) {
 		ep.finishHandshake(err) // Free has begun, and may be waiting for a device call
 	}
 }

@@ -57,7 +57,7 @@ type Endpoint struct {
 	granting      int32      // Grant calls that are with the transport
 	held          held
 	delivery      delivery
-	handshake     handshake
+	handshake     *handshake        // nil unless one is pending
 	grants        map[uint32]*Grant // by key
 	watchers      list.List[watcher]
 	target        string // the address given to Connect

@@ -90,7 +90,7 @@ func (ep *Endpoint) stats(wantPending bool) (s ConnStats) {
 	s.ID = ep.serial
 	s.State, s.Local, s.Remote, s.Err = ep.state.public(), ep.local, ep.peer(), ep.cause
 	s.Grants, s.Lingering = len(ep.grants), ep.delivery.unsettled && ep.state != Connected
-	if ep.handshake.op != "" {
+	if ep.handshake != nil {
 		s.Oldest, s.OldestOp = ep.provider.now()-ep.turn.since, ep.handshake.op
 	}
 	s.Stuck = s.diagnose()

@@ -19,9 +19,9 @@ const maxCallerBatches = 6
 type outbox struct {
 	socket socket
 	stream ddp.Stream
-	batch  *batch // what is being written, or nil
+	askMSS bool // the last batch was large, and the MSS grows with the window
 	mss    int
-	askMSS bool   // the last batch was large, and the MSS grows with the window
+	batch  *batch // what is being written, or nil
 	loop   func() // conn.writeLoop, bound once so that starting it allocates nothing
 	burst  burst
 }

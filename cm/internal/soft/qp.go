@@ -80,14 +80,10 @@ type traffic struct {
 	sendOffset           int    // how much of transfer number issued has left
 	sendRest             []byte // what is left of its current buffer
 	sendBuffer, sendLeft int    // how many of its further buffers are begun, and its bytes to go
-	lent                 bool   // the link has not yet called Sent for what Next gave it
 	reads                fifo.Queue[*cm.Op]
 	passed               fifo.Queue[tally] // the first reads are flushes that have left sends; this had succeeded by then
 	readOffset           int               // how much of the oldest read has arrived
 	responses            fifo.Queue[request]
-	respond              bool // it is a response's turn, or one is partly sent
-	midResponse          bool // one is partly sent
-	nudge                bool
 	delivery             delivery
 
 	recvs      fifo.Queue[*cm.Op]
@@ -105,6 +101,12 @@ type traffic struct {
 
 	told  uint64 // the counts in the last mark
 	fault Fault  // to tell the peer
+
+	// The sender's flags are here, where they need no padding.
+	lent        bool // the link has not yet called Sent for what Next gave it
+	respond     bool // it is a response's turn, or one is partly sent
+	midResponse bool // one is partly sent
+	nudge       bool
 }
 
 func (q *QP) expectTraffic() {

@@ -4,6 +4,7 @@ package rdmacm_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"math/rand/v2"
 	"sync"
@@ -31,7 +32,8 @@ func TestChurnKeepsConnectionsApartAndLeavesNothing(t *testing.T) {
 	// The server ends these connections, while the client writes.
 	cutShort := func(message []byte) bool { return message[0] < 32 }
 	before := countResources(t, n)
-	ctx := testnet.Context(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*testnet.Patience) // for all of the connections
+	defer cancel()
 
 	var calling, serving sync.WaitGroup
 	var cut atomic.Int64

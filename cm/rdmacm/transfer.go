@@ -58,7 +58,9 @@ type transfer struct {
 	err         error // the fault in its buffer
 }
 
-func (x *transfer) fills() bool { return x.kind == cm.OpRecv || x.kind == cm.OpRead || x.kind.IsAtomic() }
+func (x *transfer) fills() bool {
+	return x.kind == cm.OpRecv || x.kind == cm.OpRead || x.kind.IsAtomic()
+}
 
 // reports is false inside a chain, where a later transfer's result stands for this one.
 func (x *transfer) reports() bool { return x.op == nil || x.op.Done != nil }

@@ -20,7 +20,9 @@ func (q *QP) canIssue() bool {
 
 // fetches reports whether op awaits a response. A flush is an empty Read, which the peer answers
 // only when it has taken all that came before.
-func fetches(op *cm.Op) bool { return op.Kind == cm.OpRead || op.Kind == cm.OpFlush || op.Kind.IsAtomic() }
+func fetches(op *cm.Op) bool {
+	return op.Kind == cm.OpRead || op.Kind == cm.OpFlush || op.Kind.IsAtomic()
+}
 
 func (q *QP) markIsNext() bool { return q.nudge && q.sendOffset == 0 && !q.midResponse }
 

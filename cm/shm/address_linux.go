@@ -34,11 +34,6 @@ func (a *address) socketName() string {
 	return fmt.Sprint("@wv-shm/6/", a.port)
 }
 
-const (
-	firstEphemeral = 32768
-	ephemerals     = 32768
-)
-
 var loopbacks = []netip.Addr{netip.MustParseAddr(hostport.Loopback), netip.IPv6Loopback()}
 
 // localIPs returns what host stands for, the usual meaning first. If that is not this
@@ -87,9 +82,9 @@ func bind(addr string) (*binding, error) {
 	if port != 0 {
 		return bindPort(address{ips[0], port})
 	}
-	start := rand.N(ephemerals)
-	for i := range ephemerals {
-		b, err := bindPort(address{ips[0], uint16(firstEphemeral + (start+i)%ephemerals)})
+	start := rand.UintN(hostport.Ephemerals)
+	for i := range uint(hostport.Ephemerals) {
+		b, err := bindPort(address{ips[0], hostport.Ephemeral(start + i)})
 		if !errors.Is(err, syscall.EADDRINUSE) {
 			return b, err
 		}

@@ -95,7 +95,7 @@ func newRogue(t *testing.T, as side, victim *endpoint.Provider) (*rogue, *endpoi
 		fd = fds[0]
 		attach()
 		r.out.put(kindRequest, make([]byte, requestPrefix), nil)
-		r.tell(0, newsOpen)
+		r.tell(0, signalOpen)
 		ep := must(ln.GetRequest(forever))
 		require.NoError(t, ep.Accept(cm.Params{}).Wait(forever))
 		return r, ep
@@ -107,14 +107,14 @@ func newRogue(t *testing.T, as side, victim *endpoint.Provider) (*rogue, *endpoi
 	attach()
 	r.header.emptyMailboxes()
 	require.NoError(t, welcome{slabs: rogueSlabs, ip: loopbacks[0]}.send(r.socket, fd))
-	eventually(t, "the request", func() bool { return r.outbox.slabs[0][client].news.Load() != 0 })
+	eventually(t, "the request", func() bool { return r.outbox.slabs[0][client].signals.Load() != 0 })
 	r.out.put(kindAccept, make([]byte, acceptPrefix), nil)
-	r.tell(0, newsReady)
+	r.tell(0, signalReady)
 	require.NoError(t, connect.Wait(forever))
 	return r, ep
 }
 
-func (r *rogue) tell(index int, n news) {
+func (r *rogue) tell(index int, n signals) {
 	_, _ = r.outbox.post(index, n) // it may meet its own damage
 	_, _ = r.socket.Write(wakeUp)  // the victim may have hung up
 }
@@ -159,11 +159,11 @@ func TestBadValuesEndTheLink(t *testing.T) {
 		"zeroed top":           func(r *rogue) { r.outbox.top.bits.Store(0) },
 		"zeroed next": func(r *rogue) {
 			r.out.lane.next.bits.Store(0)
-			r.out.lane.news.Store(uint64(newsReady) * newsCopies)
+			r.out.lane.signals.Store(uint64(signalReady) * signalCopies)
 			r.outbox.top.store(firstSlab)
 		},
 		"their top zeroed": func(r *rogue) {
-			theirs(r).news.Store(0)
+			theirs(r).signals.Store(0)
 			r.header.tops[r.outbox.from.other()].bits.Store(0)
 		},
 		"short descriptor":     func(r *rogue) { r.out.commit(kindInline, descriptorSize-1) },
@@ -171,21 +171,21 @@ func TestBadValuesEndTheLink(t *testing.T) {
 		"unknown segment":      func(r *rogue) { r.out.putSegment(&soft.Segment{Kind: 99}) },
 		"payload past its run": func(r *rogue) { r.out.putSegment(&soft.Segment{Payload: room[:1]}) },
 		"slab past the end":    func(r *rogue) { r.outbox.top.store(firstSlab + rogueSlabs) },
-		"slab without news":    func(r *rogue) { r.outbox.top.store(firstSlab + 1) },
-		"slab not in use":      func(r *rogue) { r.tell(1, newsReady) },
-		"slab opened twice":    func(r *rogue) { r.tell(0, newsOpen) },
-		"slab with no request": func(r *rogue) { r.tell(1, newsOpen|newsDone) },
-		"random news": func(r *rogue) {
-			r.outbox.slabs[1][r.outbox.from].news.Store(random.Uint64())
+		"slab without signals": func(r *rogue) { r.outbox.top.store(firstSlab + 1) },
+		"slab not in use":      func(r *rogue) { r.tell(1, signalReady) },
+		"slab opened twice":    func(r *rogue) { r.tell(0, signalOpen) },
+		"slab with no request": func(r *rogue) { r.tell(1, signalOpen|signalDone) },
+		"random signals": func(r *rogue) {
+			r.outbox.slabs[1][r.outbox.from].signals.Store(random.Uint64())
 			r.outbox.top.store(firstSlab + 1)
 		},
 		"their mailbox": func(r *rogue) {
-			theirs(r).news.Store(0)
+			theirs(r).signals.Store(0)
 			r.header.tops[r.outbox.from.other()].bits.Store(random.Uint64())
 		},
 		"slabs in a loop": func(r *rogue) {
 			r.outbox.slabs[1][r.outbox.from].next.store(firstSlab + 1)
-			r.outbox.slabs[1][r.outbox.from].news.Store(uint64(newsReady) * newsCopies)
+			r.outbox.slabs[1][r.outbox.from].signals.Store(uint64(signalReady) * signalCopies)
 			r.outbox.top.store(firstSlab + 1)
 		},
 	} {
@@ -194,7 +194,7 @@ func TestBadValuesEndTheLink(t *testing.T) {
 				r, ep := newRogue(t, as, provider(t, Driver{MaxConnections: rogueSlabs}))
 				recv := ep.Recv(room)
 				spoil(r)
-				r.tell(0, newsReady)
+				r.tell(0, signalReady)
 				for range ringSize / descriptorSize { // enough for it to look at the head
 					ep.Send(nil)
 				}
@@ -236,7 +236,7 @@ func (l *link) scribble(random *rand.Rand) (alive bool) {
 	}
 	lane := &l.slabs[random.IntN(6)][random.IntN(2)]
 	targets := []unsafe.Pointer{
-		unsafe.Pointer(&lane.tail), unsafe.Pointer(&lane.head), unsafe.Pointer(&lane.news), unsafe.Pointer(&lane.next),
+		unsafe.Pointer(&lane.tail), unsafe.Pointer(&lane.head), unsafe.Pointer(&lane.signals), unsafe.Pointer(&lane.next),
 		unsafe.Pointer(&lane.ring[random.IntN(ringSize)]), unsafe.Pointer(&lane.ring[random.IntN(ringSize)]),
 		unsafe.Pointer(&l.header.tops[random.IntN(2)]), unsafe.Pointer(&l.header.retired),
 	}

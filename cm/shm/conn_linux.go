@@ -76,18 +76,18 @@ func (c *conn) Destroy() {
 	c.QP.Release()
 }
 
-// progress receives and sends, and reports whether there was anything to do.
+// progress receives and sends, and reports whether there was anything to do. See receive for patient.
 func (c *conn) progress(patient bool) bool {
 	received := c.receive(patient)
 	sent := c.transmit()
 	return received || sent
 }
 
-// onNews acts on what the peer has said of the slab.
-func (c *conn) onNews(n news) {
+// onSignals acts on what the peer has signalled for the slab.
+func (c *conn) onSignals(n signals) {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
-	if n&(newsClose|newsDone) == 0 {
+	if n&(signalClose|signalDone) == 0 {
 		c.progress(false)
 	} else {
 		c.drain()
@@ -98,7 +98,7 @@ func (c *conn) onNews(n news) {
 			c.End(cmerr.ErrGaveUp)
 		}
 	}
-	if c.link.side == client || n&newsClose == 0 { // or else leaveSlab says it all at once
+	if c.link.side == client || n&signalClose == 0 { // or else leaveSlab says it all at once
 		c.Shut()
 	}
 }
@@ -127,11 +127,11 @@ func (c *conn) Shut() {
 	}
 }
 
-// hangUp adds more to the news of the end.
-func (c *conn) hangUp(more news) {
+// hangUp signals the end, once, along with more.
+func (c *conn) hangUp(more signals) {
 	if !c.hungUp {
 		c.hungUp = true
-		more |= newsClose
+		more |= signalClose
 		if c.bound != nil {
 			c.bound.close()
 		}
@@ -149,7 +149,7 @@ func (c *conn) hangUp(more news) {
 	}
 }
 
-// putLastSegments leaves out an end mark that would say nothing: the news tells of the end.
+// putLastSegments leaves out an end mark that would say nothing: signalClose tells of the end.
 func (c *conn) putLastSegments() {
 	if c.QP.Failed() || c.QP.Received() {
 		for _, segment := range c.QP.LastSegments() {
@@ -169,7 +169,7 @@ func (c *conn) leaveSlab() error {
 	}
 	c.settle(l.why())
 	if c.QP.Closed() && l.side == server {
-		c.hangUp(newsDone)
+		c.hangUp(signalDone)
 	}
 	unseen := c.Phase == soft.AwaitingReply && !c.QP.Closed() && c.requestUnread()
 	for c.loans.Len() > 0 {
@@ -177,7 +177,7 @@ func (c *conn) leaveSlab() error {
 	}
 	c.link, c.slab, c.in, c.out = nil, nil, reader{}, writer{}
 	if unseen {
-		c.lose(l.why())
+		c.loseLink(l.why())
 	} else if !c.QP.Closed() {
 		c.End(l.why())
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/internal/cmerr"
+	"github.com/wv/wv/internal/hostport"
 )
 
 // What comes before the private data. A request has the server's IP address, then the
@@ -48,9 +49,9 @@ func (c *conn) connect() error {
 var errDropped = fmt.Errorf("%w: the listener dropped the link before it saw the request: "+
 	"it is closing, or has reached its Driver.MaxClients or Driver.IdleTimeout", cm.ErrRefused)
 
-// lose handles the end of a link on which no listener saw the request. That link may
+// loseLink handles the end of a link on which no listener saw the request. That link may
 // be older than the Connect, and its listener replaced since. The next is not.
-func (c *conn) lose(cause error) {
+func (c *conn) loseLink(cause error) {
 	if !c.retried && (errors.Is(cause, errPeerGone) || errors.Is(cause, cmerr.ErrNoListener)) {
 		c.retried = true
 		cause = c.connect()
@@ -71,7 +72,8 @@ func (c *conn) putRequest() {
 	}
 	c.remote, c.local = c.link.remote, address{ip: c.link.remote.ip}
 	if c.bound != nil {
-		if c.local.port = c.bound.addr.port; !c.bound.addr.ip.IsUnspecified() {
+		c.local.port = c.bound.addr.port
+		if !c.bound.addr.ip.IsUnspecified() {
 			c.local.ip = c.bound.addr.ip
 		}
 	}
@@ -79,7 +81,7 @@ func (c *conn) putRequest() {
 	*(*[16]byte)(prefix[:]), *(*[16]byte)(prefix[16:]) = c.remote.ip.As16(), c.local.ip.As16()
 	binary.BigEndian.PutUint16(prefix[32:], c.local.port)
 	c.put(kindRequest, prefix[:], c.request)
-	c.link.tell(c, newsOpen)
+	c.link.tell(c, signalOpen)
 }
 
 // SendAccept implements [soft.Link].
@@ -87,7 +89,7 @@ func (c *conn) SendAccept(data []byte) error {
 	var prefix [acceptPrefix]byte
 	binary.BigEndian.PutUint16(prefix[:], c.remote.port)
 	c.put(kindAccept, prefix[:], data)
-	c.link.tell(c, newsReady)
+	c.link.tell(c, signalReady)
 	if c.QP.Closed() {
 		return c.QP.Err()
 	}
@@ -131,12 +133,13 @@ func privateData(b []byte) []byte {
 
 func (c *conn) onRequest(payload []byte) {
 	ln := c.link.listener
-	if c.local = ln.addr; c.local.ip.IsUnspecified() {
+	c.local = ln.addr
+	if c.local.ip.IsUnspecified() {
 		c.local.ip = parseIP(payload)
 	}
 	c.remote = address{parseIP(payload[16:]), binary.BigEndian.Uint16(payload[32:])}
 	if c.remote.port == 0 { // the server picks it, so that its clients' addresses differ
-		c.remote.port = uint16(firstEphemeral + c.t.labels.Add(1)%ephemerals)
+		c.remote.port = hostport.Ephemeral(uint(c.t.labels.Add(1)))
 	}
 	if taken := ln.offer(c, privateData(payload[requestPrefix:])); !taken {
 		c.put(kindRefuse, nil, nil)

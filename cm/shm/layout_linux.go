@@ -9,7 +9,7 @@ import (
 )
 
 // This file is the layout of a link's segment: a header, then the slabs. Any change
-// to it, to the records or to the news needs a new version.
+// to it, to the records or to the signals needs a new version.
 //
 // The peer can write anywhere in the segment at any time. So each value is read once
 // and then checked, and what this side needs to remember it keeps in its own memory.
@@ -57,14 +57,14 @@ type slab [2]lane
 
 // lane is one direction of a connection.
 type lane struct {
-	tail word // where the sender's next record will start
-	news atomic.Uint64
-	next word // the mailbox's next slab
-	_    [40]byte
-	head line // where the receiver's next record starts
+	tail    word // where the sender's next record will start
+	signals atomic.Uint64
+	next    word // the mailbox's next slab
+	_       [40]byte
+	head    line // where the receiver's next record starts
 	// The receiver's wishes, which seldom change. A wrong one harms only that side.
 	full   atomic.Uint32 // it holds enough early messages
-	polled atomic.Uint32 // it looks at the rings by itself, and needs no newsReady
+	polled atomic.Uint32 // it looks at the rings by itself, and needs no signalReady
 	_      [56]byte
 	// A record that starts near the ring's end runs on past it, so none is ever split.
 	ring [ringSize + wordSize + maxPayload]byte

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/shm/internal/mapper"
 	"github.com/wv/wv/internal/guard"
 	"github.com/wv/wv/internal/list"
@@ -20,7 +19,7 @@ import (
 // link is one side of what a client shares with one listener: a segment for the
 // connections, and a socket for wake-ups, whose end also shows that the peer is gone.
 //
-// One goroutine sets the link up, handles the peer's news, deinitialises slabs and
+// One goroutine sets the link up, handles the peer's signals, deinitialises slabs and
 // releases the reservation. Others touch the segment only while they hold
 //   - the mu of a conn that has a slab, since the slab's clean-up takes that lock; or
 //   - link.mu, if the link is not shut, since release comes after that.
@@ -74,7 +73,7 @@ func (l *link) run() error {
 	fault := guard.Do(func() {
 		err = setUp()
 		if err == nil {
-			l.seatWaiting()
+			l.retryWaiting()
 			err = l.serve()
 		}
 	})
@@ -82,7 +81,7 @@ func (l *link) run() error {
 		err = errNoPage
 	}
 	l.shut(err)
-	l.seatWaiting()
+	l.retryWaiting()
 	if l.reservation == nil {
 		return nil
 	}
@@ -128,7 +127,7 @@ func (l *link) shutLocked(cause error) {
 }
 
 // shutIfUnused reports whether the link has no connections and is not new, and if so
-// shuts it. A client whose request was on its way tries again: see conn.lose.
+// shuts it. A client whose request was on its way tries again: see conn.loseLink.
 func (l *link) shutIfUnused() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -153,124 +152,5 @@ func (l *link) retire() {
 	}
 }
 
-// idleFor has serve look, after d, whether the link is unused.
-func (l *link) idleFor(d time.Duration) { _ = l.socket.SetReadDeadline(time.Now().Add(d)) }
-
-// join seats a new outgoing connection, or returns errStale. It needs c.Mu.
-func (l *link) join(c *conn) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.isShut() && l.reservation != nil {
-		retired, ok := uint32(0), true
-		l.touchLocked(func() { retired, ok = l.header.retired.load() })
-		l.retired = l.retired || retired != 0
-		if !ok {
-			l.shutLocked(corrupt("flags"))
-		} else if l.retired && l.used == 0 {
-			l.shutLocked(errPeerGone)
-		}
-	}
-	if l.isShut() || l.retired {
-		return errStale
-	}
-	return l.seat(c)
-}
-
-// seat gives c a slab, or has it wait for one. It needs c.Mu and l.mu.
-func (l *link) seat(c *conn) error {
-	switch {
-	case l.reservation != nil && int(l.live.Load()) == len(l.slabs):
-		return fmt.Errorf("%w: %d connections to this listener are open, which is its Driver.MaxConnections", cm.ErrLimit, len(l.slabs))
-	case l.reservation == nil || l.used == len(l.slabs):
-		c.link = l
-		l.waiting.PushBack(&c.waiter, c)
-		return nil
-	}
-	s, err := l.reservation.Allocate(c, c.leaveSlab)
-	if err == nil {
-		l.occupy(c, s)
-	}
-	return err
-}
-
-// occupy needs c.Mu and l.mu.
-func (l *link) occupy(c *conn, s *mapper.Slab[conn]) {
-	l.used++
-	l.live.Add(1)
-	lanes := &l.slabs[s.Index()]
-	c.link, c.slab = l, s
-	c.out, c.in = writer{lane: &lanes[l.side]}, reader{lane: &lanes[l.side.other()]}
-}
-
-// seatWaiting gives each waiting connection another try, or the news that the link is shut.
-func (l *link) seatWaiting() {
-	l.mu.Lock()
-	waiting := l.waiting.Values()
-	l.mu.Unlock()
-	for _, c := range waiting {
-		c.Mu.Lock()
-		l.mu.Lock()
-		still, err := l.waiting.Remove(&c.waiter), l.cause
-		if still {
-			if c.link = nil; err == nil {
-				err = l.seat(c)
-			}
-		}
-		l.mu.Unlock()
-		if still && err != nil {
-			c.lose(err)
-		} else if still {
-			c.putRequest()
-		}
-		c.Mu.Unlock()
-	}
-}
-
-// stopWaiting takes c off the list. A set-up that nobody waits for is given up, so a
-// silent listener holds nothing here. It needs c.Mu.
-func (l *link) stopWaiting(c *conn) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.waiting.Remove(&c.waiter)
-	if l.reservation == nil && l.waiting.Len() == 0 {
-		l.shutLocked(net.ErrClosed)
-	}
-}
-
-// open makes the connection for a slab that the client has allocated.
-func (l *link) open(index int) error {
-	c := l.t.newConn(nil)
-	c.Phase = soft.AwaitingRequest
-	c.Mu.Lock()
-	defer c.Mu.Unlock()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.isShut() {
-		return l.cause
-	}
-	s, err := l.reservation.Initialize(index, c, c.leaveSlab)
-	if err != nil {
-		return corrupt("slab number")
-	}
-	l.newUntil = time.Time{}
-	l.occupy(c, s)
-	return nil
-}
-
-// vacate frees a slab that both sides are done with.
-func (l *link) vacate(s *mapper.Slab[conn]) error {
-	err := s.Deinitialize()
-	l.mu.Lock()
-	l.used--
-	waiting := l.waiting.Len() > 0
-	if l.used == 0 && l.retired {
-		l.shutLocked(errPeerGone)
-	} else if l.used == 0 && l.side == server {
-		l.idleFor(l.t.IdleTimeout)
-	}
-	l.mu.Unlock()
-	if waiting {
-		l.seatWaiting()
-	}
-	return err
-}
+// checkIdleAfter has serve look, after d, whether the link is unused.
+func (l *link) checkIdleAfter(d time.Duration) { _ = l.socket.SetReadDeadline(time.Now().Add(d)) }

@@ -114,8 +114,7 @@ func (ln *listener) admit(socket *net.UnixConn) verdict {
 	if ln.sink == nil {
 		return closing
 	}
-	ln.links = slices.DeleteFunc(ln.links, (*link).isShut)
-	if len(ln.links) >= ln.t.MaxClients && !slices.ContainsFunc(ln.links, (*link).shutIfUnused) {
+	if room := ln.makeRoom(); !room {
 		soft.Drop(ln.sink, nil, tooManyClients.err())
 		return tooManyClients
 	}
@@ -125,6 +124,21 @@ func (ln *listener) admit(socket *net.UnixConn) verdict {
 	defer ln.t.mu.Unlock()
 	ln.t.start(l)
 	return admitted
+}
+
+// makeRoom reports whether there is room for one more link, for which it may shut an unused one.
+// It needs ln.mu.
+func (ln *listener) makeRoom() bool {
+	ln.links = slices.DeleteFunc(ln.links, (*link).isShut)
+	if len(ln.links) < ln.t.MaxClients {
+		return true
+	}
+	for _, l := range ln.links {
+		if shut := l.shutIfUnused(); shut {
+			return true
+		}
+	}
+	return false
 }
 
 // offer reports whether the sink takes c.

@@ -3,7 +3,7 @@ package shm
 import "github.com/wv/wv/cm/internal/soft"
 
 // pollable is a conn with the methods of [cm.Poller]. While it is polled the peer sends no
-// newsReady, so neither side's link has anything to do.
+// signalReady, so neither side's link has anything to do.
 type pollable struct{ *conn }
 
 func (c pollable) Poll() (progress bool) {
@@ -29,12 +29,12 @@ func (c pollable) Rest() {
 	defer c.Mu.Unlock()
 	if c.polled && !c.QP.Closed() {
 		c.setPolled(0)
-		c.progress(false) // for all that came without news
+		c.progress(false) // for all that came without a signal
 		c.Shut()
 	}
 }
 
-// setPolled stores 1 or 0.
+// setPolled tells the peer whether a waiter polls: 1 if so, and else 0.
 func (c *conn) setPolled(polled uint32) {
 	c.polled = polled != 0
 	c.touch(func() { c.in.lane.polled.Store(polled) })

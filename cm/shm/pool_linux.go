@@ -33,7 +33,7 @@ type loan struct {
 	until  uint64 // the ring position after the last of them
 }
 
-// borrow returns a chunk's offset, if there is one for a connection that has held.
+// borrow returns a chunk's offset, if there is one to spare. held is how many the connection has.
 func (l *link) borrow(held int) (offset int, ok bool) {
 	p := &l.pool
 	p.mu.Lock()

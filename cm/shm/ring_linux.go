@@ -20,10 +20,10 @@ const (
 	kindAsk                     // nothing: the sender waits for room
 )
 
-// wantsAnswer reports whether the sender needs newsReady once the record is consumed.
+// wantsAnswer reports whether the sender needs signalReady once the record is consumed.
 func (k kind) wantsAnswer() bool { return k == kindPooled || k == kindAsk }
 
-func recordSize(payload int) int { return wordSize + (payload+wordSize-1)&^(wordSize-1) }
+func recordSize(payload int) int { return wordSize + roundUp(payload, wordSize) }
 
 func putWord(b []byte, v int) { binary.LittleEndian.PutUint64(b, seal(uint32(v))) }
 

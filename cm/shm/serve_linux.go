@@ -9,14 +9,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// serve handles the peer's news until the link fails or is shut.
+// serve handles the peer's signals until the link fails or is shut.
 func (l *link) serve() error {
 	var wakeUps [64]byte
 	for gone := false; !l.isShut(); {
 		if err := l.collect(); err != nil {
 			return err
 		}
-		if gone { // and its last news has now been handled
+		if gone { // and its last signals have now been handled
 			break
 		}
 		if hit := l.spin(); hit {
@@ -35,7 +35,7 @@ func (l *link) serve() error {
 	return errPeerGone
 }
 
-// spin polls the mailbox, as any waiter would, and reports whether news came.
+// spin polls the mailbox, as any waiter would, and reports whether a signal came.
 func (l *link) spin() bool {
 	if l.t.NoSpin {
 		return false
@@ -43,9 +43,10 @@ func (l *link) spin() bool {
 	return l.spinner.Spin(func() bool { return false }, func() bool { return !l.inbox.isEmpty() }, nil)
 }
 
-// collect handles the news that is there now, oldest first.
+// collect handles the signals that are there now, oldest first.
 func (l *link) collect() (err error) {
-	if l.notices, err = l.inbox.take(l.notices[:0]); err != nil {
+	l.notices, err = l.inbox.take(l.notices[:0])
+	if err != nil {
 		return err
 	}
 	raceAcquire()
@@ -58,14 +59,14 @@ func (l *link) collect() (err error) {
 }
 
 func (l *link) handle(n notice) error {
-	forbidden, last := newsOpen, newsDone
+	forbidden, last := signalOpen, signalDone
 	if l.side == server {
-		forbidden, last = newsDone, newsClose
+		forbidden, last = signalDone, signalClose
 	}
-	if n.news&forbidden != 0 {
+	if n.signals&forbidden != 0 {
 		return corrupt("flags")
 	}
-	if n.news&newsOpen != 0 {
+	if n.signals&signalOpen != 0 {
 		if err := l.open(n.index); err != nil {
 			return err
 		}
@@ -74,17 +75,17 @@ func (l *link) handle(n notice) error {
 	if s == nil {
 		return corrupt("slab number")
 	}
-	s.Owner().onNews(n.news)
-	if n.news&last != 0 {
+	s.Owner().onSignals(n.signals)
+	if n.signals&last != 0 {
 		return l.vacate(s)
 	}
 	return nil
 }
 
-// tell posts news of c's slab, and wakes the peer if it sleeps. A link that is shut
+// tell posts signals for c's slab, and wakes the peer if it sleeps. A link that is shut
 // says nothing more, so that the peer does not take its end for an orderly one. It
 // needs c.Mu.
-func (l *link) tell(c *conn, n news) {
+func (l *link) tell(c *conn, n signals) {
 	if l.isShut() {
 		return
 	}

@@ -33,7 +33,7 @@ func (l *link) greet() error {
 	if err != nil {
 		return errors.Join(err, welcome{verdict: noResources}.send(l.socket))
 	}
-	l.idleFor(max(l.t.IdleTimeout, firstRequestTime))
+	l.checkIdleAfter(max(l.t.IdleTimeout, firstRequestTime))
 	return welcome{slabs: slabs, ip: l.listener.addr.ip}.send(l.socket, fd)
 }
 
@@ -51,7 +51,8 @@ func (l *link) dial() error {
 		ips = loopbacks
 	}
 	for _, ip := range ips {
-		if err = l.dialAddress(address{ip, port}); !errors.Is(err, cmerr.ErrNoListener) {
+		err = l.dialAddress(address{ip, port})
+		if !errors.Is(err, cmerr.ErrNoListener) {
 			break
 		}
 	}
@@ -68,7 +69,7 @@ func (l *link) dialAddress(to address) error {
 	case err != nil:
 		return err
 	}
-	if !l.adopt(socket) {
+	if adopted := l.adopt(socket); !adopted {
 		return net.ErrClosed
 	}
 	if err := l.t.checkUser(socket); err != nil {
@@ -85,7 +86,8 @@ func (l *link) dialAddress(to address) error {
 		return cmerr.ErrNoListener
 	}
 	l.remote = to
-	if err = l.attach(fds[0], w.slabs); errors.Is(err, segment.ErrUnsafe) {
+	err = l.attach(fds[0], w.slabs)
+	if errors.Is(err, segment.ErrUnsafe) {
 		err = fmt.Errorf("%w: what the listener sent is %w", cm.ErrProtocol, err)
 	}
 	return err
@@ -98,7 +100,8 @@ func (l *link) adopt(socket *net.UnixConn) bool {
 	if l.socket != nil {
 		_ = l.socket.Close()
 	}
-	if l.socket = socket; l.isShut() {
+	l.socket = socket
+	if l.isShut() {
 		_ = socket.Close()
 	}
 	return !l.isShut()

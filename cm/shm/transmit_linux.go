@@ -12,7 +12,7 @@ import (
 const maxRun = 16 << 10
 
 // transmit sends what there is room for now, and reports whether that was any. If something is
-// left, the peer is bound to have news that brings this side back here.
+// left, the peer is bound to send a signal that brings this side back here.
 //
 // A transfer completes once it is in the segment, which the peer keeps mapped
 // whatever becomes of this side.
@@ -38,7 +38,7 @@ func (c *conn) sendRecords() {
 		if sent := c.sendRun(); !sent {
 			c.reclaim()
 			if c.out.consumed != consumed {
-				continue // the answer that is due may be the very news at hand
+				continue // the peer's answer may be the very signal that is being handled
 			}
 			c.askForRoom()
 			return
@@ -80,7 +80,7 @@ func (c *conn) askForRoom() {
 // ringDoorbell follows a change to the rings. The caller guards against faults.
 func (c *conn) ringDoorbell() {
 	if c.out.lane.polled.Load() == 0 {
-		c.link.tell(c, newsReady)
+		c.link.tell(c, signalReady)
 	}
 }
 

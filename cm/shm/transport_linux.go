@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"sync"
@@ -96,8 +97,6 @@ func (t *transport) start(l *link) {
 		if t.routes[l.target] == l {
 			delete(t.routes, l.target)
 		}
-		if t.err == nil {
-			t.err = err
-		}
+		t.err = cmp.Or(t.err, err)
 	})
 }

@@ -111,7 +111,8 @@ func receiveWelcome(socket *net.UnixConn) (w welcome, fds []int, err error) {
 		rights, _ := unix.ParseUnixRights(&m)
 		fds = append(fds, rights...)
 	}
-	if w, err = parseWelcome(b[:n]); err == nil && len(fds) != 1 {
+	w, err = parseWelcome(b[:n])
+	if err == nil && len(fds) != 1 {
 		err = errors.New("the listener's segment did not arrive: this process may be out of descriptors")
 	}
 	return w, fds, err

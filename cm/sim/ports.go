@@ -8,15 +8,10 @@ import (
 	"github.com/wv/wv/internal/hostport"
 )
 
-const (
-	firstEphemeral = 32768
-	ephemerals     = 32768
-)
-
 // ports is the fabric's table of bound addresses.
 type ports struct {
 	bound map[uint16][]*binding
-	last  int
+	last  uint
 }
 
 // binding is an address held by a listener, or else by an id.
@@ -33,8 +28,8 @@ func parse(addr string) (hostport.Addr, error) {
 // ephemeral returns the next port in turn. An id that connects unbound is only
 // labelled with it, so that the number of connections has no limit.
 func (p *ports) ephemeral() uint16 {
-	p.last = (p.last + 1) % ephemerals
-	return uint16(firstEphemeral + p.last)
+	p.last++
+	return hostport.Ephemeral(p.last)
 }
 
 // find returns the binding that overlaps a, or nil.
@@ -53,8 +48,9 @@ func (p *ports) bind(addr string, l *listener) (*binding, error) {
 		return nil, err
 	}
 	if a.Port == 0 {
-		for range ephemerals {
-			if a.Port = p.ephemeral(); p.find(a) == nil {
+		for range hostport.Ephemerals {
+			a.Port = p.ephemeral()
+			if p.find(a) == nil {
 				break
 			}
 		}

@@ -47,6 +47,12 @@ const (
 	Loopback = "127.0.0.1"
 )
 
+// Ephemerals is how many ports there are to pick from for port 0, where no kernel does that.
+const Ephemerals = 32768
+
+// Ephemeral returns the n'th of those, which are the highest ports, and starts again after the last.
+func Ephemeral(n uint) uint16 { return uint16(1<<16 - Ephemerals + n%Ephemerals) }
+
 // Canonical returns one spelling for all the ways to write a host.
 func Canonical(host string) string {
 	if host == Loopback || strings.EqualFold(host, "localhost") {

@@ -26,10 +26,12 @@ type Segment struct {
 // Create returns the descriptor of size new zero bytes, which take no memory until
 // they are touched. The name is a label in /proc. The caller closes the descriptor.
 func Create(name string, size int) (fd int, err error) {
-	if fd, err = unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING); err != nil {
+	fd, err = unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
 		return -1, os.NewSyscallError("memfd_create", err)
 	}
-	if err = unix.Ftruncate(fd, int64(size)); err == nil {
+	err = unix.Ftruncate(fd, int64(size))
+	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)
 	}
 	if err != nil {

@@ -54,7 +54,8 @@ func (s *Sequence) run() {
 func (s *Sequence) next() (c call, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.running = s.due.Len() > 0; s.running {
+	s.running = s.due.Len() > 0
+	if s.running {
 		c = s.due.Pop()
 	}
 	return c, s.running

@@ -81,7 +81,7 @@ func (e *end) checkFlushed(when string) {
 
 // sinkCall runs f, with e.mu held, as the body of an event or completion.
 func (e *end) sinkCall(what fmt.Stringer, f func()) {
-	if e.inSink.Swap(true) {
+	if overlaps := e.inSink.Swap(true); overlaps {
 		e.suite.breach("sink call (%v) overlaps another for the same id", what)
 	}
 	defer e.inSink.Store(false)
@@ -160,7 +160,8 @@ func (e *end) dial(addr string, data []byte) error {
 	event, err := e.next(cm.EventReply, cm.EventEstablished)
 	e.peerData = event.Data
 	if err == nil && event.Kind == cm.EventReply {
-		if err = e.id.Establish(); err == nil {
+		err = e.id.Establish()
+		if err == nil {
 			event, err = e.next(cm.EventEstablished)
 		}
 	}
@@ -170,7 +171,8 @@ func (e *end) dial(addr string, data []byte) error {
 
 // accept takes the passive side through the whole handshake.
 func (e *end) accept(data []byte) (err error) {
-	if err = e.id.Accept(cm.Params{PrivateData: slices.Clone(data)}); err == nil {
+	err = e.id.Accept(cm.Params{PrivateData: slices.Clone(data)})
+	if err == nil {
 		e.established, err = e.next(cm.EventEstablished)
 	}
 	return err

@@ -90,7 +90,8 @@ func (t *transfer) register(made *[]cm.Registration) (err error) {
 	needed := t.Len() > t.end.suite.limits.MaxUnregistered || t.end.registerAll
 	cover := func(b []byte, memory *cm.Registration) {
 		if needed && len(b) > 0 && err == nil {
-			if *memory, err = t.end.device.Register(b, cm.Local); err == nil {
+			*memory, err = t.end.device.Register(b, cm.Local)
+			if err == nil {
 				*made = append(*made, *memory)
 			}
 		}

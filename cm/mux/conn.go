@@ -24,12 +24,12 @@ type conn struct {
 	inFlight bool   // a transfer waits for its message to leave, and nothing may follow until then
 	hungUp   bool   // it has sent its last frame, or the peer needs none
 
-	owed    kind   // the frame of the handshake that is yet to be sent, or 0
-	private []byte // its private data
-	founder bool   // its first link was started for it
-	retried bool
-	port    uint16 // the client's, if it is bound
-	bound   *binding
+	owed        kind   // the frame of the handshake that is yet to be sent, or 0
+	private     []byte // its private data
+	startedLink bool   // its first link was started for it
+	retried     bool
+	port        uint16 // the client's, if it is bound
+	bound       *binding
 
 	window
 	lingerer    *lingerer
@@ -103,8 +103,8 @@ func (c *conn) needsTurn() bool {
 // finished reports whether the link has nothing more to do for c.
 func (c *conn) finished() bool { return c.hungUp && !c.QP.Unsettled() }
 
-// tend is react on the link's goroutine, which alone can forget a connection. It needs c.Mu.
-func (l *link) tend(c *conn) {
+// reactOnLink is react on the link's goroutine, which alone can forget a connection. It needs c.Mu.
+func (l *link) reactOnLink(c *conn) {
 	c.finishClosing()
 	if c.QP.PeerDone() {
 		c.hangUp()
@@ -123,7 +123,7 @@ func (l *link) remember(c *conn) {
 	l.open++
 }
 
-// forget needs c.Mu.
+// forget undoes remember. It needs c.Mu.
 func (l *link) forget(c *conn) {
 	if c.number != 0 {
 		c.hangUp()
@@ -132,7 +132,7 @@ func (l *link) forget(c *conn) {
 	c.leave()
 }
 
-// hangUp is for the link's goroutine.
+// hangUp stops counting c as open. Only the link's goroutine calls it.
 func (c *conn) hangUp() {
 	if !c.hungUp {
 		c.hungUp = true
@@ -140,6 +140,7 @@ func (c *conn) hangUp() {
 	}
 }
 
+// leave parts c from its link, and gives up its turn there.
 func (c *conn) leave() {
 	if c.queued {
 		c.link.mu.Lock()

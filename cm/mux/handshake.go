@@ -15,7 +15,7 @@ const readDepth = 128
 // SendRequest implements [soft.Link].
 func (c *conn) SendRequest(data []byte) error {
 	c.owed, c.private = kindRequest, data
-	c.founder = c.t.join(c)
+	c.startedLink = c.t.join(c)
 	return nil
 }
 
@@ -53,7 +53,7 @@ func (l *link) admit(c *conn) bool {
 // The first link may be older than the Connect, and its listener gone or replaced since. The next
 // is not, so one more try is enough.
 func (c *conn) retry(cause error) {
-	final := c.retried || c.founder && c.link.buffers == nil
+	final := c.retried || c.startedLink && c.link.buffers == nil
 	c.link.forget(c)
 	if final || c.QP.Closed() {
 		c.End(cause)

@@ -62,7 +62,7 @@ func (l *link) handle(f *frame) error {
 	}
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
-	defer l.tend(c)
+	defer l.reactOnLink(c)
 	switch {
 	case f.kind.isSegment():
 		return c.onSegment(f)

@@ -40,17 +40,18 @@ func (l *link) review() {
 	}
 }
 
+// countIdleTime retires an unused link whose time is up, or else sets the timer for that.
 func (l *link) countIdleTime() {
 	now := time.Now()
 	if l.unusedSince.IsZero() {
 		l.unusedSince = now
 	}
 	left := l.t.IdleTimeout - now.Sub(l.unusedSince)
-	switch young := setUpTime - now.Sub(l.began); {
+	switch setUpLeft := setUpTime - now.Sub(l.began); {
 	case l.listener == nil && !l.events[cm.EventEstablished]:
-		left = young
+		left = setUpLeft
 	case l.last == 0: // the first request may be on its way
-		left = max(left, young)
+		left = max(left, setUpLeft)
 	}
 	if left > 0 {
 		l.timer.Reset(left)

@@ -91,7 +91,7 @@ func (c *conn) takeTurn(m *message) {
 	} else if c.QP.Closed() && !c.hungUp {
 		c.putLastSegments(m)
 	}
-	l.tend(c)
+	l.reactOnLink(c)
 }
 
 func (c *conn) maySend() bool {
@@ -151,7 +151,7 @@ func (l *link) haveLeft(n uint64) {
 			if c.inFlight {
 				c.inFlight = false
 				c.QP.Sent(true)
-				l.tend(c)
+				l.reactOnLink(c)
 			}
 			c.Mu.Unlock()
 		}

@@ -99,6 +99,7 @@ func (d *Device) Partition(far *Device) *Fault {
 	return f
 }
 
+// cutOff reports whether a partition lies between the two. That counts as its hit.
 func (d *Device) cutOff(far *Device) bool {
 	k := kind{action: partition}
 	return d != far && (d.strike(k, far) != nil || far.strike(k, d) != nil)

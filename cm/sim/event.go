@@ -24,11 +24,11 @@ func (c *id) Event(e cm.Event) {
 
 // fate says what the faults do to an event.
 func (d *Device) fate(event cm.EventKind) (dropped bool, delayed *Fault, copies int) {
-	if d.strike(kind{action: drop, event: event}, nil) != nil {
+	if f := d.strike(kind{action: drop, event: event}, nil); f != nil {
 		return true, nil, 0
 	}
 	copies = 1
-	if d.strike(kind{action: repeat, event: event}, nil) != nil {
+	if f := d.strike(kind{action: repeat, event: event}, nil); f != nil {
 		copies = 2
 	}
 	return false, d.strike(kind{action: delay, event: event}, nil), copies
@@ -118,7 +118,8 @@ func (c *id) arrive(l *listener, data []byte, copies int) {
 func (l *listener) offer(client *id, data []byte) *id {
 	c := l.newID(nil)
 	c.phase, c.local, c.remote = requested, client.remote, client.local
-	if c.sink = l.sink.Request(c, c.event(cm.EventRequest, data)); c.sink == nil {
+	c.sink = l.sink.Request(c, c.event(cm.EventRequest, data))
+	if c.sink == nil {
 		return nil
 	}
 	l.adopt(c)

@@ -164,7 +164,7 @@ func (f *Fault) resume(p *postponed) {
 	if p.timer != nil {
 		p.timer.Stop()
 	}
-	if f.postponed.Remove(&p.member) {
+	if waiting := f.postponed.Remove(&p.member); waiting {
 		p.do()
 	}
 }

@@ -93,7 +93,8 @@ func (c *id) Bind(addr string) (local net.Addr, err error) {
 
 func (c *id) Resolve(addr string) (done bool, err error) {
 	err = c.step(Resolve, fresh, false, func() (err error) {
-		if c.remote, err = parse(addr); err != nil {
+		c.remote, err = parse(addr)
+		if err != nil {
 			return err
 		}
 		if c.binding != nil {
@@ -109,7 +110,8 @@ func (c *id) Resolve(addr string) (done bool, err error) {
 		c.phase = resolved
 		// The answer is an event only when a fault waits for that.
 		dropped, delayed, copies := c.device.fate(cm.EventResolved)
-		if done = delayed == nil && copies == 1; !done && !dropped {
+		done = delayed == nil && copies == 1
+		if !done && !dropped {
 			c.enqueue(cm.Event{Kind: cm.EventResolved}, delayed, copies)
 		}
 		return nil
@@ -166,7 +168,7 @@ func (c *id) Disconnect() {
 	_ = c.device.begin(Disconnect)
 	c.device.fabric.mu.Lock()
 	defer c.device.fabric.mu.Unlock()
-	if c.trap(Disconnect) == nil {
+	if err := c.trap(Disconnect); err == nil {
 		c.disconnect(nil)
 	}
 }
@@ -176,7 +178,7 @@ func (c *id) Destroy() {
 	f := c.device.fabric
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if c.trap(Destroy) != nil {
+	if err := c.trap(Destroy); err != nil {
 		return
 	}
 	c.disconnect(nil)
@@ -218,6 +220,7 @@ func (c *id) sever(here, there error) {
 	peer.cut(there)
 }
 
+// cut is sever for one side.
 func (c *id) cut(cause error) {
 	if lost := c.dropLag(); lost == nil {
 		c.qp.Confirm()

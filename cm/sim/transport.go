@@ -128,7 +128,8 @@ func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error)
 		return nil, err
 	}
 	l := &listener{transport: t, sink: sink}
-	if l.binding, err = t.device.fabric.ports.bind(addr, l); err != nil {
+	l.binding, err = t.device.fabric.ports.bind(addr, l)
+	if err != nil {
 		return nil, err
 	}
 	t.listeners++
@@ -176,7 +177,7 @@ func (t *transport) Register(b []byte, access cm.Access) (cm.Registration, error
 
 func (r *registration) Close() error {
 	injected := r.owner.device.begin(Deregister)
-	if r.closed.Swap(true) {
+	if again := r.closed.Swap(true); again {
 		return r.owner.device.fabric.violate(errors.New("sim: registration closed twice"))
 	}
 	err := errors.Join(injected, r.owner.usable(Deregister), r.Registration.Close())

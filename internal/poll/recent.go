@@ -21,7 +21,7 @@ type recent struct {
 	values       uint64 // counts the notes
 	crowdedUntil uint64 // the count from which to look again whether they are few
 
-	state atomic.Uint64 // counts the changes of members, twice; odd while there are few
+	state atomic.Uint64 // the lowest bit is set while there are few; the others count the changes of members
 
 	mu      sync.Mutex // is held while polling, and so comes before the connections' locks
 	seen    uint64     // the state that polling has the members of

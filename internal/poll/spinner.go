@@ -24,11 +24,13 @@ const (
 	patience = 100 * time.Microsecond
 	maxSkips = 1024
 
-	selfish       = time.Microsecond
+	// Other goroutines may run after goyieldAfter, and other threads once in each yieldInterval.
+	goyieldAfter  = time.Microsecond
 	yieldInterval = 10 * time.Microsecond
 	// A yield that takes longer than idleYield has let another thread run, and one that takes
 	// longer than slowYield has given a busy program a time slice.
-	idleYield, slowYield      = 1500 * time.Nanosecond, 500 * time.Microsecond
+	idleYield, slowYield = 1500 * time.Nanosecond, 500 * time.Microsecond
+	// One wait is skipped for each lostPerSkip that such a yield took, up to maxLostSkips.
 	lostPerSkip, maxLostSkips = 500 * time.Nanosecond, 16 << 10
 )
 
@@ -82,7 +84,7 @@ func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
 				return done()
 			}
 			fallthrough
-		case now-idleSince > selfish:
+		case now-idleSince > goyieldAfter:
 			spinning.Add(-1) // Another waiter may have this processor meanwhile.
 			goyield()
 			count = spinning.Add(1)

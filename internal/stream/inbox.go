@@ -151,7 +151,8 @@ func (in *Inbox) Read(ctx context.Context, b []byte) (n int, err error) {
 	n = in.begin(ctx, b)
 	defer in.finish()
 	more, err := in.held.read(b[n:])
-	if n += more; n > 0 {
+	n += more
+	if n > 0 {
 		return n, nil
 	}
 	return 0, cmp.Or(err, in.end, context.Cause(ctx))

@@ -14,13 +14,13 @@ import (
 // How long a connection may go without progress, and how long Close waits in all.
 const (
 	Patience      = 3 * time.Minute
-	ClosePatience = 5 * time.Second
+	closePatience = 5 * time.Second
 	CloseLimit    = 30 * time.Second
 	hurriedLimit  = 100 * time.Millisecond
 )
 
-// MinLimit is how many connections may linger, whatever limit is set.
-const MinLimit = 1024
+// minLimit is how many connections may linger, whatever limit is set.
+const minLimit = 1024
 
 // The reasons to give a connection up.
 var (
@@ -153,7 +153,7 @@ func (s *Set) Close() {
 // Wait returns when every entry has been removed. No Add may overlap it.
 func (s *Set) Wait() { s.present.Wait() }
 
-func (s *Set) crowded() bool { return s.waiting.Len() > max(s.limit, MinLimit) }
+func (s *Set) crowded() bool { return s.waiting.Len() > max(s.limit, minLimit) }
 
 // due returns when and why the first entry is to be given up.
 func (s *Set) due() (time.Time, error) {
@@ -166,7 +166,7 @@ func (s *Set) due() (time.Time, error) {
 	case s.hurried:
 		return s.closed.Add(hurriedLimit), ErrClosed
 	}
-	return s.closed.Add(min(max(progressed.Sub(s.closed), 0)+ClosePatience, CloseLimit)), ErrClosed
+	return s.closed.Add(min(max(progressed.Sub(s.closed), 0)+closePatience, CloseLimit)), ErrClosed
 }
 
 // arm sets the timer for the first entry. Progress and Remove only ever put that time off,

@@ -35,8 +35,8 @@ func (c *conn) deferWrite() bool {
 	return true
 }
 
-// written precedes each write.
-func (b *burst) written() {
+// adapt precedes each write, and learns whether deferring has paid.
+func (b *burst) adapt() {
 	switch {
 	case b.deferred == 1:
 		b.skips, b.backoff = b.backoff, min(2*b.backoff+1, maxBackoff)

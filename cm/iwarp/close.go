@@ -110,7 +110,7 @@ func (c *conn) Shut() {
 		return
 	}
 	// The two ends of a peer-to-peer handshake are not both wv, and must keep its order.
-	if c.Phase == soft.Open && c.torn == nil && (c.heard || !c.frame.PeerToPeer) && !e.eof {
+	if c.Phase == soft.Open && c.writeErr == nil && (c.heard || !c.frame.PeerToPeer) && !e.eof {
 		for _, segment := range c.QP.LastSegments() {
 			e.tail = append(e.tail, mpa.FPDU(e.encode(&segment), c.crc)...)
 		}
@@ -140,7 +140,7 @@ func (c *conn) wroteTail(n int, err error) {
 	e.wrote(n, false)
 	switch {
 	case err != nil:
-		c.torn, e.tail = cmp.Or(c.torn, err), nil
+		c.writeErr, e.tail = cmp.Or(c.writeErr, err), nil
 	case len(e.tail) > 0:
 		e.owes = true
 	case !e.byPeer:

@@ -52,12 +52,12 @@ type conn struct {
 	cancelDial context.CancelFunc
 
 	// Sending.
-	out     *outbox   // nil until the first FPDU
-	idle    sync.Cond // writing, writer, reading or dialing was cleared
-	writing bool      // a goroutine has the outbox
-	writer  bool      // the writer goroutine is started
-	holding bool      // a responder may not speak before the first FPDU (RFC 5044 section 7.1.2)
-	torn    error     // why a write stopped short; nothing can follow it
+	out      *outbox   // nil until the first FPDU
+	idle     sync.Cond // writing, writer, reading or dialing was cleared
+	writing  bool      // a goroutine has the outbox
+	writer   bool      // the writer goroutine is started
+	holding  bool      // a responder may not speak before the first FPDU (RFC 5044 section 7.1.2)
+	writeErr error     // why a write stopped short; nothing can follow it
 
 	// Receiving.
 	in      inbox

@@ -30,7 +30,10 @@ func (c *conn) SendRequest(data []byte) error {
 	c.dialing = c.from != nil
 	c.t.conns.Go(func() {
 		for again := true; again; {
-			again = c.dial() && c.serve()
+			if dialed := c.dial(); !dialed {
+				return
+			}
+			again = c.serve()
 		}
 	})
 	return nil
@@ -86,7 +89,7 @@ func (c *conn) onReply(reply *mpa.Frame) {
 }
 
 // readDepths returns how many Reads this side serves, and issues, at once, given the
-// peer's frame. Without negotiation it is generous and cautious in turn.
+// peer's frame. Without negotiation it serves the most, and issues one.
 func readDepths(peer *mpa.Frame) (inbound, outbound int) {
 	if !peer.Enhanced {
 		return maxReadDepth, 1

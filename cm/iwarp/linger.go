@@ -29,7 +29,8 @@ func (c *conn) mustLinger() bool {
 // c.Mu meanwhile.
 func (c *conn) linger() {
 	e := &c.ending
-	defer c.writeTail()()
+	stopWriting := c.writeTail()
+	defer stopWriting()
 	reviewed, progressed := time.Now(), time.Now()
 	left, reported := -1, c.QP.Progress()
 	for c.mustLinger() {

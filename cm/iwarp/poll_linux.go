@@ -23,7 +23,7 @@ type sharedRead struct {
 	raw     syscall.RawConn
 	onReady func(fd uintptr) bool // conn.onReadable, bound once
 	fd      int                   // valid while the queue pair is open, and until the reader's rest
-	bulk    bool                  // the mark to raise it to is bulkLowWater
+	bulk    bool                  // a raised low-water mark is bulkLowWater
 	polled  bool                  // the low-water mark is raised
 	missed  bool                  // the reader was woken while a waiter was reading
 }
@@ -62,7 +62,7 @@ func (c *conn) onReadable(uintptr) (done bool) {
 func (c *conn) Poll() (progress bool) {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
-	if c.out != nil && !c.writing && c.torn == nil && c.QP.Pending() {
+	if c.out != nil && !c.writing && c.writeErr == nil && c.QP.Pending() {
 		c.react()
 		progress = c.out.batch == nil
 	}

@@ -52,7 +52,7 @@ func (c *conn) plainRead() error {
 
 // arrived follows each read that has brought something.
 func (c *conn) arrived() {
-	c.clock.stalled = time.Time{}
+	c.clock.quietSince = time.Time{}
 	if c.out != nil {
 		c.out.burst.begun = false
 	}
@@ -62,7 +62,7 @@ func (c *conn) arrived() {
 // writeTookReset reports whether a write has taken the socket's error, which leaves the
 // reader only an EOF. A reset that follows a FIN is a broken pipe.
 func (c *conn) writeTookReset() bool {
-	errno, taken := errors.AsType[syscall.Errno](c.torn)
+	errno, taken := errors.AsType[syscall.Errno](c.writeErr)
 	return taken && errno != errBrokenPipe
 }
 
@@ -77,7 +77,7 @@ func (c *conn) onReadError(err error) {
 		c.idle.Wait()
 	}
 	if errors.Is(err, io.EOF) && c.writeTookReset() {
-		err = c.torn
+		err = c.writeErr
 	}
 	e := &c.ending
 	e.byPeer, e.eof = e.byPeer || !c.QP.Closed(), errors.Is(err, io.EOF)
@@ -120,7 +120,7 @@ func (c *conn) readError(err error) error {
 func (c *conn) pause() {
 	c.sleepUntil(c.clock.nextLook)
 	if now := time.Now(); !now.Before(c.clock.nextLook) {
-		c.look(now)
+		c.tickWhileStalled(now)
 	}
 	if c.stalled {
 		c.consume()

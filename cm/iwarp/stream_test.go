@@ -61,7 +61,7 @@ func play(t *testing.T, stream []byte, withCRC bool, size func() int) (log journ
 	defer c.Mu.Unlock()
 	c.Phase, c.crc = soft.Open, withCRC
 	c.QP.Start(4, 4)
-	c.QP.Unbind()
+	c.QP.LiftEarlyLimit()
 
 	memory = make([]byte, 512)
 	region, err := c.t.Register(memory[400:500], cm.RemoteRead|cm.RemoteWrite|cm.RemoteAtomic)

@@ -29,11 +29,11 @@ type outbox struct {
 // transmit writes what the socket takes at once, and leaves the rest to the writer goroutine.
 // It releases c.Mu meanwhile.
 func (c *conn) transmit() {
-	if c.Phase != soft.Open || c.writing || c.torn != nil {
+	if c.Phase != soft.Open || c.writing || c.writeErr != nil {
 		return
 	}
 	if c.out == nil && c.introduces() {
-		c.QP.Nudge()
+		c.QP.QueueStatus()
 	}
 	if !c.QP.Pending() || c.holding {
 		return
@@ -71,7 +71,7 @@ func (c *conn) startWriter() {
 func (c *conn) writeLoop() {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
-	if !c.writing && (c.out.batch != nil || c.torn == nil && c.QP.Pending()) {
+	if !c.writing && (c.out.batch != nil || c.writeErr == nil && c.QP.Pending()) {
 		c.write(true)
 	}
 	c.writer = false
@@ -81,7 +81,7 @@ func (c *conn) writeLoop() {
 
 // write reports whether there is more to write. It releases c.Mu meanwhile.
 func (c *conn) write(wait bool) (more bool) {
-	c.QP.NudgeIfNews()
+	c.QP.QueueStatusIfChanged()
 	if !c.clock.watching {
 		c.clock.watching = true
 		c.tickBy(time.Now().Add(watchInterval))
@@ -117,7 +117,7 @@ func (c *conn) writeBatch(wait bool) (more bool) {
 	o := c.out
 	if o.batch == nil {
 		mss := c.segmentSize()
-		o.burst.written()
+		o.burst.adapt()
 		o.batch = batches.Get().(*batch)
 		if err := guard.Do(func() { o.batch.fill(&c.QP, &o.stream, mss, c.minBorrowed(), c.crc) }); err != nil {
 			c.QP.Fail(soft.BadMemory)
@@ -162,11 +162,11 @@ func (c *conn) onWriteError(err error) {
 	}
 	if errors.Is(err, syscall.EFAULT) || errors.Is(err, os.ErrDeadlineExceeded) {
 		// The connection has ended, and the socket is still good for its last segments.
-		c.ending.tail, c.torn = c.out.batch.restOfFPDU()
+		c.ending.tail, c.writeErr = c.out.batch.restOfFPDU()
 		return
 	}
 	// What the peer sent before it went is still to be read.
-	c.torn = err
-	c.QP.Unbind()
+	c.writeErr = err
+	c.QP.LiftEarlyLimit()
 	c.resumeReader()
 }

@@ -105,7 +105,7 @@ func (c *conn) maySend() bool {
 // putTransfers copies segments to m. A transfer that ends there succeeds only when the transport
 // underneath has the message, so that it outlives this process as it would without a link.
 func (c *conn) putTransfers(m *message) {
-	c.QP.NudgeIfNews()
+	c.QP.QueueStatusIfChanged()
 	if err := guard.Do(func() { c.putSegments(m) }); err != nil {
 		c.QP.Fail(soft.BadMemory)
 	}

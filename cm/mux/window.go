@@ -58,7 +58,7 @@ func (c *conn) charge(f *frame) error {
 	case c.size == wide && !c.QP.Full() && (c.QP.Receiving() || c.QP.Streams()):
 		c.grow(widest)
 	}
-	c.QP.Unbind() // the credit is the bound
+	c.QP.LiftEarlyLimit() // the credit is the bound
 	return nil
 }
 

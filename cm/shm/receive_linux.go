@@ -118,7 +118,7 @@ func (c *conn) deliverRun(run []byte, patient bool) error {
 // drain takes in all that a peer has left behind, whether or not receives are posted.
 func (c *conn) drain() {
 	if !c.QP.Closed() {
-		c.QP.Unbind()
+		c.QP.LiftEarlyLimit()
 		c.receive(false)
 	}
 	if c.QP.Closed() && c.QP.Unsettled() && !c.link.isCorrupt() {

@@ -28,17 +28,17 @@ type message struct {
 
 // early holds the messages that arrived before their receives.
 type early struct {
-	bytes    *bytes.Buffer       // whole messages, then the start of one; nil if nothing is held
-	messages fifo.Queue[message] // the whole ones
-	unbound  bool
-	dropped  int // how many whole ones will never be received
+	bytes     *bytes.Buffer       // whole messages, then the start of one; nil if nothing is held
+	messages  fifo.Queue[message] // the whole ones
+	unlimited bool
+	dropped   int // how many whole ones will never be received
 }
 
-// Unbind lifts the bound on early messages. A link whose peer has gone calls it to
-// take in the rest of its own bounded buffer, and so reach the end of the stream.
-func (q *QP) Unbind() {
+// LiftEarlyLimit lifts the bound on early messages. A link calls it if it has a bound of its own,
+// or if its peer has gone, to take in the rest of its buffer and so reach the end of the stream.
+func (q *QP) LiftEarlyLimit() {
 	q.expectTraffic()
-	q.early.unbound = true
+	q.early.unlimited = true
 }
 
 // Full reports whether the sender of early messages should now stop.
@@ -52,7 +52,7 @@ func (q *QP) HalfEmpty() bool {
 
 // hasRoom reports whether a segment with n bytes of payload can be held.
 func (q *QP) hasRoom(n int) bool {
-	return q.early.unbound || q.flowHasRoom(n) && q.within(n, int(q.Slack))
+	return q.early.unlimited || q.inboxHasRoom(n) && q.within(n, int(q.Slack))
 }
 
 func (q *QP) maxEarly() int { return int(cmp.Or(q.MaxEarly, maxEarlyBytes)) }

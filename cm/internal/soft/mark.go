@@ -12,17 +12,17 @@ const (
 	Marking
 )
 
-// Nudge asks for a status mark, at the next boundary between two messages.
-func (q *QP) Nudge() {
+// QueueStatus asks for a status mark, at the next boundary between two messages.
+func (q *QP) QueueStatus() {
 	q.expectTraffic()
-	q.nudge = true
+	q.statusDue = true
 }
 
-// NudgeIfNews is Nudge if a wv peer has not been told of all that this side has received.
+// QueueStatusIfChanged is QueueStatus if a wv peer has not been told of all that this side has received.
 // So an answer confirms its request, whatever becomes of this side afterwards.
-func (q *QP) NudgeIfNews() {
+func (q *QP) QueueStatusIfChanged() {
 	if q.Peer == Marking && q.traffic != nil && q.counts() != q.told {
-		q.nudge = true
+		q.statusDue = true
 	}
 }
 

@@ -90,7 +90,7 @@ func (p *pool) takeBack(slot int) {
 func (p *pool) serve() {
 	for m := p.nextServed(); m != nil; m = p.nextServed() {
 		p.mu.Unlock()
-		m.user.WithQP((*QP).Refill)
+		m.user.WithQP((*QP).refill)
 		p.mu.Lock()
 	}
 	p.mu.Unlock()
@@ -124,15 +124,15 @@ func (p *pool) Close() error {
 	return nil
 }
 
-// Refill moves held messages to the pool, as far as that has slots for them.
-func (q *QP) Refill() {
+// refill moves held messages to the pool, as far as that has slots for them.
+func (q *QP) refill() {
 	for more := q.member != nil && q.traffic != nil; more && q.early.messages.Len() > 0; {
 		more = q.draw(true)
 	}
 }
 
 // draw posts a receive from the pool, and reports whether it could. If not, and a whole
-// message is held, the pool calls Refill when it can.
+// message is held, the pool calls refill when it can.
 func (q *QP) draw(whole bool) bool {
 	m, p := q.member, q.member.pool
 	p.mu.Lock()

@@ -32,12 +32,12 @@ import (
 
 // Limits that all software transports share.
 const (
-	// QueueDepth is what users may size their queues by. Post takes any number.
-	QueueDepth = 4096
-	MaxMessage = math.MaxInt32
-	// MaxChain keeps one Post from holding the connection's lock for long.
-	MaxChain   = 1024
-	MaxBuffers = 1024
+	// queueDepth is what users may size their queues by. Post takes any number.
+	queueDepth = 4096
+	maxMessage = math.MaxInt32
+	// maxChain keeps one Post from holding the connection's lock for long.
+	maxChain   = 1024
+	maxBuffers = 1024
 )
 
 // Config ties a queue pair to its link.
@@ -81,7 +81,7 @@ type traffic struct {
 	sendRest             []byte // what is left of its current buffer
 	sendBuffer, sendLeft int    // how many of its further buffers are begun, and its bytes to go
 	reads                fifo.Queue[*cm.Op]
-	passed               fifo.Queue[tally] // the first reads are flushes that have left sends; this had succeeded by then
+	passed               fifo.Queue[tally] // for each flush that is in reads and no longer in sends, what had succeeded before it
 	readOffset           int               // how much of the oldest read has arrived
 	responses            fifo.Queue[request]
 	delivery             delivery
@@ -106,7 +106,7 @@ type traffic struct {
 	lent        bool // the link has not yet called Sent for what Next gave it
 	respond     bool // it is a response's turn, or one is partly sent
 	midResponse bool // one is partly sent
-	nudge       bool
+	statusDue   bool
 }
 
 func (q *QP) expectTraffic() {
@@ -117,8 +117,8 @@ func (q *QP) expectTraffic() {
 
 // Limits returns l with what holds on every software transport.
 func Limits(l cm.Limits) cm.Limits {
-	l.QueueDepth, l.MaxChain, l.MaxBuffers, l.RecvPools = QueueDepth, MaxChain, MaxBuffers, true
-	l.MaxMessage = cmp.Or(l.MaxMessage, MaxMessage)
+	l.QueueDepth, l.MaxChain, l.MaxBuffers, l.RecvPools = queueDepth, maxChain, maxBuffers, true
+	l.MaxMessage = cmp.Or(l.MaxMessage, maxMessage)
 	l.Grants, l.SendInvalidate, l.Atomics, l.MaxImmediate = true, true, true, cmp.Or(l.MaxImmediate, math.MaxUint64)
 	l.MaxUnregistered = l.MaxMessage
 	return l

@@ -115,7 +115,7 @@ func (q *QP) deliverSend(s *Segment) Fault {
 	case s.Immediate && (s.Invalidates || s.Last && end != cm.ImmediateSize):
 		return BadLength
 	case q.inbox != nil:
-		if fault := q.flow(s); fault != OK {
+		if fault := q.deliverToInbox(s); fault != OK {
 			return fault
 		}
 	case q.recvs.Len() > 0:
@@ -153,7 +153,7 @@ func (q *QP) deliverSend(s *Segment) Fault {
 		q.received(m)
 	} else if q.inbox == nil {
 		q.early.messages.Push(m)
-		q.Refill()
+		q.refill()
 	}
 	return OK
 }

@@ -4,7 +4,7 @@ import "github.com/wv/wv/cm"
 
 // Pending reports whether Next has a segment.
 func (q *QP) Pending() bool {
-	return q.traffic != nil && q.started && !q.closed && (q.nudge || q.responses.Len() > 0 || q.canIssue())
+	return q.traffic != nil && q.started && !q.closed && (q.statusDue || q.responses.Len() > 0 || q.canIssue())
 }
 
 func (q *QP) canIssue() bool {
@@ -24,7 +24,7 @@ func fetches(op *cm.Op) bool {
 	return op.Kind == cm.OpRead || op.Kind == cm.OpFlush || op.Kind.IsAtomic()
 }
 
-func (q *QP) markIsNext() bool { return q.nudge && q.sendOffset == 0 && !q.midResponse }
+func (q *QP) markIsNext() bool { return q.statusDue && q.sendOffset == 0 && !q.midResponse }
 
 // Messages never interleave, and Read responses take turns with the send queue.
 func (q *QP) responseIsNext() bool { return q.responses.Len() > 0 && (q.respond || !q.canIssue()) }
@@ -42,7 +42,7 @@ func (q *QP) Peek() (kind Kind, payload int) {
 		return AtomicResponse, atomicResponseSize
 	}
 	if q.responseIsNext() {
-		return ReadResponse, int(min(q.responses.At(0).size, MaxMessage))
+		return ReadResponse, int(min(q.responses.At(0).size, maxMessage))
 	}
 	switch op := *q.sends.At(q.issued); {
 	case op.Kind.IsAtomic():
@@ -66,7 +66,7 @@ func (q *QP) Peek() (kind Kind, payload int) {
 func (q *QP) Next(s *Segment, room []byte, minBorrowed int) bool {
 	switch {
 	case q.markIsNext():
-		q.nudge = false
+		q.statusDue = false
 		*s = q.mark(Status)
 	case q.responseIsNext() && q.responses.At(0).atomic:
 		q.nextAtomicResponse(s, room)

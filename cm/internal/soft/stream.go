@@ -73,13 +73,13 @@ func (q *QP) Recall() {
 	}
 }
 
-// flowHasRoom is hasRoom for a stream.
-func (q *QP) flowHasRoom(n int) bool {
+// inboxHasRoom is hasRoom for a stream.
+func (q *QP) inboxHasRoom(n int) bool {
 	return !q.inflow.full || int(q.inflow.overrun)+n <= int(q.Slack)
 }
 
-// flow gives a segment of a Send to the inbox.
-func (q *QP) flow(s *Segment) Fault {
+// deliverToInbox gives a segment of a Send to the inbox.
+func (q *QP) deliverToInbox(s *Segment) Fault {
 	f := &q.inflow
 	switch {
 	case f.ended || s.Immediate:
@@ -102,7 +102,7 @@ func (q *QP) flow(s *Segment) Fault {
 	return OK
 }
 
-// cutStream follows the end of the connection.
+// cutStream tells the inbox, if there is one, that the connection has ended.
 func (q *QP) cutStream() {
 	if q.inbox != nil {
 		q.inbox.End(q.Err())

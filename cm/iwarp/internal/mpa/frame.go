@@ -105,7 +105,8 @@ func ParseFrame(b []byte, reply bool) (f Frame, n int, err error) {
 	if f.Enhanced {
 		first, second := binary.BigEndian.Uint16(data), binary.BigEndian.Uint16(data[2:])
 		f.IRD, f.ORD = first&AnyDepth, second&AnyDepth
-		if f.PeerToPeer = first&0x8000 != 0; f.PeerToPeer {
+		f.PeerToPeer = first&0x8000 != 0
+		if f.PeerToPeer {
 			f.RTRSend, f.RTRWrite, f.RTRRead = first&0x4000 != 0, second&0x8000 != 0, second&0x4000 != 0
 		}
 		data = data[enhancedSize:]

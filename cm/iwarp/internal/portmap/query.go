@@ -48,7 +48,8 @@ func awaitAnswer(socket *net.UDPConn, handle uint64) (answer message, ok bool) {
 		if err != nil {
 			return answer, false
 		}
-		if answer, ok = parse(b[:n]); ok && answer.handle == handle && (answer.kind == accept || answer.kind == reject) {
+		answer, ok = parse(b[:n])
+		if ok && answer.handle == handle && (answer.kind == accept || answer.kind == reject) {
 			return answer, true
 		}
 	}

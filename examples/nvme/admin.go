@@ -97,10 +97,12 @@ func (t *target) identify(ctrl *controller, c *command, b []byte) status {
 	case what == identifyController:
 		t.describe(ctrl, b)
 	case what == identifyNamespaceList: // of those above the command's
-		if c.namespace() < namespaceID {
-			le.PutUint32(b, namespaceID)
+		if c.namespace() < t.disk.id {
+			le.PutUint32(b, t.disk.id)
 		}
-	case c.namespace() != namespaceID:
+	case what == identifyNamespace && c.namespace() > 0 && c.namespace() < t.disk.id:
+		// An id that is valid but not in use is described by zeros.
+	case c.namespace() != t.disk.id:
 		return invalidNamespace
 	case what == identifyNamespace:
 		t.disk.describe(b)
@@ -126,7 +128,7 @@ func (t *target) describe(ctrl *controller, b []byte) {
 	le.PutUint16(b[320:], uint16(keepAliveUnit/(100*time.Millisecond)))             // KAS
 	b[512], b[513] = 0x11*log2(commandSize), 0x11*log2(completionSize)              // SQES, CQES: the least and most
 	le.PutUint16(b[514:], maxDepth)                                                 // MAXCMD
-	le.PutUint32(b[516:], namespaceID)                                              // NN
+	le.PutUint32(b[516:], t.disk.id)                                                // NN: the greatest valid id
 	le.PutUint32(b[536:], descriptors|keyedDescriptors|dataOffsets)                 // SGLS
 	copy(b[768:], t.nqn)                                                            // SUBNQN
 	le.PutUint32(b[1792:], capsuleSize/16)                                          // IOCCSZ

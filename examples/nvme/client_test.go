@@ -45,6 +45,11 @@ func describe(c command, kind byte, r cm.Remote) command {
 	return c
 }
 
+func inNamespace(id uint32, c command) command {
+	le.PutUint32(c[4:], id)
+	return c
+}
+
 func writeCommand(block, count uint32) command { return newCommand(1, 1, block, 0, count-1) }
 func readCommand(block, count uint32) command  { return newCommand(2, 1, block, 0, count-1) }
 
@@ -74,6 +79,8 @@ type hostQueue struct {
 	t  *testing.T
 	p  *endpoint.Provider
 	ep *endpoint.Endpoint
+
+	namespace uint32 // of an I/O queue that attach has made
 
 	mu      sync.Mutex
 	lastID  uint16
@@ -180,6 +187,9 @@ func attach(t *testing.T, p *endpoint.Provider, addr string, keepAliveMillis uin
 	require.EqualValues(t, 1, admin.must(newCommand(0x7f, 4, 0, 0x1c), nil), "it is ready")
 	io = dialQueue(t, p, addr, 1)
 	io.must(connectCommand(1, 0), connectPayload(id))
+	active := make([]byte, 4096)
+	admin.must(newCommand(6, 0, 2), active)
+	io.namespace = le.Uint32(active)
 	return admin, io, id
 }
 
@@ -208,7 +218,7 @@ func (q *hostQueue) writeAndReadBack(kind byte, list []piece) {
 		group, ctx := errgroup.WithContext(testnet.Context(q.t))
 		for _, p := range list {
 			group.Go(func() error {
-				c, data := command(p.block, p.count()), p.bytes
+				c, data := inNamespace(q.namespace, command(p.block, p.count())), p.bytes
 				if c[0] == 2 {
 					data = make([]byte, len(data))
 				}

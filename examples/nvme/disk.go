@@ -6,14 +6,18 @@ import (
 )
 
 const (
-	namespaceID   = 1
+	// maxNamespace is far below what NVMe allows, since Linux counts up to the id at every scan.
+	maxNamespace  = 1 << 20
 	allNamespaces = 0xffffffff
 	blockSize     = 4096
 )
 
 // disk is the target's only namespace.
 type disk struct {
-	// guid is new in each run, so that a host which reconnects can tell that its data is gone.
+	// Both names are random, so that a host which reconnects after a restart does not take this
+	// disk for the one that had its data. Linux repeats its commands before it looks at guid,
+	// but each of them carries the old id, and so fails.
+	id   uint32
 	guid [16]byte
 
 	mu    sync.RWMutex
@@ -23,6 +27,7 @@ type disk struct {
 func newDisk(b []byte) *disk {
 	d := &disk{bytes: b}
 	_, _ = rand.Read(d.guid[:]) // which never fails
+	d.id = 1 + le.Uint32(d.guid[:])%maxNamespace
 	return d
 }
 
@@ -44,9 +49,9 @@ func (d *disk) execute(c *command, data []byte) status {
 	switch {
 	case op != opFlush && op != opWrite && op != opRead:
 		return invalidOpcode
-	case op == opFlush && (c.namespace() == namespaceID || c.namespace() == allNamespaces):
+	case op == opFlush && (c.namespace() == d.id || c.namespace() == allNamespaces):
 		return success
-	case c.namespace() != namespaceID:
+	case c.namespace() != d.id:
 		return invalidNamespace
 	case first > d.blocks() || count > d.blocks()-first:
 		return outOfRange

@@ -54,7 +54,7 @@ func FuzzCapsule(f *testing.F) {
 		}
 		require.LessOrEqual(t, len(data), room)
 
-		target := newTarget(nil, testNQN, newDisk(make([]byte, 4*blockSize)), slog.New(slog.DiscardHandler))
+		target := newTarget(nil, testNQN, firstDisk(4), slog.New(slog.DiscardHandler))
 		ctrl := target.newController(host{}, time.Minute)
 		ctrl.config.Store(1)
 		q := &queue{request: request{uint16(state & 1), testDepth}, target: target, silence: time.NewTimer(time.Hour)}

@@ -74,18 +74,56 @@ func TestGuestLinuxHost(t *testing.T) {
 	}
 }
 
+func TestGuestReadThatIsQueuedOverARestartFails(t *testing.T) {
+	host := guestHost(t, "SIW_ADDR")
+	args := []string{"-listen", host + ":4421", "-size", "1"}
+	first := start(t, args...)
+	put(t, "/dev/nvme-fabrics", fmt.Sprintf("transport=rdma,traddr=%s,trsvcid=4421,nqn=%s,keep_alive_tmo=180,reconnect_delay=1", host, testNQN))
+	remove := await(t, "/sys/class/nvme/*/delete_controller")
+	defer put(t, remove, "1")
+	disk := openDisk(t, "/dev/nvme*n1")
+	defer disk.Close()
+	block := alignedBytes(t, 4096)
+	copy(block, "kept")
+	_, err := disk.WriteAt(block, 0)
+	require.NoError(t, err)
+
+	first.interrupt(t)
+	var read errgroup.Group
+	read.Go(func() error {
+		_, err := disk.ReadAt(block, 0)
+		return err
+	})
+	start(t, args...)
+	assert.Error(t, read.Wait(), "it has read %q", block[:4])
+
+	next := openDisk(t, "/dev/nvme*n2")
+	defer next.Close()
+	_, err = next.ReadAt(block, 0)
+	require.NoError(t, err)
+	assert.Equal(t, make([]byte, 4096), block)
+}
+
+func openDisk(t *testing.T, pattern string) (disk *os.File) {
+	require.Eventually(t, func() bool { // The file appears a moment before it can be opened.
+		disk, _ = os.OpenFile(await(t, pattern), os.O_RDWR|syscall.O_DIRECT, 0)
+		return disk != nil
+	}, testnet.Patience, 20*time.Millisecond)
+	return disk
+}
+
+func alignedBytes(t *testing.T, n int) []byte {
+	b, err := syscall.Mmap(-1, 0, n, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, syscall.Munmap(b)) })
+	return b
+}
+
 // useDisk writes pieces of 4 KiB to 1 MiB past the page cache, and reads them back.
 func useDisk(t *testing.T, p program) {
 	const commands = 72
-	var disk *os.File
-	require.Eventually(t, func() bool { // The file appears a moment before it can be opened.
-		disk, _ = os.OpenFile(await(t, "/dev/nvme*n1"), os.O_RDWR|syscall.O_DIRECT, 0)
-		return disk != nil
-	}, testnet.Patience, 20*time.Millisecond)
+	disk, aligned := openDisk(t, "/dev/nvme*n1"), alignedBytes(t, 32<<20)
 	defer disk.Close()
-	aligned, err := syscall.Mmap(-1, 0, 32<<20, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE)
-	require.NoError(t, err)
-	defer syscall.Munmap(aligned) //nolint:errcheck // It fails only for another slice.
 	list, counts := pieces(commands, 1), await(t, "/sys/class/nvme/*/nvme*n1/inflight")
 	place := func(p piece) []byte { return aligned[p.block*4096:][:len(p.bytes)] }
 

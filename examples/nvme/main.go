@@ -11,8 +11,8 @@
 // and 8.5 MiB for each queue then count against ulimit -l.
 //
 // There is no discovery and no authentication: whoever reaches the address and knows the name
-// has the whole disk. Its contents end with the program, so disconnect the hosts before you start
-// it again. Linux would reconnect, and use the empty disk for a moment before it sees that it is another.
+// has the whole disk. Its contents end with the program. If you start it again under a host, that
+// host's commands for the old disk fail, and it finds a new and empty one.
 //
 // The use of wv is in queue.go and target.go. The other files are NVMe's own rules.
 package main

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"io"
 	"log/slog"
@@ -76,7 +77,7 @@ func TestTheProgramServesUntilInterrupted(t *testing.T) {
 	hosts := (&testnet.Net{Driver: iwarp.Driver{}}).Provider(t, endpoint.Config{})
 	admin, io, _ := attach(t, hosts, p.addr, 0)
 	namespace := make([]byte, 4096)
-	admin.must(newCommand(6, 1, 0), namespace)
+	admin.must(newCommand(6, io.namespace, 0), namespace)
 	assert.EqualValues(t, 3<<20, le.Uint64(namespace)<<namespace[130])
 	io.writeAndReadBack(0x4f, pieces(9, 1))
 
@@ -88,6 +89,26 @@ func TestTheProgramServesUntilInterrupted(t *testing.T) {
 	assert.Equal(t, 3, strings.Count(log, "queue ended"), log)
 	assert.Contains(t, log, `\x1b[2J\n`)
 	assert.NoError(t, io.ep.NotifyDisconnect().Wait(testnet.Context(t)))
+}
+
+// Linux reconnects, and repeats the commands that it had queued before it asks what disks there are.
+func TestCommandsForAnEarlierRunsDiskFail(t *testing.T) {
+	hosts := (&testnet.Net{Driver: iwarp.Driver{}, MayLose: true}).Provider(t, endpoint.Config{})
+	_, earlier, _ := attach(t, hosts, start(t, "-listen", "127.0.0.1:0", "-size", "1").addr, 0)
+	admin, io, _ := attach(t, hosts, start(t, "-listen", "127.0.0.1:0", "-size", "1").addr, 0)
+	block := bytes.Repeat([]byte{0xee}, 4096)
+	for _, c := range []command{readCommand(0, 1), writeCommand(0, 1)} {
+		assert.EqualValues(t, 0x400b, io.do(inNamespace(earlier.namespace, c), block).status)
+	}
+	assert.EqualValues(t, 0x400b, io.do(newCommand(0, earlier.namespace), nil).status, "Flush")
+	assert.NotContains(t, block, byte(0))
+	io.must(inNamespace(io.namespace, readCommand(0, 1)), block)
+	assert.Equal(t, make([]byte, 4096), block)
+
+	admin.must(newCommand(6, 0, 1), block)
+	assert.Equal(t, io.namespace, le.Uint32(block[516:]), "the greatest valid id")
+	admin.must(newCommand(6, max(io.namespace-1, 1), 0), block)
+	assert.Equal(t, io.namespace == 1, le.Uint64(block) > 0, "an unused id has no blocks")
 }
 
 func TestBadOptionsAreNamed(t *testing.T) {

@@ -22,6 +22,13 @@ import (
 
 const testBlocks = 2048
 
+// firstDisk has the id 1, which the tests' commands name.
+func firstDisk(blocks int) *disk {
+	d := newDisk(make([]byte, blocks*4096))
+	d.id = 1
+	return d
+}
+
 // rig is a target that must leak nothing, and a provider for its hosts.
 type rig struct {
 	*target
@@ -35,7 +42,7 @@ func newRig(t *testing.T, driver cm.Driver, config endpoint.Config) rig {
 	ln, err := p.Listen("127.0.0.1:0")
 	require.NoError(t, err)
 	r := rig{
-		target: newTarget(p, testNQN, newDisk(make([]byte, testBlocks*4096)), slog.New(slog.DiscardHandler)),
+		target: newTarget(p, testNQN, firstDisk(testBlocks), slog.New(slog.DiscardHandler)),
 		hosts:  (&testnet.Net{Driver: driver, MayLose: true}).Provider(t, endpoint.Config{}),
 		addr:   ln.Addr().String(),
 	}

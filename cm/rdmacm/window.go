@@ -4,8 +4,8 @@ package rdmacm
 
 // A grant is a memory window of type 2. The request that binds it goes through the send queue, and
 // the window can't be closed while the device holds that request. Close must wait for no peer, so a
-// bind is posted only when none of the caller's transfers is ahead of it. Those that have not been
-// posted wait behind it, so a Send never carries a key that does not work yet.
+// bind is posted only when nothing but binds is ahead of it. The caller's transfers that have not
+// been posted wait behind it, so a Send never carries a key that does not work yet.
 
 import (
 	"errors"
@@ -19,6 +19,8 @@ import (
 
 // bindTimeout bounds the wait for a bind, which takes a working device microseconds.
 const bindTimeout = 5 * time.Second
+
+var errBindTimeout = fmt.Errorf("%w: the device has not bound a memory window in %v", cm.ErrDisconnected, bindTimeout)
 
 // windows are an id's. They are guarded by id.mu.
 type windows struct {
@@ -114,12 +116,18 @@ func (w *window) Close() error {
 	return err
 }
 
+// awaitBind ends the connection if time runs out, since nobody then knows whether the key works.
 func (w *window) awaitBind() {
 	w.id.drain()
 	w.id.await(w.settled, bindTimeout)
+	select {
+	case <-w.settled:
+	default:
+		w.id.abort(errBindTimeout)
+	}
 }
 
-// end does nothing the second time. It needs id.mu, as do the two methods below.
+// end does nothing the second time. It needs id.mu, as do the three methods below.
 func (w *window) end() error {
 	id, key := w.id, w.remote.Key
 	if id.windows.open[key] != w {
@@ -140,13 +148,20 @@ func (w *window) end() error {
 // feedBinds posts the binds that the device can do at once.
 func (id *id) feedBinds() {
 	ws := &id.windows
-	for ws.unbound.Len() > 0 && ws.bindable && id.sends.busy == 0 && id.own.busy < ownDepth && id.live() {
+	for ws.unbound.Len() > 0 && ws.bindable && id.onlyBinding() && id.own.busy < ownDepth && id.live() {
 		w := ws.unbound.Front()
 		ws.unbound.Remove(&w.member)
 		w.posted = true
 		id.own.Push(transfer{role: asBind, window: w})
 		id.feedSends(&id.own, ownDepth, ownBit)
 	}
+}
+
+// onlyBinding reports whether the send queue holds nothing that waits for the peer, as a keep-alive
+// does. A bind follows nothing but binds, so the newest of the transport's own transfers tells.
+func (id *id) onlyBinding() bool {
+	n := id.own.Len()
+	return id.sends.busy == 0 && (n == 0 || id.own.At(n-1).role == asBind)
 }
 
 // invalidated frees a window that the device has ended for the peer. Its Close may have come first.

@@ -39,3 +39,27 @@ func TestGrantsBehindASendThatWaits(t *testing.T) {
 	require.NoError(t, keys.Wait(testnet.Context(t)))
 	require.ErrorIs(t, c.Active.Read(make([]byte, 1), grants[0].Remote()).Wait(testnet.Context(t)), cm.ErrAccess)
 }
+
+// The device is given a few binds at a time, so the last of many would still be waiting when the
+// peer uses its key, if the handshake went ahead without it.
+func TestLastOfManyEarlyGrantsWorksAtOnce(t *testing.T) {
+	c, ctx := rxe(t).Pair(t), testnet.Context(t)
+	region, err := c.Client.Register([]byte("early"), cm.Local)
+	require.NoError(t, err)
+	active, err := c.Client.NewEndpoint()
+	require.NoError(t, err)
+	var last *endpoint.Grant
+	for range 1000 {
+		last, err = region.Grant(active, 0, 5, cm.RemoteRead)
+		require.NoError(t, err)
+	}
+	connect := active.Connect(c.Listener.Addr().String(), cm.Params{})
+	passive, err := c.Listener.GetRequest(ctx)
+	require.NoError(t, err)
+	require.NoError(t, passive.Accept(cm.Params{}).Wait(ctx))
+
+	got := make([]byte, 5)
+	require.NoError(t, passive.Read(got, last.Remote()).Wait(ctx))
+	require.Equal(t, "early", string(got))
+	require.NoError(t, connect.Wait(ctx))
+}

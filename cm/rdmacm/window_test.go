@@ -26,17 +26,22 @@ func TestGrantsBehindASendThatWaits(t *testing.T) {
 	}
 	require.NoError(t, grants[0].Close())
 	keys := c.Passive.Send([]byte("keys"))
+	last := c.Passive.Send([]byte("last")) // If it passed the binds, they would wait for its receive.
 
 	first, second := c.Active.Recv(make([]byte, 8)), c.Active.Recv(make([]byte, 8))
 	require.NoError(t, second.Wait(testnet.Context(t)))
+	got := make([]byte, len(memory))
+	reads := c.Active.NewBatch()
 	for i := len(grants) - 1; i > 0; i-- {
-		got := make([]byte, 1)
-		require.NoError(t, c.Active.Read(got, grants[i].Remote()).Wait(testnet.Context(t)))
-		require.Equal(t, memory[i], got[0])
+		reads.Read(got[i:i+1], grants[i].Remote())
 	}
+	require.NoError(t, reads.Post().Wait(testnet.Context(t)))
+	require.Equal(t, memory[1:], got[1:])
 	require.NoError(t, first.Wait(testnet.Context(t)))
 	require.NoError(t, waiting.Wait(testnet.Context(t)))
 	require.NoError(t, keys.Wait(testnet.Context(t)))
+	require.NoError(t, c.Active.Recv(make([]byte, 8)).Wait(testnet.Context(t)))
+	require.NoError(t, last.Wait(testnet.Context(t)))
 	require.ErrorIs(t, c.Active.Read(make([]byte, 1), grants[0].Remote()).Wait(testnet.Context(t)), cm.ErrAccess)
 }
 

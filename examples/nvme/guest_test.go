@@ -95,7 +95,7 @@ func TestGuestReadThatIsQueuedOverARestartFails(t *testing.T) {
 		return err
 	})
 	start(t, args...)
-	assert.Error(t, read.Wait(), "it has read %q", block[:4])
+	require.Error(t, read.Wait(), "it has read %q", block[:4])
 
 	next := openDisk(t, "/dev/nvme*n2")
 	defer next.Close()

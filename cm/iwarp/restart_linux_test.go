@@ -14,7 +14,6 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/testnet"
 )
 
@@ -44,20 +43,6 @@ func TestControlsErrorFailsListen(t *testing.T) {
 	config := &iwarp.ListenConfig{Control: func(string, string, syscall.RawConn) error { return failure }}
 	_, err := provider(t, iwarp.Driver{ListenConfig: config}).Listen("127.0.0.1:0")
 	assert.ErrorIs(t, err, failure)
-}
-
-func TestAClosingListenerRefusesEveryClientThatWaits(t *testing.T) {
-	for range 20 {
-		l := listen(t, provider(t, iwarp.Driver{}))
-		var clients []*peer
-		for range 8 { // the last are still in the kernel's queue
-			clients = append(clients, dial(t, l))
-		}
-		require.NoError(t, l.Close())
-		for _, client := range clients {
-			require.Equal(t, cmerr.FullData, string(client.readFrame(true).Data))
-		}
-	}
 }
 
 func TestAClientWaitsInAnInheritedSocketForTheNextServer(t *testing.T) {

@@ -71,7 +71,9 @@ func startChild(t *testing.T, role string, attr *syscall.SysProcAttr, files ...*
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // it has been killed
-	return &child{cmd.Process, t, in, bufio.NewScanner(out)}
+	lines := bufio.NewScanner(out)
+	lines.Buffer(nil, 16<<20)
+	return &child{cmd.Process, t, in, lines}
 }
 
 // ask sends the child a line, and returns its next.

@@ -97,11 +97,14 @@ func (v *visitors) run(stop <-chan struct{}) {
 	defer func() { assert.NoError(v.t, shared.Close()) }()
 	var visits sync.WaitGroup
 	defer visits.Wait()
-	for begin := time.Now(); v.started.Load() < maxVisitors; {
+	for due := time.Now(); v.started.Load() < maxVisitors; due = due.Add(time.Millisecond) {
+		if time.Since(due) > time.Second { // making up for a long stall would fill the backlog
+			due = time.Now()
+		}
 		select {
 		case <-stop:
 			return
-		case <-time.After(time.Until(begin.Add(time.Duration(v.started.Load()) * time.Millisecond))):
+		case <-time.After(time.Until(due)):
 		}
 		n := v.started.Add(1)
 		done := make(chan struct{})

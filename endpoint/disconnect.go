@@ -12,6 +12,9 @@ import (
 func (ep *Endpoint) Disconnect() *irp.Request {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
+	if ep.handshake != nil {
+		ep.broke(errCancelled) // The request's own error would count as the peer's doing.
+	}
 	switch ended := ep.hangUp(onDisconnect, nil, cm.ErrDisconnected); {
 	case ended:
 		return ep.completed(nil)

@@ -16,7 +16,7 @@ type Failures struct {
 	Refused       int64 // cm.ErrRefused
 	Rejected      int64 // *cm.RejectError
 	TimedOut      int64 // ConnectTimeout, the deadline of a Wait, or a client that sent no request
-	Cancelled     int64 // a handshake or transfer was cancelled, a handshake freed, or a pool closed
+	Cancelled     int64 // a handshake or transfer was cancelled, a handshake disconnected or freed, or a pool closed
 	Unreachable   int64 // cm.ErrUnreachable
 	Access        int64 // cm.ErrAccess
 	Protocol      int64 // cm.ErrProtocol, cm.ErrNoReceive or cm.ErrTooLong

@@ -61,3 +61,18 @@ func (ep *Endpoint) pending(s *ConnStats, all bool) {
 		}
 	}
 }
+
+// pendingAfterEnd adds the Flushes of a connection that has ended. They wait for its delivery, and
+// are no longer in the send queue. It needs ep.mu.
+func (ep *Endpoint) pendingAfterEnd(s *ConnStats) {
+	s.Pending.Flushes = 0
+	for w := ep.watchers.Front(); w != nil; w = w.member.Next() {
+		if w.op != opFlush {
+			continue
+		}
+		s.Pending.Flushes++
+		if age := ep.provider.now() - w.since; age >= s.Oldest {
+			s.Oldest, s.OldestOp = age, opFlush
+		}
+	}
+}

@@ -93,6 +93,9 @@ func (ep *Endpoint) stats(wantPending bool) (s ConnStats) {
 	if ep.handshake != nil {
 		s.Oldest, s.OldestOp = ep.provider.now()-ep.turn.since, ep.handshake.op
 	}
+	if ep.state == Disconnected {
+		ep.pendingAfterEnd(&s)
+	}
 	s.Stuck = s.diagnose()
 	return s
 }

@@ -222,6 +222,32 @@ func TestSimLinksAndLingeringAreCounted(t *testing.T) {
 	})
 }
 
+func TestSimAFlushAfterTheEndIsPending(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		nic := n.Driver.(*sim.Fabric).NewDevice()
+		near := &testnet.Net{Driver: mux.Driver{Over: nic}, Host: n.Host}
+		far := &testnet.Net{Driver: mux.Driver{Over: n.Driver}, Host: n.Host}
+		active, passive := testnet.Connect(t, near.Provider(t, defaults), far.Listen(t, far.Provider(t, defaults)))
+		passive.Recv(make([]byte, 1))
+		succeed(t, active.Send([]byte("x")))
+		stall := nic.Stall()
+		before := active.Flush()
+		succeed(t, active.Disconnect())
+		time.Sleep(endpoint.StuckAfter)
+		after := active.Flush()
+
+		s := active.Stats()
+		assert.Equal(t, endpoint.Pending{Flushes: 2}, s.Pending)
+		assert.Equal(t, endpoint.StuckAfter, s.Oldest)
+		assert.Equal(t, "flush", s.OldestOp)
+		assert.Equal(t, endpoint.NoAnswer, s.Stuck)
+
+		stall.Clear()
+		succeed(t, before, after)
+		assert.Equal(t, endpoint.NotStuck, active.Stats().Stuck)
+	})
+}
+
 func TestSimAnUnusedLinkIsNotBroken(t *testing.T) {
 	bubble(t, func(t *testing.T, n *testnet.Net) {
 		n.Driver = mux.Driver{Over: n.Driver}

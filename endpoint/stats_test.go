@@ -136,6 +136,14 @@ func TestSimTotals(t *testing.T) {
 			},
 			client: totals{Failures: failures{Cancelled: 1}}, server: gaveUp,
 		},
+		"Disconnect in a handshake": {
+			do: func(t *testing.T, s tallied) {
+				ep, _ := call(t, s.client, s.l)
+				synctest.Wait()
+				succeed(t, ep.Disconnect())
+			},
+			client: totals{Failures: failures{Cancelled: 1}}, server: gaveUp,
+		},
 		"Free in a device call": {
 			do: func(t *testing.T, s tallied) {
 				hold, ep := s.near.Hold(sim.Connect), newEndpoint(t, s.client)

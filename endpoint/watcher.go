@@ -3,6 +3,7 @@ package endpoint
 import (
 	"fmt"
 	"net"
+	"time"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/list"
@@ -24,10 +25,14 @@ type watcher struct {
 	ep     *Endpoint
 	op     string
 	member list.Node[watcher]
+	since  time.Duration // when a Flush was called
 }
 
 func (ep *Endpoint) watch(op string) (*watcher, *irp.Request) {
 	w := &watcher{ep: ep, op: op}
+	if op == opFlush {
+		w.since = ep.provider.now()
+	}
 	ep.watchers.PushBack(&w.member, w)
 	return w, ep.start(&w.packet, w)
 }

@@ -21,6 +21,13 @@ func simulated(t *testing.T) *testnet.Net {
 	return &testnet.Net{Driver: testnet.Fabric(t, sim.Config{}), Host: "127.0.0.1"}
 }
 
+// It may hold up a Shutdown, and has no error or request to show for that.
+func TestALingeringEndpointComesBeforeABusyOne(t *testing.T) {
+	lingering := endpoint.ConnStats{Lingering: true}
+	busy := endpoint.ConnStats{Oldest: time.Millisecond, Done: endpoint.Traffic{Sends: endpoint.Count{Transfers: 1, Bytes: 1}}}
+	assert.Negative(t, worseFirst(lingering, busy))
+}
+
 func TestWorstComesFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := simulated(t)

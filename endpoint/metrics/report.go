@@ -129,7 +129,8 @@ func worstEndpoints(p *endpoint.Provider, q query) (worst []endpoint.ConnStats, 
 	return worst, matching
 }
 
-// worseFirst has those that are stuck, then those that broke, then those that wait, and then the busiest.
+// worseFirst has those that are stuck, then those that broke or still deliver, then those that wait,
+// and then the busiest.
 func worseFirst(a, b endpoint.ConnStats) int {
 	return cmp.Or(cmp.Compare(severity(&b), severity(&a)), cmp.Compare(waiting(&b), waiting(&a)), cmp.Compare(moved(&b), moved(&a)))
 }
@@ -138,7 +139,7 @@ func severity(s *endpoint.ConnStats) int {
 	switch {
 	case s.Stuck != endpoint.NotStuck:
 		return 2
-	case s.Err != nil:
+	case s.Err != nil || s.Lingering:
 		return 1
 	}
 	return 0

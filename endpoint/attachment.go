@@ -90,7 +90,8 @@ func (a *attachment) push(message arrival, source *poll.Source) {
 	arrivals.Unlock()
 }
 
-// notify tells the pool of the end, if that is due, or leaves it. It needs ep.mu.
+// notify tells the pool of the connection's end once that is due, and takes a freed endpoint off
+// the pool's list. It needs ep.mu.
 func (a *attachment) notify() {
 	switch ep := a.ep; {
 	case ep.gone:
@@ -110,7 +111,7 @@ func (a *attachment) end() error {
 	return a.ep.opError(opNotify, a.ep.outcome())
 }
 
-// losePool returns when the connection has ended.
+// losePool ends the connection because its pool is closing, and returns when it has ended.
 func (ep *Endpoint) losePool() {
 	ep.mu.Lock()
 	ep.hangUp(onAbort, errPoolClosed, errPoolClosed)

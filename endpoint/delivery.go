@@ -122,7 +122,8 @@ func (ep *Endpoint) flushResult() error {
 	return nil
 }
 
-// leaveLossToClose is for an endpoint that has no request left through which to tell.
+// leaveLossToClose has the provider's Close report a loss that the caller has not been told of,
+// since a freed endpoint has no request left that could.
 func (ep *Endpoint) leaveLossToClose() {
 	if ep.delivery.untold {
 		ep.delivery.untold = false

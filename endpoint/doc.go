@@ -12,15 +12,5 @@
 // package cm.
 package endpoint
 
-// Lock order. Each lock may be taken while holding those above it in its branch.
-// A transport calls its sinks with its own locks held, so no lock of this package
-// is ever held during a call to the transport.
-//
-//	the transport's locks
-//	└── Listener.mu, queue.mu
-//	    └── Endpoint.mu
-//	        ├── Provider.mu, totals.mu, deliveries.mu, hook.Ledger
-//	        ├── RecvPool.mu, irp.Sequence
-//	        │   └── poll.Queue
-//	        └── handshakes.mu
-//	            └── workqueue.Queue
+// The lock order is in docs/architecture.md. A transport calls its sinks with its own locks held, so
+// no lock that a sink takes is ever held during a call to the transport.

@@ -33,7 +33,7 @@ type failureCause struct {
 	matches func(error) bool
 }
 
-// An error has the first of these that matches.
+// failureCauses is in order: the first that matches an error is its cause.
 var failureCauses = [...]failureCause{
 	{"refused", func(f *Failures) *int64 { return &f.Refused }, isAny(cm.ErrRefused)},
 	{"rejected", func(f *Failures) *int64 { return &f.Rejected }, isReject},

@@ -10,7 +10,7 @@ import (
 )
 
 // How long NotifyDisconnect waits for the next receive while messages are held. It is
-// bounded for a caller that never receives, and news of a failure is more urgent.
+// bounded for a caller that never receives, and shorter after a failure, which is more urgent.
 const (
 	orderlyEndDelay = 2 * time.Second
 	failedEndDelay  = 500 * time.Millisecond

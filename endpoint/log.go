@@ -15,17 +15,18 @@ const (
 	maxDebugRecords = 3072
 )
 
-// After that many unwanted debug records, none is made for a moment. So a busy provider spends
-// little on them, and a new level still takes effect at once, or after that moment.
+// Whether the handler wants a debug record is known only after it has been made. So once it has
+// declined maxUnwanted records, none is made for debugPause. A busy provider then spends little on
+// them, and a new level is late by that pause at most.
 const (
 	maxUnwanted = 256
 	debugPause  = 20 * time.Millisecond
 )
 
-// stateLog passes records to the user's handler on a goroutine of its own, because states change
-// under locks and on the transport's goroutines. That also asks it which levels are enabled. A nil
-// stateLog is off.
-type stateLog struct {
+// logQueue passes records to the user's handler on a goroutine of its own, because states change
+// under locks and on the transport's goroutines. Only that goroutine asks the handler which levels
+// are enabled, since that is the user's code too. A nil logQueue is off.
+type logQueue struct {
 	handler   slog.Handler
 	transport string
 	records   chan *slog.Record
@@ -37,16 +38,16 @@ type stateLog struct {
 	debug       atomic.Bool  // the last debug record was wanted
 }
 
-func newStateLog(logger *slog.Logger, transport string) *stateLog {
+func newLogQueue(logger *slog.Logger, transport string) *logQueue {
 	if logger == nil {
 		return nil
 	}
-	l := &stateLog{handler: logger.Handler(), transport: transport, records: make(chan *slog.Record, maxRecords), epoch: time.Now()}
+	l := &logQueue{handler: logger.Handler(), transport: transport, records: make(chan *slog.Record, maxRecords), epoch: time.Now()}
 	l.writer.Go(l.pass)
 	return l
 }
 
-func (l *stateLog) pass() {
+func (l *logQueue) pass() {
 	ctx, unwanted := context.Background(), 0
 	for r := range l.records {
 		wanted := l.handler.Enabled(ctx, r.Level)
@@ -69,7 +70,7 @@ func (l *stateLog) pass() {
 }
 
 // mayDebug reports whether a debug record is worth making, and there is room for it.
-func (l *stateLog) mayDebug() bool {
+func (l *logQueue) mayDebug() bool {
 	switch {
 	case l == nil:
 		return false
@@ -91,7 +92,7 @@ type identity struct {
 func (ep *Endpoint) identity() identity { return identity{ep.serial, ep.local, ep.peer()} }
 
 // write drops the record rather than wait for a slow handler.
-func (l *stateLog) write(level slog.Level, message string, who identity, attrs ...slog.Attr) {
+func (l *logQueue) write(level slog.Level, message string, who identity, attrs ...slog.Attr) {
 	r := slog.NewRecord(time.Now(), level, message, 0)
 	r.AddAttrs(slog.String("transport", l.transport))
 	r.AddAttrs(attrs...)
@@ -112,7 +113,7 @@ func (l *stateLog) write(level slog.Level, message string, who identity, attrs .
 }
 
 // close writes the remaining records. The transport has been closed.
-func (l *stateLog) close() {
+func (l *logQueue) close() {
 	if l != nil {
 		close(l.records)
 		l.writer.Wait()

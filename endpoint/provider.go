@@ -1,7 +1,6 @@
 package endpoint
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -14,7 +13,6 @@ import (
 	"github.com/wv/wv/endpoint/internal/regpool"
 	"github.com/wv/wv/internal/hook"
 	"github.com/wv/wv/internal/list"
-	"github.com/wv/wv/irp"
 	"github.com/wv/wv/workqueue"
 )
 
@@ -29,7 +27,7 @@ type Provider struct {
 	ledger     *hook.Ledger // nil unless a test looks for leaks
 	queue      *workqueue.Queue
 	memory     *regpool.Pool
-	log        *stateLog
+	log        *logQueue
 
 	_          cpu.CacheLinePad // keeps the above, which only gets read, apart from what changes
 	handshakes handshakes
@@ -48,7 +46,7 @@ type Provider struct {
 	serial    uint64  // the newest endpoint's
 }
 
-// stage only moves forward.
+// stage is how far the provider is on its way to closing. It only moves forward.
 type stage uint8
 
 const (
@@ -76,7 +74,7 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 		limits:    t.Limits(),
 		queue:     workqueue.New(config.Workers),
 		memory:    regpool.New(t, config.MaxRegistered),
-		log:       newStateLog(config.Logger, t.Limits().Network),
+		log:       newLogQueue(config.Logger, t.Limits().Network),
 	}
 	p.quiet.L = &p.mu
 	p.handshakes.init(config)
@@ -96,133 +94,6 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 
 // Limits describes the provider's transport.
 func (p *Provider) Limits() cm.Limits { return p.limits }
-
-// Close ends the listeners, endpoints, receive pools, registrations, workers and transport, in that
-// order. Pending requests fail with [net.ErrClosed]. It does not wait for callbacks.
-// It waits for a peer only to deliver what has completed: for up to 30 seconds, or 5 without
-// progress.
-//
-// The error matches [cm.ErrUndelivered] if any connection since Open may have lost Sends or
-// Writes that had succeeded, unless its own Flush or NotifyDisconnect has said so.
-//
-// Close may be called again, from many goroutines and from any callback, and each
-// call returns only when the teardown is done.
-func (p *Provider) Close() error {
-	return p.closer.do(func() error {
-		p.closeListeners(closing)
-		p.freeAll(p.allEndpoints())
-		p.handshakes.timer.Stop()
-		err := errors.Join(p.closePools(), p.memory.Close())
-		p.queue.Close()
-		err = errors.Join(err, p.transport.Close(), p.deliveries.err())
-		p.log.close()
-		return p.opError("close", nil, err)
-	})
-}
-
-// Shutdown closes the listeners, and waits until every connection and handshake has ended,
-// the messages that had arrived are received, and what was sent is delivered. Delivery goes on
-// for as long as the peer makes progress, and for 3 minutes without. Outgoing connections can
-// still be made meanwhile. It then calls Close, and returns its error.
-//
-// If ctx ends first, Close gives delivery only a moment more, and the error also matches ctx's.
-func (p *Provider) Shutdown(ctx context.Context) error {
-	if l, ok := p.transport.(cm.Lingerer); ok {
-		stop := context.AfterFunc(ctx, l.Hurry)
-		defer stop()
-	}
-	p.closeListeners(draining)
-	err := p.drain(ctx)
-	return errors.Join(p.opError("shutdown", nil, err), p.Close())
-}
-
-func (p *Provider) drain(ctx context.Context) error {
-	for {
-		ends, settled := p.watchConnections(), p.deliveries.pending()
-		switch {
-		case len(ends) > 0:
-			if err := irp.WaitAll(ctx, ends...); err != nil && ctx.Err() != nil {
-				return ctx.Err()
-			}
-		case settled == nil:
-			return nil
-		default:
-			select {
-			case <-settled:
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
-	}
-}
-
-// watchConnections returns a request for the end of each live connection.
-func (p *Provider) watchConnections() (ends []*irp.Request) {
-	for _, ep := range p.allEndpoints() {
-		ep.mu.Lock()
-		if ep.state != Idle && ep.state != Freed && !ep.due(opShutdown) {
-			ends = append(ends, ep.await(opShutdown))
-		}
-		ep.mu.Unlock()
-	}
-	return ends
-}
-
-// closeListeners moves on to stage s. For closing, it also lets the calls already
-// under way finish. Draining admits new ones, so there it could wait for ever.
-func (p *Provider) closeListeners(s stage) {
-	p.mu.Lock()
-	p.stage = max(p.stage, s)
-	for s == closing && p.callers > 0 {
-		p.quiet.Wait()
-	}
-	listeners := p.listeners.Values()
-	p.mu.Unlock()
-	for _, l := range listeners {
-		l.close()
-	}
-}
-
-func (p *Provider) closePools() (err error) {
-	p.mu.Lock()
-	pools := p.pools.Values()
-	p.mu.Unlock()
-	for _, pool := range pools {
-		err = errors.Join(err, pool.close())
-	}
-	return err
-}
-
-// freeAll shuts the endpoints first, so that none reacts to another's end. Then it
-// frees in parallel, since a device may be slow to destroy an id. Those that are in a
-// device call go last, so that however many they are, they keep no other waiting.
-func (p *Provider) freeAll(endpoints []*Endpoint) {
-	var idle, busy []*Endpoint
-	for _, ep := range endpoints {
-		ep.mu.Lock()
-		ep.move(onFree)
-		if ep.inCall() {
-			busy = append(busy, ep)
-		} else {
-			idle = append(idle, ep)
-		}
-		ep.mu.Unlock()
-	}
-	next := make(chan *Endpoint, len(endpoints))
-	for _, ep := range append(idle, busy...) {
-		next <- ep
-	}
-	close(next)
-	var freeing sync.WaitGroup
-	for range min(len(endpoints), p.config.Workers+1) {
-		freeing.Go(func() {
-			for ep := range next {
-				ep.free()
-			}
-		})
-	}
-	freeing.Wait()
-}
 
 // enter admits a call to the transport, unless the provider has reached stage s.
 func (p *Provider) enter(s stage) bool {
@@ -258,6 +129,7 @@ func (p *Provider) add(ep *Endpoint) error {
 	return nil
 }
 
+// remove takes a freed endpoint off the list, and keeps its traffic in the totals.
 func (p *Provider) remove(ep *Endpoint, done *Traffic) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -265,7 +137,9 @@ func (p *Provider) remove(ep *Endpoint, done *Traffic) {
 	p.endpoints.Remove(&ep.member)
 }
 
-func (p *Provider) allEndpoints() []*Endpoint {
+// Endpoints returns those that are not yet freed, oldest first, including the requests in a
+// backlog. It is for looking at them: each still belongs to whoever has made or will get it.
+func (p *Provider) Endpoints() []*Endpoint {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.endpoints.Values()

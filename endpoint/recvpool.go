@@ -41,8 +41,8 @@ type RecvPool struct {
 	endpoints list.List[attachment]
 }
 
-// arrival is a message, or with a negative slot an endpoint's end. One from nowhere only has
-// its slot to give back.
+// arrival is a message, or with a negative slot an endpoint's end. If from is nil, the message
+// was dropped, and Next only gives its slot back to the transport.
 type arrival struct {
 	from    *attachment
 	slot, n int32

@@ -144,7 +144,8 @@ func (w *Waiting) include(e *ConnStats) {
 	count(&w.Lingering, e.Lingering)
 }
 
-// add works the free buffers out from counts that the pool keeps anyway. They may wrap.
+// add counts a pool in. Its buffers in use are those filled less those released, which is right
+// even after those counts have wrapped.
 func (s *PoolStats) add(pool *RecvPool) {
 	pool.arrivals.Lock()
 	defer pool.arrivals.Unlock()

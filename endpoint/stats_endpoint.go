@@ -73,14 +73,11 @@ func (s Stuck) String() string {
 	return stuckNames[s]
 }
 
-// Endpoints returns those that are not yet freed, oldest first, including the requests in a
-// backlog. It is for looking at them: each still belongs to whoever has made or will get it.
-func (p *Provider) Endpoints() []*Endpoint { return p.allEndpoints() }
-
 // Stats returns the endpoint's current figures. It also works after Free.
 func (ep *Endpoint) Stats() ConnStats { return ep.stats(true) }
 
-// stats has a complete Pending only if that is wanted.
+// stats spares a scrape the walk through a long send queue: unless wantPending is set, Pending has
+// only what diagnose needs.
 func (ep *Endpoint) stats(wantPending bool) (s ConnStats) {
 	s.Done, s.Flow, s.Pooled = ep.traffic(), ep.flow(), ep.attachment.Load() != nil
 	ep.pending(&s, wantPending || s.PushingBack)

@@ -14,7 +14,7 @@ func (ep *Endpoint) Carrier() (stream.Carrier, *poll.Source) {
 	return (*carrier)(ep), ep.pollSource()
 }
 
-// carrier is the id's, behind the gate.
+// carrier passes the calls of [stream.Carrier] to the endpoint's id, inside the gate.
 type carrier Endpoint
 
 // Attach also has the handshake's steps run in their caller, who is about to wait for them. A

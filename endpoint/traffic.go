@@ -17,9 +17,10 @@ func (c *Count) add(d Count) {
 	c.Bytes += d.Bytes
 }
 
+// one is the Count of a single transfer.
 func one(bytes int) Count { return Count{1, int64(bytes)} }
 
-// count leaves a receive out, whose size is known only when it completes.
+// count adds op to its kind. It leaves a receive out, whose size is known only when it completes.
 func (t *Traffic) count(op *cm.Op, size int) {
 	switch op.Kind {
 	case cm.OpSend:

@@ -77,7 +77,8 @@ type transfer struct {
 	member  list.Node[transfer]
 	since   time.Duration
 
-	// See piece.go. The poster has the first three, and the completions the last.
+	// See piece.go. Whoever posts the transfer writes begun, issued and chainLimit, and its
+	// completions write retired.
 	begun              bool
 	issued, chainLimit int
 	retired            int

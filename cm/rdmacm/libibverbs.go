@@ -73,6 +73,7 @@ import "C"
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"os"
 	"syscall"
 	"unsafe"
@@ -305,6 +306,9 @@ func (ch verbsChannel) close() error {
 // next returns a queue whose notification it has acknowledged.
 func (ch verbsChannel) next() (verbsCQ, error) {
 	cq, errno := C.next_cq(ch.c)
+	if cq == nil && errors.Is(errno, syscall.EAGAIN) {
+		return verbsCQ{}, errno // which ends every wake-up of a reader, and so must not allocate
+	}
 	if cq == nil {
 		return verbsCQ{}, failed("ibv_get_cq_event", errno)
 	}

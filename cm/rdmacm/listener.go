@@ -33,14 +33,11 @@ func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error)
 	if err := t.enrol(func(s serial) { l.serial, t.listeners[s] = s, l }); err != nil {
 		return nil, err
 	}
-	err = l.bind(local)
-	// A port that is free in one family may be taken in the other.
+	err = l.listen(local)
+	// A port that was picked may be taken in the other family, or on siw by TCP.
 	for tries := 0; local.Port() == 0 && errors.Is(err, syscall.EADDRINUSE) && tries < 8; tries++ {
 		l.release()
-		err = l.bind(local)
-	}
-	for i := 0; i < len(l.kernel) && err == nil; i++ {
-		err = l.kernel[i].listen()
+		err = l.listen(local)
 	}
 	if err != nil {
 		l.Destroy()
@@ -49,9 +46,9 @@ func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error)
 	return l, nil
 }
 
-// bind gives a wildcard a kernel id for each family. One for both won't do, since the kernel
+// listen gives a wildcard a kernel id for each family. One for both won't do, since the kernel
 // rejects IPv4 requests to an iWARP listener on ::.
-func (l *listener) bind(local netip.AddrPort) error {
+func (l *listener) listen(local netip.AddrPort) error {
 	ips, port := []netip.Addr{local.Addr()}, local.Port()
 	if local.Addr().IsUnspecified() {
 		ips = []netip.Addr{netip.IPv4Unspecified()}
@@ -67,6 +64,11 @@ func (l *listener) bind(local netip.AddrPort) error {
 		l.kernel, port = append(l.kernel, kernel), kernel.local().Port()
 	}
 	l.addr = netAddr(netip.AddrPortFrom(local.Addr(), port))
+	for _, kernel := range l.kernel {
+		if err := kernel.listen(); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

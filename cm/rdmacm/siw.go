@@ -138,6 +138,8 @@ func freeTCPPort(ipv4 bool) uint16 {
 	defer unix.Close(fd)
 	if unix.Bind(fd, addr) == nil {
 		addr, _ = unix.Getsockname(fd)
+		// A child process that is being started keeps the socket for a moment, and siw must get past it.
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 	}
 	switch addr := addr.(type) {
 	case *unix.SockaddrInet4:

@@ -25,7 +25,12 @@ func unusedPort() int { return 4000 + int(lastPort.Add(1)) }
 
 func TestAddressLinkLocal(t *testing.T) { each(t, allTransports, nil, useLinkLocal) }
 
-func TestAddressLinkLocalAlone(t *testing.T) { each(t, "rxe siw", linkLocalAddr, useLinkLocal) }
+// It runs before the others have added their addresses, about each of which Open would ask.
+func TestAddressLinkLocalAlone(t *testing.T) {
+	for _, kind := range []string{"rxe", "siw"} {
+		t.Run(kind, func(t *testing.T) { useLinkLocal(t, newHost(t, kind, linkLocalAddr)) })
+	}
+}
 
 func useLinkLocal(t *testing.T, h host) {
 	client, l := h.open(t), listen(t, h.open(t), at(h.linkLocal(), 0))

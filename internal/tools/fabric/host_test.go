@@ -67,7 +67,7 @@ type host struct {
 // newHost makes the interface, with the addresses that the commands add to it. They may use %[1]s for its name.
 func newHost(t *testing.T, kind string, commands func(subnet) string) host {
 	h := host{subnet: newSubnet(), kind: kind}
-	ip(t, "link add %[1]s up type veth peer name %[1]s-far\nlink set %[1]s-far arp off up\n"+commands(h.subnet), h.link())
+	ip(t, "link add %[1]s up type veth peer name %[1]s-far\nlink set %[1]s-far arp off addrgenmode none\nlink set %[1]s-far up\n"+commands(h.subnet), h.link())
 	sysctl(t, "ipv4/conf/"+h.link()+"/promote_secondaries", "1")
 	if kind != "iwarp" {
 		addDevice(t, kind, h.link())

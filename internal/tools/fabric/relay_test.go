@@ -75,6 +75,7 @@ func newCable(t *testing.T, mtuA, mtuB int) *cable {
 		*e = end{rdmacm.Driver{Device: link}, s.v4(i + 1)}
 		ip(t, "link add %[1]s mtu %[2]d up type veth peer name %[1]s-far mtu %[2]d\nlink set %[1]s-far arp off up\naddr add %[3]s/24 dev %[1]s",
 			link, []int{mtuA, mtuB}[i], e.ip)
+		sysctl(t, "ipv6/conf/"+link+"-far/disable_ipv6", "1")
 		sysctl(t, "ipv4/conf/"+link+"/accept_local", "1") // the peer's address is this machine's too
 		addDevice(t, "rxe", link)
 		far[i] = packetSocket(t, link+"-far")

@@ -85,11 +85,10 @@ func TestSimFlushFailsBeforeTheEndIsReported(t *testing.T) {
 
 // eachThatHolds runs test on the transports where a message waits for its receive.
 func eachThatHolds(t *testing.T, test func(*testing.T, *testnet.Net)) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+	testnet.EachAtOnce(t, func(t *testing.T, n *testnet.Net) {
 		if !n.Provider(t, defaults).Limits().EarlyMessages {
 			t.Skip("no early messages")
 		}
-		t.Parallel()
 		test(t, n)
 	})
 }

@@ -2,6 +2,7 @@
 package testnet
 
 import (
+	"sync"
 	"testing"
 
 	"github.com/wv/wv/cm"
@@ -40,6 +41,15 @@ func Each(t *testing.T, test func(*testing.T, *Net)) {
 	for _, transport := range Transports {
 		t.Run(transport.Name, func(t *testing.T) { test(t, transport.Net(t)) })
 	}
+}
+
+// EachAtOnce is like [Each], for a test that mostly waits.
+func EachAtOnce(t *testing.T, test func(*testing.T, *Net)) {
+	var wg sync.WaitGroup
+	for _, transport := range Transports {
+		wg.Go(func() { t.Run(transport.Name, func(t *testing.T) { test(t, transport.Net(t)) }) })
+	}
+	wg.Wait()
 }
 
 // EachMode is like [Each], with the further subtests "async" and "sync".

@@ -96,6 +96,7 @@ func settledUsage(t *testing.T) usage {
 
 func currentUsage(t *testing.T) usage {
 	runtime.GC()
+	runtime.GC() // A sync.Pool keeps its buffers through the first.
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
 	descriptors, err := os.ReadDir("/proc/self/fd")

@@ -89,6 +89,7 @@ func reserve(local *net.TCPAddr) (*reservation, error) {
 // releasePort lets others have the port from Bind. It needs c.Mu.
 func (c *conn) releasePort() {
 	if c.reserved != nil {
+		setReusable(c.reserved.fd, true) // a child process that is being started may keep it for a moment
 		_ = closeSocket(c.reserved.fd)
 		c.reserved = nil
 	}

@@ -88,14 +88,14 @@ func (l *listener) accept() {
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			return
 		default:
-			l.recover(err)
+			l.onAcceptError(err)
 		}
 	}
 }
 
-// recover frees a descriptor after a failed accept, or else waits. A silent client goes
+// onAcceptError frees a descriptor, or else waits. A silent client goes
 // first, since it has no data to lose.
-func (l *listener) recover(err error) {
+func (l *listener) onAcceptError(err error) {
 	freed := l.evict(grace)
 	if !freed && outOfDescriptors(err) {
 		freed = l.t.MakeWay()

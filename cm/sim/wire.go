@@ -47,7 +47,7 @@ func (c *id) Post(op *cm.Op) error {
 	return nil
 }
 
-// WithQP implements [soft.PoolUser]. No message ever waits for a receive here.
+// WithQP implements [soft.QPOwner]. No message ever waits for a receive here.
 func (c *id) WithQP(f func(*soft.QP)) {
 	c.device.fabric.mu.Lock()
 	defer c.device.fabric.mu.Unlock()

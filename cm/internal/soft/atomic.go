@@ -69,11 +69,11 @@ func (q *QP) deliverAtomicRequest(s *Segment) Fault {
 
 // withWord calls use with the word that r names, if the peer has the right to it.
 func (q *QP) withWord(r *request, use func(*uint64)) Fault {
-	b, fault := q.open(r.key, r.addr, 8, cm.RemoteAtomic, readRefusals)
+	b, fault := q.lockMemory(r.key, r.addr, 8, cm.RemoteAtomic, readRefusals)
 	if fault != OK {
 		return fault
 	}
-	defer q.release(r.key)
+	defer q.unlockMemory(r.key)
 	word := unsafe.Pointer(&b[0])
 	if uintptr(word)%8 != 0 {
 		return Unaligned

@@ -118,7 +118,7 @@ func (c *Conn) Post(op *cm.Op) error {
 	return nil
 }
 
-// WithQP implements [PoolUser].
+// WithQP implements [QPOwner].
 func (c *Conn) WithQP(f func(*QP)) {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()

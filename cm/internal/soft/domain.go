@@ -86,10 +86,10 @@ var (
 	writeRefusals = refusals{BadKey, Wraps, OutOfBounds}
 )
 
-// open returns the n bytes that a peer names, if it has the right to them. n is not 0. The
-// caller then calls release. Most transfers name the same region as the last, and those take no
-// lock of the whole domain.
-func (q *QP) open(key uint32, addr, n uint64, right cm.Access, refuse refusals) ([]byte, Fault) {
+// lockMemory returns the n bytes that a peer names, if it has the right to them. n is not 0. They
+// stay registered until unlockMemory. Most transfers name the same region as the last, and those
+// take no lock of the whole domain.
+func (q *QP) lockMemory(key uint32, addr, n uint64, right cm.Access, refuse refusals) ([]byte, Fault) {
 	if isWindow(key) {
 		if w := q.windows[key]; w != nil {
 			return refuse.check(w.buf, w.access&right, addr, n)
@@ -127,7 +127,7 @@ func (refuse refusals) check(memory []byte, right cm.Access, addr, n uint64) ([]
 	return memory[addr : addr+n], OK
 }
 
-func (q *QP) release(key uint32) {
+func (q *QP) unlockMemory(key uint32) {
 	if !isWindow(key) {
 		q.region.mu.RUnlock()
 	}
@@ -144,11 +144,11 @@ func (q *QP) write(s *Segment) Fault {
 	if len(s.Payload) == 0 {
 		return OK
 	}
-	dst, fault := q.open(s.Key, s.Offset, uint64(len(s.Payload)), cm.RemoteWrite, writeRefusals)
+	dst, fault := q.lockMemory(s.Key, s.Offset, uint64(len(s.Payload)), cm.RemoteWrite, writeRefusals)
 	if fault != OK {
 		return fault
 	}
-	defer q.release(s.Key)
+	defer q.unlockMemory(s.Key)
 	return place(dst, s.Payload)
 }
 
@@ -157,11 +157,11 @@ func (q *QP) read(r *request, dst []byte) Fault {
 	if r.size == 0 {
 		return OK
 	}
-	src, fault := q.open(r.key, r.addr, uint64(r.size), cm.RemoteRead, readRefusals)
+	src, fault := q.lockMemory(r.key, r.addr, uint64(r.size), cm.RemoteRead, readRefusals)
 	if fault != OK {
 		return fault
 	}
-	defer q.release(r.key)
+	defer q.unlockMemory(r.key)
 	if len(dst) > 0 {
 		q.copy(dst, src)
 	}

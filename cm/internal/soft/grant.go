@@ -9,7 +9,7 @@ import (
 
 // window is memory that one queue pair's peer may reach. It is guarded by that one's lock.
 type window struct {
-	user   PoolUser
+	owner  QPOwner
 	key    uint32
 	access cm.Access
 	buf    []byte
@@ -17,12 +17,12 @@ type window struct {
 
 // Grant implements [cm.Granter].
 func (d *Domain) Grant(id cm.ID, _ cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
-	user, ok := id.(PoolUser)
+	owner, ok := id.(QPOwner)
 	if !ok {
 		return nil, fmt.Errorf("%w: the id is not of this transport", errors.ErrUnsupported)
 	}
-	w := &window{user: user, access: access, buf: b}
-	user.WithQP(func(q *QP) {
+	w := &window{owner: owner, access: access, buf: b}
+	owner.WithQP(func(q *QP) {
 		q.expectTraffic()
 		if q.windows == nil {
 			q.windows = make(map[uint32]*window)
@@ -47,7 +47,7 @@ func isWindow(key uint32) bool { return key&1 == 0 }
 func (w *window) Remote() cm.Remote { return cm.Remote{Len: uint64(len(w.buf)), Key: w.key} }
 
 func (w *window) Close() error {
-	w.user.WithQP(func(q *QP) {
+	w.owner.WithQP(func(q *QP) {
 		if q.windows[w.key] == w {
 			delete(q.windows, w.key)
 		}

@@ -21,8 +21,8 @@ func (Pools) NewRecvPool(buffers []byte, size int, _ cm.Registration) (cm.RecvPo
 	return p, nil
 }
 
-// PoolUser is an id whose queue pair can take its receives from a pool, and have windows.
-type PoolUser interface {
+// QPOwner is an id through which pools and windows reach its queue pair.
+type QPOwner interface {
 	// WithQP calls f with the lock held, and then does what a new receive calls for.
 	WithQP(f func(*QP))
 }
@@ -48,9 +48,9 @@ type pool struct {
 // member is one queue pair's use of a pool.
 type member struct {
 	pool     *pool
-	user     PoolUser
+	owner    QPOwner
 	receiver cm.Receiver
-	op       cm.Op // the receive for slot; guarded by the user's lock
+	op       cm.Op // the receive for slot; guarded by the owner's lock
 	slot     int
 
 	holds  int // guarded by pool.mu
@@ -58,13 +58,13 @@ type member struct {
 }
 
 func (p *pool) Attach(id cm.ID, receiver cm.Receiver) error {
-	user, ok := id.(PoolUser)
+	owner, ok := id.(QPOwner)
 	if !ok {
 		return errors.New("the id is not of the pool's transport")
 	}
-	m := &member{pool: p, user: user, receiver: receiver}
+	m := &member{pool: p, owner: owner, receiver: receiver}
 	m.op = cm.Op{Kind: cm.OpRecv, Done: m}
-	user.WithQP(func(q *QP) { q.member = m })
+	owner.WithQP(func(q *QP) { q.member = m })
 	return nil
 }
 
@@ -90,7 +90,7 @@ func (p *pool) takeBack(slot int) {
 func (p *pool) serve() {
 	for m := p.nextServed(); m != nil; m = p.nextServed() {
 		p.mu.Unlock()
-		m.user.WithQP((*QP).refill)
+		m.owner.WithQP((*QP).refill)
 		p.mu.Lock()
 	}
 	p.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"syscall"
 	"time"
 
@@ -26,10 +27,10 @@ func (c *conn) dialWithNet() (stream, error) {
 		cancel()
 	}
 	c.Mu.Unlock()
-	if c.t.PortMapper {
-		return dialMapped(ctx, c.from, c.Target, c.t.connectTimeout)
+	if c.t.PortMapper || c.from != nil {
+		return c.dialEach(ctx)
 	}
-	return dialTCP(ctx, c.from, c.Target, c.t.connectTimeout)
+	return dialTCP(ctx, nil, c.Target, c.t.connectTimeout)
 }
 
 // SetConnectTimeout implements [cm.Budgeter].
@@ -56,8 +57,10 @@ func dialTCP(ctx context.Context, from *net.TCPAddr, to string, timeout time.Dur
 		return err
 	}
 	err := takePort(dial)
-	// The last connection between these two ports may still linger.
-	for pause := time.Millisecond; from != nil && errors.Is(err, errPairInUse) && pause < maxPairWait; pause *= 2 {
+	// The last connection between these two ports may still linger. And a child process that is
+	// being started keeps the socket of the last address that was tried.
+	busy := func() bool { return errors.Is(err, errPairInUse) || errors.Is(err, errInUse) }
+	for pause := time.Millisecond; from != nil && busy() && pause < maxPairWait; pause *= 2 {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
@@ -71,21 +74,23 @@ func dialTCP(ctx context.Context, from *net.TCPAddr, to string, timeout time.Dur
 	return tcp.(*net.TCPConn), nil
 }
 
-// dialMapped tries each of the host's addresses, at the port that its port mapper gives. Like
-// package net, it returns the first one's error.
-func dialMapped(ctx context.Context, from *net.TCPAddr, to string, timeout time.Duration) (stream, error) {
-	host, port, err := hostport.Split(to)
+// dialEach tries the host's addresses one by one. Like package net, it returns the first one's error.
+// But net would try two at once from one port, and hide that the port was busy for a later one.
+func (c *conn) dialEach(ctx context.Context) (stream, error) {
+	host, port, err := hostport.Split(c.Target)
 	if err != nil {
 		return nil, err
 	}
 	ips, first := hostport.LookUp(ctx, cmp.Or(host, hostport.Any))
-	for i, ip := range ips {
-		limited, cancel := hostport.Share(ctx, timeout, i, len(ips))
-		client, server, err := askPortMapper(limited, from, net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, port)))
-		var tcp stream
-		if err == nil {
-			tcp, err = dialTCP(limited, net.TCPAddrFromAddrPort(client), server.String(), 0)
+	if c.from != nil && !c.from.IP.IsUnspecified() {
+		otherFamily := func(ip netip.Addr) bool { return ip.Is4() != (c.from.IP.To4() != nil) }
+		if own := slices.DeleteFunc(slices.Clone(ips), otherFamily); len(own) > 0 {
+			ips = own
 		}
+	}
+	for i, ip := range ips {
+		limited, cancel := hostport.Share(ctx, c.t.connectTimeout, i, len(ips))
+		tcp, err := c.dialOne(limited, netip.AddrPortFrom(ip, port))
 		cancel()
 		if err == nil {
 			return tcp, nil
@@ -93,6 +98,17 @@ func dialMapped(ctx context.Context, from *net.TCPAddr, to string, timeout time.
 		first = cmp.Or(first, err)
 	}
 	return nil, first
+}
+
+func (c *conn) dialOne(ctx context.Context, to netip.AddrPort) (stream, error) {
+	if !c.t.PortMapper {
+		return dialTCP(ctx, c.from, to.String(), 0)
+	}
+	client, server, err := askPortMapper(ctx, c.from, net.UDPAddrFromAddrPort(to))
+	if err != nil {
+		return nil, err
+	}
+	return dialTCP(ctx, net.TCPAddrFromAddrPort(client), server.String(), 0)
 }
 
 // askPortMapper returns the two ends of the connection to make. The client's is picked beforehand,

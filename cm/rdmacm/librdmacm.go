@@ -8,6 +8,7 @@ package rdmacm
 #cgo noescape rdma_init_qp_attr
 #cgo nocallback rdma_init_qp_attr
 #include <arpa/inet.h>
+#include <signal.h>
 #include <string.h>
 #include "libraries.h"
 
@@ -52,12 +53,17 @@ static int connect_or_accept(struct rdma_cm_id *id, int accept, struct rdma_conn
 }
 
 // A thread that reads an event of this id meanwhile does not use its channel: only a resolution's
-// and an incoming request's do.
+// and an incoming request's do. Only SIGWINCH interrupts the call: see interrupt.go.
 static int connect_through(struct rdma_cm_id *id, int fd, struct rdma_conn_param p, void *data) {
 	struct rdma_event_channel own = {fd}, *shared = id->channel;
+	sigset_t others, before;
+	sigfillset(&others);
+	sigdelset(&others, SIGWINCH);
+	pthread_sigmask(SIG_SETMASK, &others, &before);
 	id->channel = &own;
 	int result = connect_or_accept(id, 0, p, data);
 	id->channel = shared;
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return result;
 }
 

@@ -9,6 +9,7 @@ import (
 	"context"
 	"encoding/json"
 	"net"
+	"os"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -27,8 +28,20 @@ import (
 
 func TestConformance(t *testing.T) {
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
-		cmtest.Run(t, cmtest.Config{Driver: n.Driver, Host: n.Host})
+		config := cmtest.Config{Driver: n.Driver, Host: n.Host}
+		if losesSlots(t, n) {
+			config.Faults = map[string]string{"Pools/ends": lostSlots}
+		}
+		cmtest.Run(t, config)
 	})
+}
+
+const lostSlots = "rxe on Linux 6.12 never completes the pool's buffer of a message that is cut off"
+
+func losesSlots(t *testing.T, n *testnet.Net) bool {
+	release, err := os.ReadFile("/proc/sys/kernel/osrelease")
+	require.NoError(t, err)
+	return deviceOf(n) == "rxe0" && bytes.HasPrefix(release, []byte("6.12."))
 }
 
 var defaults endpoint.Config

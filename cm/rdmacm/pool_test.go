@@ -86,6 +86,9 @@ func TestPoolTakesBackTheSlotOfAMessageThatIsTooLong(t *testing.T) {
 func TestPoolTakesBackTheSlotOfAMessageThatIsCutOff(t *testing.T) {
 	const size = 8 << 20
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		if losesSlots(t, n) {
+			t.Skip(lostSlots)
+		}
 		p, ctx := newPooled(t, n, 1, size), testnet.Context(t)
 		sender := p
 		if p.client.Limits().CompletesEarly { // with a mailbox, Disconnect would wait for the message
@@ -123,6 +126,9 @@ func TestPoolTakesBackTheSlotOfAMessageThatIsCutOff(t *testing.T) {
 func TestPoolLosesNoSlotWhenStreamsAreCutOff(t *testing.T) {
 	const size = 512 << 10
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		if losesSlots(t, n) {
+			t.Skip(lostSlots)
+		}
 		p := newPooled(t, n, 16, size)
 		long := alloc(t, p.client, size, cm.Local).Bytes()
 		ctx, stop := context.WithCancel(testnet.Context(t))

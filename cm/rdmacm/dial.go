@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"syscall"
 	"time"
 
@@ -39,7 +38,6 @@ type dialer struct {
 	done   chan struct{}
 
 	offer *offer // nil until the first address is resolved and Connect has been called
-	sent  bool   // to the current address
 	begun bool   // the kernel id from Bind, if any, has been used
 }
 
@@ -91,38 +89,73 @@ func (d *dialer) dial(ctx context.Context, addr string) (result error) {
 	if err != nil {
 		return err
 	}
-	seen := false
 	for i, remote := range remotes {
-		err := d.try(ctx, remote, func() (context.Context, context.CancelFunc) {
+		share := func() (context.Context, context.CancelFunc) {
 			return hostport.Share(ctx, t.connectTimeout, i, len(remotes))
-		})
+		}
+		var err error
+		if !t.iwarp && i < len(remotes)-1 {
+			err = d.knock(ctx, remote.Addr(), share)
+		}
+		if err == nil {
+			err = d.request(ctx, remote, share)
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
 		if errors.Is(err, context.DeadlineExceeded) {
 			err = errSilent
 		}
-		if ctx.Err() != nil || d.sent && (t.iwarp || !maybeWrongAddress(err)) {
+		if err != nil {
+			result = cmp.Or(result, err)
+			continue
+		}
+		// An application may have the request now, so only an answer leads to the next address.
+		e, err := d.next(ctx)
+		if err != nil {
 			return err
 		}
-		if d.sent && !seen && !errors.Is(err, cm.ErrRefused) {
-			result, seen = err, true
+		switch err := t.eventError(e, true); {
+		case t.iwarp: // the queue pair is taken
+			return err
+		case errors.Is(err, cm.ErrRefused):
+			result = cmp.Or(result, err)
+		case maybeWrongAddress(e):
+			result = err
+		default:
+			return err
 		}
-		result = cmp.Or(result, err)
 	}
 	return result
 }
 
-// maybeWrongAddress includes a reject without data, which is also the kernel's answer if the port
-// has a listener on another of its host's addresses.
-func maybeWrongAddress(err error) bool {
-	if reject, ok := errors.AsType[*cm.RejectError](err); ok {
-		return !slices.ContainsFunc(reject.Data, func(b byte) bool { return b != 0 })
-	}
-	return errors.Is(err, cm.ErrRefused) || errors.Is(err, cm.ErrUnreachable)
+// maybeWrongAddress reports whether e is what a kernel answers if the port has a listener on another
+// of its host's addresses. A stock program's reject without data is the same. See [id.reject] for wv's.
+func maybeWrongAddress(e event) bool {
+	return e.kind == eventRejected && e.status == reasonConsumer && blank(e.data)
 }
 
-// try gives the resolution and the answer a share each, and none to the wait for Connect.
-func (d *dialer) try(ctx context.Context, remote netip.AddrPort, share func() (context.Context, context.CancelFunc)) error {
-	t := d.id.transport
-	d.sent = false
+// shareFunc returns a context that ends after one address's share of the time.
+type shareFunc func() (context.Context, context.CancelFunc)
+
+// knock returns nil if a host answers at ip. On InfiniBand and RoCE a dead host is as silent as an
+// application that holds the request. So this asks for port 0, which only a kernel can answer.
+func (d *dialer) knock(ctx context.Context, ip netip.Addr, share shareFunc) error {
+	if err := d.request(ctx, netip.AddrPortFrom(ip, 0), share); err != nil {
+		return err
+	}
+	limited, cancel := share()
+	defer cancel()
+	e, err := d.next(limited)
+	if err != nil || e.kind == eventRejected {
+		return err
+	}
+	return d.id.transport.eventError(e, true)
+}
+
+// request returns nil once the request has left. It gives the resolution and the sending a share
+// each, and none to the wait for Connect.
+func (d *dialer) request(ctx context.Context, remote netip.AddrPort, share shareFunc) error {
 	limited, cancel := share()
 	defer cancel()
 	if err := d.resolve(limited, remote); err != nil {
@@ -133,18 +166,7 @@ func (d *dialer) try(ctx context.Context, remote netip.AddrPort, share func() (c
 	}
 	limited, cancel = share()
 	defer cancel()
-	if err := d.send(limited, remote); err != nil {
-		return err
-	}
-	d.sent = true
-	if t.iwarp {
-		limited = ctx // the queue pair is taken
-	}
-	e, err := d.next(limited)
-	if err != nil {
-		return err
-	}
-	return t.eventError(e, true)
+	return d.send(limited, remote)
 }
 
 func (d *dialer) next(ctx context.Context) (event, error) {

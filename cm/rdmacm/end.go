@@ -191,7 +191,7 @@ func (id *id) abandon() {
 		return
 	}
 	// The kernel refuses a reject once the RTU has been sent or received.
-	if err := id.kernel.reject(nil); err != nil && !id.transport.iwarp {
+	if err := id.reject(nil); err != nil && !id.transport.iwarp {
 		_ = id.kernel.disconnect() // fails if the peer has gone already
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/cmerr"
@@ -169,6 +170,18 @@ func (id *id) Reject(data []byte) error {
 		if due := id.takeAnswer(); !due {
 			return cmerr.ErrGaveUp
 		}
-		return answerError(id.kernel.reject(data))
+		return answerError(id.reject(data))
 	})
 }
+
+// reject gives a reject without data a reason that the kernel's own never has, so that a client
+// does not take its request to the host's next address.
+func (id *id) reject(data []byte) error {
+	if !id.transport.iwarp && blank(data) {
+		return id.kernel.rejectAsUnsupported(nil)
+	}
+	return id.kernel.reject(data)
+}
+
+// blank reports whether private data is no more than padding.
+func blank(data []byte) bool { return !slices.ContainsFunc(data, func(b byte) bool { return b != 0 }) }

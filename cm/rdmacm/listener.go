@@ -73,7 +73,13 @@ func (l *listener) listen(local netip.AddrPort) error {
 }
 
 // hasIPv6 is false for a kernel that was built or booted without it.
-func hasIPv6() bool { return freeTCPPort(false) != 0 }
+func hasIPv6() bool {
+	fd, err := syscall.Socket(syscall.AF_INET6, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err == nil {
+		_ = syscall.Close(fd)
+	}
+	return !errors.Is(err, syscall.EAFNOSUPPORT)
+}
 
 func (l *listener) release() {
 	for _, kernel := range l.kernel {

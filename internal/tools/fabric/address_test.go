@@ -54,24 +54,36 @@ func TestAddressNameWithSeveral(t *testing.T) {
 		for _, ip := range []string{h.v4(first), h.v4(second), h.v6(first)} {
 			addr := at(h.name(), portOf(echoAt(t, server, at(ip, unusedPort())).Addr()))
 			reach(t, client, addr)
-			if h.kind == "iwarp" && ip == h.v4(second) {
-				continue // a child that another test is starting may hold the first try's socket, and so the port
-			}
 			_, err := visit(t, client, at(ip, 0), addr)
 			require.NoError(t, err)
 		}
 		_, err := visit(t, client, "", at(h.name(), unusedPort()))
 		require.ErrorIs(t, err, cm.ErrRefused)
+	})
+}
 
-		l := listen(t, server, at("", 0))
-		var requests atomic.Int32
-		serve(t, l, func(ep *endpoint.Endpoint) {
-			requests.Add(1)
-			assert.NoError(t, ep.Reject([]byte("no")))
-		})
-		_, err = visit(t, client, "", at(h.name(), portOf(l.Addr())))
-		require.ErrorAs(t, err, new(*cm.RejectError))
-		assert.EqualValues(t, 1, requests.Load(), "an application's answer is final")
+func TestAddressOfANameBringsTheRequestOnce(t *testing.T) {
+	each(t, allTransports, nil, func(t *testing.T, h host) {
+		const timeout = 30 * time.Second
+		client := (&testnet.Net{Driver: h.driver(0), MayLose: true}).Provider(t, endpoint.Config{ConnectTimeout: timeout})
+		server := h.open(t)
+		for name, answer := range map[string]func(*endpoint.Endpoint){
+			"reject":              func(ep *endpoint.Endpoint) { assert.NoError(t, ep.Reject([]byte("no"))) },
+			"reject without data": func(ep *endpoint.Endpoint) { assert.NoError(t, ep.Reject(nil)) },
+			"Free":                func(*endpoint.Endpoint) {},
+			"held past its share": func(*endpoint.Endpoint) { time.Sleep(timeout/3 + time.Second) },
+		} {
+			l := listen(t, server, at("", unusedPort()))
+			var requests atomic.Int32
+			serve(t, l, func(ep *endpoint.Endpoint) {
+				requests.Add(1)
+				answer(ep)
+			})
+			_, err := visit(t, client, "", at(h.name(), portOf(l.Addr())))
+			assert.Error(t, err, name)
+			assert.NotErrorIs(t, err, cm.ErrRefused, name)
+			assert.EqualValues(t, 1, requests.Load(), name)
+		}
 	})
 }
 

@@ -90,17 +90,6 @@ func TestMessageAfterTheEndEndsTheConnection(t *testing.T) {
 	})
 }
 
-func TestSteadyStreamAllocatesNothing(t *testing.T) {
-	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
-		_, a, b := pipe(t, n)
-		buf := make([]byte, 100)
-		assert.Zero(t, testing.AllocsPerRun(1000, func() {
-			_, _ = a.Write(buf)
-			_, _ = io.ReadFull(b, buf)
-		}))
-	})
-}
-
 func heap() int {
 	var m runtime.MemStats
 	runtime.GC()

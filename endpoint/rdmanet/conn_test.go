@@ -22,6 +22,7 @@ import (
 )
 
 func TestNettest(t *testing.T) {
+	t.Parallel()
 	each(t, func(t *testing.T, n *testnet.Net) {
 		k := newLink(t, n, ListenConfig{})
 		nettest.TestConn(t, func() (c1, c2 net.Conn, stop func(), err error) {

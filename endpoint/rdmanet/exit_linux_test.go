@@ -136,6 +136,7 @@ func exitedWriter(t *testing.T, transport, how, end string) (c net.Conn, open fu
 }
 
 func TestWriteCloseExit(t *testing.T) {
+	t.Parallel()
 	type stream struct {
 		net.Conn
 		open           func()

@@ -111,11 +111,16 @@ func TestPeerThatIsQuietOrLateIsKept(t *testing.T) {
 		early, late := testnet.Connect(t, client, l)
 		waits := client.Limits().EarlyMessages || client.Limits().SendAwaitsReceive
 		require.Equal(t, h.kind != "siw", waits)
+		quiet := leastPeerTimeout * 3 / 2
+		if h.kind == "rxe" { // whose wait for a receive may use up a retry for each AckTimeout
+			time.Sleep(quiet - time.Second)
+			quiet = time.Second
+		}
 		var send *irp.Request
 		if waits {
 			send = early.Send([]byte("early"))
 		}
-		time.Sleep(leastPeerTimeout * 3 / 2)
+		time.Sleep(quiet)
 		require.NoError(t, irp.WaitAll(testnet.Context(t), idlePeer.Recv(make([]byte, 8)), idle.Send([]byte("alive"))))
 		if waits {
 			b := make([]byte, 5)

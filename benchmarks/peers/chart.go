@@ -27,16 +27,16 @@ type panel struct {
 var ratePanels = []panel{
 	{"New TCP connections a second, 10,000 in a run", "wv, iwarp", iwarpShort},
 	{"New TCP connections a second, 60,000 in a run", "wv, iwarp", iwarpLong},
-	{"Connections a second on one shared TCP connection", "wv, mux over iwarp", streamsRow},
+	{"Connections a second on one shared TCP connection", "wv, mux", streamsRow},
 	{"Connections a second within one host", "wv, shm", shmRow},
 }
 
 var dataPanels = []panel{
-	{"4 KiB Writes a second over TCP", "wv, iwarp", dataRow("iwarp-write-4k")},
-	{"64-byte round trips a second over TCP", "wv, iwarp", dataRow("iwarp-trips")},
-	{"The same on 1,000 connections", "wv, iwarp", dataRow("iwarp-trips-1000")},
-	{"4 KiB Writes a second in shared memory", "wv, shm", dataRow("shm-write-4k")},
-	{"64-byte round trips a second in shared memory", "wv, shm", dataRow("shm-trips")},
+	{"4 KiB Writes a second over TCP", "wv", dataRow("iwarp-write-4k")},
+	{"64-byte round trips a second over TCP", "wv", dataRow("iwarp-trips")},
+	{"The same on 1,000 connections", "wv", dataRow("iwarp-trips-1000")},
+	{"4 KiB Writes a second in shared memory", "wv", dataRow("shm-write-4k")},
+	{"64-byte round trips a second in shared memory", "wv", dataRow("shm-trips")},
 }
 
 func dataRow(name string) row {

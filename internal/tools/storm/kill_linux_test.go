@@ -108,7 +108,9 @@ func TestAKilledPeerLeavesNothingOfItsLink(t *testing.T) {
 			defer ln.Close()
 			serving.Go(func() { echoOnce(t.Context(), ln) })
 			baseline, random := footprintOf(p), rand.New(rand.NewPCG(1, 1))
-			for range size(10, 200) {
+			connected := func() bool { return p.Stats().Connects+p.Stats().Accepts > 0 }
+			// On a slow machine, all of the first few kills may come before any connection.
+			for i := 0; i < size(10, 200) || !connected() && i < 200; i++ {
 				// The delays are spread evenly over their orders of magnitude, so some fall within the set-up.
 				delay := time.Duration(random.Int64N(int64(20*time.Millisecond) >> random.IntN(8)))
 				t.Run("", func(t *testing.T) { killAfter(t, delay, p, ln, victim) })
@@ -116,7 +118,7 @@ func TestAKilledPeerLeavesNothingOfItsLink(t *testing.T) {
 					require.True(t, time.Now().Before(deadline), "%+v, and at first %+v", footprintOf(p), baseline)
 				}
 			}
-			assert.Positive(t, p.Stats().Connects+p.Stats().Accepts)
+			assert.True(t, connected())
 		})
 	}
 }

@@ -29,9 +29,6 @@ type Config struct {
 	Host string
 	// Timeout bounds each wait for an event or completion. The default is a minute.
 	Timeout time.Duration
-	// Faults lists the subtests, such as "Pools/ends", that a fault of the device makes fail.
-	// Each is skipped, with its value as the reason.
-	Faults map[string]string
 }
 
 // Run runs the suite as subtests of t.

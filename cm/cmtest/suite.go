@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -33,11 +32,6 @@ type suite struct {
 // run runs a subtest on fresh transports.
 func (s *suite) run(name string, test func(*suite)) {
 	s.Run(name, func(t *testing.T) {
-		for skipped, reason := range s.Faults {
-			if strings.HasSuffix(t.Name(), "/"+skipped) {
-				t.Skip(reason)
-			}
-		}
 		sub := &suite{T: t, Config: s.Config}
 		t.Cleanup(func() {
 			sub.mu.Lock()

@@ -28,11 +28,7 @@ import (
 
 func TestConformance(t *testing.T) {
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
-		config := cmtest.Config{Driver: n.Driver, Host: n.Host}
-		if losesSlots(t, n) {
-			config.Faults = map[string]string{"Pools/ends": lostSlots}
-		}
-		cmtest.Run(t, config)
+		cmtest.Run(t, cmtest.Config{Driver: n.Driver, Host: n.Host})
 	})
 }
 

@@ -27,7 +27,7 @@ type ConnStats struct {
 	Oldest   time.Duration
 	OldestOp string
 	// Flow is zero on a transport that holds no early messages. There a message that finds no
-	// receive ends the connection.
+	// receive waits at its sender ([cm.Limits.SendAwaitsReceive]), or ends the connection.
 	cm.Flow
 	// Pooled is true if the endpoint receives from a pool.
 	Pooled bool

@@ -11,7 +11,7 @@ import (
 	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/cm/shm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 func TestAClientBeyondATransportsLimitIsCounted(t *testing.T) {

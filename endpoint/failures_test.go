@@ -15,7 +15,7 @@ import (
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // On a device, the caller can free the endpoint between a transfer's failure and the event.

@@ -14,8 +14,8 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // eachThat runs test on a connection of each transport that has what it needs.

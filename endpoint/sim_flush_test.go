@@ -14,8 +14,8 @@ import (
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/hook"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
 )
 
 func TestSimFreeWaitsForItsRunningCall(t *testing.T) {

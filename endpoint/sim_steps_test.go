@@ -21,8 +21,8 @@ import (
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/endpoint/endpointtest"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // actor is one side of a connection's whole life. It stops at its first failure.

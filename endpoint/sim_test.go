@@ -6,7 +6,7 @@ import (
 
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // bubble runs test on a fabric with a fake clock, in both modes.

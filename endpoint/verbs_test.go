@@ -13,7 +13,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 func hasAtomics(l cm.Limits) bool   { return l.Atomics }

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wv/wv/cm/iwarp"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // Nobody waits for the Sends, so those that are put off depend on the writer goroutine.

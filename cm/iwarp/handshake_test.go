@@ -20,7 +20,7 @@ import (
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/cmerr"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 func Example() {

@@ -19,8 +19,8 @@ import (
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/cm/iwarp/internal/portmap"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
 )
 
 var nics = map[string]struct {

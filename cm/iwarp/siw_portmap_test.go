@@ -17,9 +17,9 @@ import (
 
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/cm/iwarp/internal/portmap"
+	"github.com/wv/wv/cmd/wvsim/rping"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
-	"github.com/wv/wv/internal/tools/rping"
+	"github.com/wv/wv/tests/testnet"
 )
 
 func shell(t *testing.T, script string) string {

@@ -26,10 +26,10 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cmd/wvsim/rping"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
-	"github.com/wv/wv/internal/tools/rping"
 	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
 )
 
 var lastPort = 20000

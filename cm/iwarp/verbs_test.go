@@ -17,7 +17,7 @@ import (
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/cm/iwarp/internal/ddp"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 const ones = "ffffffffffffffff"

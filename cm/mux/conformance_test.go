@@ -6,7 +6,7 @@ import (
 
 	"github.com/wv/wv/cm/cmtest"
 	"github.com/wv/wv/cm/mux"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // eachCarrier runs test on mux over each other transport.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // The server retires each link as soon as it is unused, so many a request crosses that on the

@@ -18,8 +18,8 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/internal/tools/load"
+	"github.com/wv/wv/tests/testnet"
 )
 
 const cycles = 1000

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // Each connection ends with receives posted, and some in the middle of Writes. They share

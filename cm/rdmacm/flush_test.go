@@ -16,7 +16,7 @@ import (
 	"github.com/wv/wv/cm/rdmacm"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/hook"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 type pausingID struct {

@@ -23,7 +23,7 @@ import (
 	"github.com/wv/wv/cm/cmtest"
 	"github.com/wv/wv/cm/rdmacm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 func TestConformance(t *testing.T) {

@@ -16,9 +16,9 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/internal/tools/load"
 	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
 )
 
 const linkConnections = 10_000

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cmd/wvsim/rping"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
-	"github.com/wv/wv/internal/tools/rping"
+	"github.com/wv/wv/tests/testnet"
 )
 
 const rounds = 20

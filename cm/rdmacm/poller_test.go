@@ -13,8 +13,8 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/rdmacm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // polledPair is a connection whose active side only the test polls.

@@ -19,8 +19,8 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/rdmacm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // dawdler waits for a random part of a handshake. It adapts to the machine's speed, so

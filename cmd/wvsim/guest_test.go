@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 func TestGuestDevices(t *testing.T) {

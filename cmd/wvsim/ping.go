@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/wv/wv/cmd/wvsim/rping"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/tools/rping"
 )
 
 const (

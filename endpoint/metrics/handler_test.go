@@ -14,7 +14,7 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 func simulated(t *testing.T) *testnet.Net {

@@ -18,7 +18,7 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/named"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 const peerDriver = "WV_TEST_PEER_DRIVER"

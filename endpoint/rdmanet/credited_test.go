@@ -16,7 +16,7 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 const dataFrame, endFrame = "\x00\x00\x00\x00\x00", "\x01\x00\x00\x00\x00"

@@ -22,7 +22,7 @@ import (
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/cm/shm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // With the least PeerTimeout, a receiver that pushes back would soonest have something to say.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // Under the race detector, a sync.Pool drops buffers at random.

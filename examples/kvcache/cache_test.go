@@ -18,8 +18,8 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/endpoint/endpointtest"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
 )
 
 const slotSize = 64 << 10

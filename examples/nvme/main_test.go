@@ -19,7 +19,7 @@ import (
 
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 const asProgram = "WV_NVME_AS_PROGRAM"

@@ -24,7 +24,7 @@ import (
 
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/endpoint/rdmanet"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

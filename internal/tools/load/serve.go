@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cmd/wvsim/rping"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/fifo"
 	"github.com/wv/wv/internal/tools/perf"
-	"github.com/wv/wv/internal/tools/rping"
 	"github.com/wv/wv/irp"
 )
 

@@ -17,7 +17,7 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // asPeer, followed by a transport's name, makes the test binary act as the peer process.

@@ -17,8 +17,8 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/internal/tools/load"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // peerTimeout is the documented default of iwarp.Driver.PeerTimeout.

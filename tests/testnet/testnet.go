@@ -1,4 +1,5 @@
-// Package testnet lets a test run on every transport that is usable here.
+// Package testnet lets a test of this module run on every transport that is usable here.
+// It is no part of the API: programs that use wv have package endpointtest.
 package testnet
 
 import (

@@ -20,9 +20,9 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/internal/tools/load"
 	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
 )
 
 func init() { roles["server"] = serve }

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm/sim"
-	"github.com/wv/wv/internal/testnet"
 	"github.com/wv/wv/internal/tools/stress"
+	"github.com/wv/wv/tests/testnet"
 )
 
 func TestSimultaneousConnects(t *testing.T) {

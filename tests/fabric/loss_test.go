@@ -21,10 +21,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cmd/wvsim/rping"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/testnet"
-	"github.com/wv/wv/internal/tools/rping"
 	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // talk is traffic over a cable, from a to b. It has providers for both ends.

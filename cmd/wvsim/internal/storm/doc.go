@@ -1,0 +1,7 @@
+// Package storm has only tests: of bursts, long runs, crowds of bad clients, and links
+// that are cut.
+//
+//	go test ./cmd/wvsim/internal/storm                         # small sizes
+//	go test ./cmd/wvsim/internal/storm -full                   # needs 20,000 descriptors
+//	go test -tags netns ./cmd/wvsim/internal/storm -run Netns  # needs Linux, root and iproute2
+package storm

@@ -70,10 +70,12 @@ var opcodes = [...]C.uint32_t{
 	cm.OpFetchAdd: C.IBV_WR_ATOMIC_FETCH_AND_ADD, cm.OpCompareSwap: C.IBV_WR_ATOMIC_CMP_AND_SWP,
 }
 
-// reset leaves the request unsignalled, and with no buffer.
+// reset leaves the request unsignalled, and with no buffer. It clears the first element of the list,
+// since some libraries read that even if the list is empty, and would move an earlier transfer's bytes.
 func (r *request) reset(t tag, kind cm.OpKind, remote cm.Remote) {
 	r.tag, r.opcode, r.flags, r.sges = C.uint64_t(t), opcodes[kind], 0, 0
 	r.addr, r.key = C.uint64_t(remote.Addr), C.uint32_t(remote.Key)
+	r.sge[0] = C.struct_ibv_sge{}
 }
 
 func (r *request) signal() { r.flags |= C.IBV_SEND_SIGNALED }

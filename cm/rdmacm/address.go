@@ -149,7 +149,7 @@ func (t *transport) bind(id cmID, addr netip.AddrPort, f families) (err error) {
 			return err
 		}
 	}
-	if t.siw() && addr.Port() == 0 {
+	if t.hostTCP && addr.Port() == 0 {
 		err = t.bindFreeTCPPort(id, addr.Addr())
 	} else {
 		err = t.bindPort(id, addr)

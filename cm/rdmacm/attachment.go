@@ -85,14 +85,15 @@ func (id *id) flushSlots() {
 // awaitLastWQE follows the halt of the queue pair. Destroying that any sooner could lose the
 // slot of a message that was half placed.
 func (id *id) awaitLastWQE() {
-	switch t := id.transport; {
-	case id.attached == nil, t.siw(): // which completes the slot inside the halt
-	case t.rxe():
-		// It leaves the slot to a tasklet, which does nothing once the destruction has begun. It
-		// raises the event only in kernels where it never completes the slot.
-		awaitSoftIRQs()
-	default:
+	if id.attached == nil {
+		return
+	}
+	switch id.transport.slotReturn {
+	case atLastWQE:
 		id.await(id.attached.lastWQE, lastWQETimeout)
+	case afterSoftIRQs:
+		awaitSoftIRQs()
+	case insideHalt:
 	}
 }
 

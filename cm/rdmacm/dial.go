@@ -272,9 +272,9 @@ func (d *dialer) renew(ctx context.Context, source netip.AddrPort) error {
 	})
 }
 
-// outgoing returns a kernel id for resolveAddr, whose choice of port won't do for siw.
+// outgoing returns a kernel id for resolveAddr, whose choice of port won't do for the kernel's TCP.
 func (t *transport) outgoing(s serial, source netip.AddrPort) (cmID, error) {
-	if t.siw() || source.Port() != 0 {
+	if t.hostTCP || source.Port() != 0 {
 		return t.bound(s, source, bothFamilies)
 	}
 	return t.newKernelID(s)
@@ -304,7 +304,7 @@ func (d *dialer) awaitOffer(ctx context.Context) error {
 func (d *dialer) send(ctx context.Context, remote netip.AddrPort) error {
 	id, t := d.id, d.id.transport
 	var err error
-	if t.siw() {
+	if t.hostTCP {
 		err = t.tcpConnects.do(ctx, remote, func() error {
 			return id.send(*d.offer, func(kernel cmID, o offer) error { return connectUntil(ctx, kernel, o) })
 		})

@@ -95,17 +95,16 @@ func (t *transport) rejectError(e event) error {
 	return fmt.Errorf("%w (InfiniBand reason %d)", cmerr.ErrNoAnswer, e.status)
 }
 
-// iwarpRejectError has little to go on. siw gives ECONNRESET for a reject and for a closed
-// socket, and ECONNREFUSED for a Reply that it cannot use. Intel's NICs give ECONNREFUSED for a
-// reject alone, and ECONNRESET for no listener, a timeout or a reset, which may follow the request.
+// iwarpRejectError has little to go on: the status is ECONNRESET or ECONNREFUSED, and drivers
+// disagree on what each means.
 func (t *transport) iwarpRejectError(e event) error {
 	errno := syscall.Errno(-e.status)
 	switch {
 	case string(e.data) == cmerr.FullData:
 		return errFull
-	case t.siw() && errno == syscall.ECONNREFUSED:
-		return fmt.Errorf("%w: the peer's MPA Reply asks for what siw cannot do", cm.ErrProtocol)
-	case t.siw(), len(e.data) > 0, t.vendor == intelVendor && errno == syscall.ECONNREFUSED:
+	case errno != 0 && errno == t.badReplyErrno:
+		return fmt.Errorf("%w: the peer's MPA Reply asks for what this device cannot do", cm.ErrProtocol)
+	case len(e.data) > 0, errno != 0 && errno == t.rejectErrno:
 		return &cm.RejectError{Data: e.data}
 	}
 	return fmt.Errorf("%w (%w)", cmerr.ErrNoAnswer, errno)
@@ -144,7 +143,7 @@ func answerError(err error) error {
 func (t *transport) workError(kind cm.OpKind, status workStatus) error {
 	message := kind == cm.OpSend || kind == cm.OpRecv
 	switch {
-	case status == workFlushed, status == workLocalOperation && t.siw(): // the socket has closed
+	case status == workFlushed, status == workLocalOperation && t.closeLooksFaulty: // the socket has closed
 		return nil
 	case status == workNoReceive:
 		return cm.ErrNoReceive
@@ -154,7 +153,7 @@ func (t *transport) workError(kind cm.OpKind, status workStatus) error {
 		return cm.ErrAccess
 	case status == workRemoteInvalid && kind.IsAtomic():
 		return fmt.Errorf("%w: the address is not a multiple of 8, or the peer has no atomics", cm.ErrAccess)
-	case status == workRemoteInvalid && kind == cm.OpRecv && t.rxe(): // a key that cannot be invalidated
+	case status == workRemoteInvalid && kind == cm.OpRecv && t.silentRefusal: // a key that cannot be invalidated
 		return errPeerAccess
 	// rxe reports a receive that is too short as an operation error, on both sides.
 	case message && (status == workLocalLength || status == workRemoteInvalid),
@@ -164,10 +163,9 @@ func (t *transport) workError(kind cm.OpKind, status workStatus) error {
 	return fmt.Errorf("%w: a %v failed: %v", cm.ErrProtocol, kind, status)
 }
 
-// unexplained returns why a queue pair has stopped with no failed transfer and no event. rxe
-// raises no events, and that is how it treats a request that it has refused access.
+// unexplained returns why a queue pair has stopped with no failed transfer and no event.
 func (t *transport) unexplained() error {
-	if t.rxe() {
+	if t.silentRefusal {
 		return errPeerAccess
 	}
 	return errQueuePair

@@ -136,8 +136,8 @@ func (id *id) handleAsync(kind asyncKind) {
 		id.noteLastWQE()
 	case kind == asyncBadAccess:
 		id.raise(errPeerAccess)
-	case id.transport.siw():
-		// It also reports the others when the peer merely closes during a transfer.
+	case id.transport.closeLooksFaulty:
+		// The peer may merely have closed, and the connection manager's event follows.
 	default:
 		id.raise(errQueuePair)
 	}

@@ -193,7 +193,7 @@ func TestWhatIsSignalledInsideAChain(t *testing.T) {
 		"read":              {rxeVendor, cm.Op{Kind: cm.OpRead}, true},
 		"page on siw":       {siwVendor, cm.Op{Kind: cm.OpWrite, Buf: make([]byte, 4096)}, true},
 	} {
-		id := &id{transport: &transport{attributes: attributes{vendor: c.vendor}}}
+		id := &id{transport: &transport{attributes: attributes{quirks: quirksByVendor[c.vendor]}}}
 		c.op.Memory = new(registration)
 		x := transfer{op: &c.op, work: work{kind: c.op.Kind}}
 		require.NoError(t, id.transport.stage(&x))

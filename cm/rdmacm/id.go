@@ -112,7 +112,7 @@ func (id *id) establish(data []byte) {
 	id.phase, id.established, id.owesAnswer = connected, true, false
 	data = id.exchangeKeys(passive, data)
 	id.sink.Event(id.event(cm.EventEstablished, data))
-	if id.transport.siw() {
+	if id.transport.racyHandshake {
 		id.siw.start(passive)
 	}
 	id.liveness.active = true

@@ -67,7 +67,7 @@ func (k *keepAlive) close() {
 func (t *transport) checkPeers() {
 	ids := t.allIDs()
 	var unanswered map[socketPair]int
-	if t.siw() && len(ids) > 0 {
+	if t.hostTCP && len(ids) > 0 {
 		unanswered = unansweredSockets()
 	}
 	for _, id := range ids {

@@ -135,8 +135,8 @@ func (c verbsContext) close() error        { return returned("ibv_close_device",
 
 // attributes are what the transport needs to know of a device.
 type attributes struct {
+	quirks
 	iwarp, ethernet   bool
-	vendor            uint32
 	active            bool // a port is
 	maxWork, maxCQ    int
 	maxMessage        int
@@ -147,22 +147,13 @@ type attributes struct {
 	windows, invalidates, atomics bool // windows are of type 2
 }
 
-const (
-	siwVendor   = 0x626d74
-	rxeVendor   = 0xffffff
-	intelVendor = 0x8086
-)
-
-func (a attributes) siw() bool { return a.vendor == siwVendor }
-func (a attributes) rxe() bool { return a.vendor == rxeVendor }
-
 func (c verbsContext) query() (attributes, error) {
 	var d C.struct_ibv_device_attr
 	if err := returned("ibv_query_device", C.ibv_query_device(c.c, &d)); err != nil {
 		return attributes{}, err
 	}
 	a := attributes{
-		iwarp: c.device().iwarp(), vendor: uint32(d.vendor_id),
+		iwarp: c.device().iwarp(), quirks: quirksByVendor[uint32(d.vendor_id)],
 		maxWork: int(d.max_qp_wr), maxCQ: int(d.max_cqe), maxMessage: maxMessage, maxBuffers: min(int(d.max_sge), maxBuffers),
 		readsIn: int(d.max_qp_rd_atom), readsOut: int(d.max_qp_init_rd_atom),
 		windows:     d.device_cap_flags&(C.IBV_DEVICE_MEM_WINDOW_TYPE_2A|C.IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0,
@@ -336,10 +327,9 @@ func (c *completion) result() workStatus { return workStatus(c.status) }
 func (c *completion) qpNumber() uint32   { return uint32(c.qp_num) }
 func (c *completion) bytes() int         { return int(c.byte_len) }
 
-// info is for a receive that has succeeded. rxe passes on the kernel's flag for an invalidation,
-// whose bit libibverbs has given to a checksum.
-func (c *completion) info(rxe bool) (info cm.MessageInfo) {
-	if c.wc_flags&C.IBV_WC_WITH_INV != 0 || rxe && c.wc_flags&C.IBV_WC_IP_CSUM_OK != 0 {
+// info is for a receive that has succeeded.
+func (c *completion) info(kernelFlags bool) (info cm.MessageInfo) {
+	if c.wc_flags&C.IBV_WC_WITH_INV != 0 || kernelFlags && c.wc_flags&C.IBV_WC_IP_CSUM_OK != 0 {
 		info.Invalidated, info.Key = true, binary.NativeEndian.Uint32(c.anon0[:])
 	}
 	info.Immediate = c.opcode == C.IBV_WC_RECV_RDMA_WITH_IMM
@@ -455,8 +445,7 @@ func sgeOf(b []byte, key uint32) C.struct_ibv_sge {
 	return C.struct_ibv_sge{addr: C.uint64_t(addressOf(b)), length: C.uint32_t(len(b)), lkey: C.uint32_t(key)}
 }
 
-// postRecv lists an empty buffer only if listEmpty is set: to some NICs a length of 0
-// means 2 GiB, while siw refuses a receive that lists nothing.
+// postRecv lists an empty buffer only if listEmpty is set.
 func (qp verbsQP) postRecv(t tag, w *work, listEmpty bool) error {
 	var sges C.int
 	if len(w.buf) > 0 || listEmpty {

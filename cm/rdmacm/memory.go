@@ -16,8 +16,9 @@ import (
 // domain is the protection domain.
 type domain struct {
 	pd     verbsPD
-	siw    bool
 	rights rights // that every writable registration has
+
+	placesInSoftIRQ bool // see [quirks]
 }
 
 // pinned keeps the pinners reachable: the runtime panics if it collects one in use.
@@ -28,7 +29,7 @@ var pinned struct {
 }
 
 type registration struct {
-	siw      bool
+	domain   *domain
 	member   list.Node[registration]
 	pinner   runtime.Pinner
 	mr       verbsMR
@@ -41,7 +42,7 @@ type registration struct {
 func changes(access cm.Access) bool { return access&(cm.RemoteWrite|cm.RemoteAtomic) != 0 }
 
 func (d *domain) register(b []byte, access cm.Access) (*registration, error) {
-	r := &registration{siw: d.siw, access: access, remote: cm.Remote{Addr: addressOf(b), Len: uint64(len(b))}}
+	r := &registration{domain: d, access: access, remote: cm.Remote{Addr: addressOf(b), Len: uint64(len(b))}}
 	r.pinner.Pin(&b[0])
 	var err error
 	r.mr, err = d.pd.register(b, d.rights|rightsOf(access)|mayWriteLocally)
@@ -64,8 +65,8 @@ func (r *registration) Remote() cm.Remote { return r.remote }
 
 func (r *registration) Close() error {
 	err := r.end()
-	if r.siw && r.access&cm.RemoteWrite != 0 {
-		awaitSoftIRQs() // siw may still be copying a segment, with preemption off
+	if r.domain.placesInSoftIRQ && r.access&cm.RemoteWrite != 0 {
+		awaitSoftIRQs()
 	}
 	return err
 }

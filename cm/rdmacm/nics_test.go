@@ -30,7 +30,7 @@ func endAfter(t *testing.T, a attributes, f func(*id)) error {
 }
 
 func TestIntelsRejectAndReset(t *testing.T) {
-	tr := &transport{attributes: attributes{iwarp: true, vendor: intelVendor}}
+	tr := &transport{attributes: attributes{iwarp: true, quirks: quirksByVendor[intelVendor]}}
 	assert.ErrorAs(t, tr.rejectError(event{status: -int(syscall.ECONNREFUSED)}), new(*cm.RejectError))
 	assert.ErrorIs(t, tr.rejectError(event{status: -int(syscall.ECONNRESET)}), cmerr.ErrNoAnswer)
 }
@@ -53,7 +53,7 @@ func TestCompletionOutranksAnEarlierEvent(t *testing.T) {
 
 func TestResetBehindAReceiptIsOrderly(t *testing.T) {
 	for receipt := range uint64(2) {
-		err := endAfter(t, attributes{iwarp: true, vendor: intelVendor}, func(id *id) {
+		err := endAfter(t, attributes{iwarp: true, quirks: quirksByVendor[intelVendor]}, func(id *id) {
 			id.mailbox = mailbox{bytes: make([]byte, fenceByte+1), peer: cm.Remote{Len: 1}}
 			binary.BigEndian.PutUint64(id.mailbox.bytes[receiptIn:], receipt)
 			id.handle(event{kind: eventDisconnected, status: -int(syscall.ECONNRESET)})

@@ -99,7 +99,7 @@ func (q *workQueue) notePosted() {
 
 func (id *id) feedRecvs() {
 	for q := &id.recvs; q.waiting() && id.live(); q.notePosted() {
-		id.checkPost(id.qp.postRecv(id.nextTag(q, recvBit), &q.At(q.posted).work, id.transport.siw()))
+		id.checkPost(id.qp.postRecv(id.nextTag(q, recvBit), &q.At(q.posted).work, id.transport.listsEmptyBuffer))
 	}
 }
 
@@ -112,7 +112,7 @@ func (id *id) feedSends(q *workQueue, depth int, bit tag) {
 		chain := id.requests[:n]
 		for i := range chain {
 			x := q.At(q.posted)
-			if id.transport.siw() && id.awaitsReads(x) {
+			if id.transport.readsNeedPacing && id.awaitsReads(x) {
 				chain = chain[:i]
 				break
 			}
@@ -135,7 +135,7 @@ func (id *id) feedSends(q *workQueue, depth int, bit tag) {
 func (id *id) checkPost(err error) {
 	switch {
 	case err == nil:
-	case id.transport.siw(): // which fails a post only as it closes the connection
+	case id.transport.postFailsOnClose:
 		id.halt(nil)
 	default:
 		id.halt(err)
@@ -173,7 +173,7 @@ func (id *id) describe(r *request, x *transfer, t tag) error {
 				r.add(b.Buf, b.Memory.(*registration).key)
 			}
 		}
-	case len(x.buf) > 0 || id.transport.siw(): // see postRecv
+	case len(x.buf) > 0 || id.transport.listsEmptyBuffer:
 		r.add(x.buf, x.key)
 	}
 	if x.op != nil {
@@ -187,8 +187,8 @@ func (id *id) describe(r *request, x *transfer, t tag) error {
 }
 
 // needsSignal reports whether a transfer needs a completion of its own. One that fails always
-// has one. A Read's is counted, and confirms what came before it. siw lends the pages of an
-// unsignalled transfer to TCP, which may still be sending them when a later one completes.
+// has one. A Read's is counted, and confirms what came before it.
 func (id *id) needsSignal(x *transfer) bool {
-	return x.reports() || x.fills() || id.transport.siw() && x.n >= siwLeastLent
+	leastLent := id.transport.leastLent
+	return x.reports() || x.fills() || leastLent > 0 && x.n >= leastLent
 }

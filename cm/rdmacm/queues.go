@@ -3,6 +3,7 @@
 package rdmacm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -32,10 +33,7 @@ type completionQueues struct {
 }
 
 func (qs *completionQueues) start(t *transport) error {
-	qs.transport, qs.size = t, firstQueueSize
-	if t.siw() {
-		qs.size = siwFirstQueueSize
-	}
+	qs.transport, qs.size = t, cmp.Or(t.firstQueueSize, firstQueueSize)
 	for number := range max(min(t.context.vectors(), runtime.GOMAXPROCS(0), maxVectors), 1) {
 		channel, err := t.context.newChannel()
 		if err != nil {

@@ -3,6 +3,7 @@
 package rdmacm
 
 // This file makes up for what siw, the kernel's software iWARP, does unlike a NIC.
+// The table in quirks.go turns each part on.
 
 import (
 	"errors"
@@ -15,13 +16,6 @@ import (
 )
 
 const (
-	// siw's library takes a queue that starts at page 144 of its context for a failed
-	// one. A first completion queue of this size covers that page.
-	siwFirstQueueSize = 1 << 15
-
-	// siwLeastLent is the shortest unsignalled transfer that siw does not copy: the smallest page.
-	siwLeastLent = 4096
-
 	// siwReplyGap is how long the passive side waits for the active side to send
 	// first. siw fails a connection if data is queued right behind the reply.
 	siwReplyGap = 100 * time.Millisecond

@@ -142,7 +142,7 @@ func (t *transport) start(depth int, addr netip.Addr) (err error) {
 	if t.domain.pd, err = t.context.newPD(); err != nil {
 		return err
 	}
-	t.domain.siw, t.bounce.register = t.siw(), t.domain.register
+	t.domain.placesInSoftIRQ, t.bounce.register = t.placesInSoftIRQ, t.domain.register
 	if t.limits.Grants {
 		t.domain.rights = mayBindWindows
 	}

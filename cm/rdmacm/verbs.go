@@ -32,7 +32,7 @@ func (id *id) describeVerb(r *request, x *transfer) {
 // arrived acts on what a message in buf has done, and returns its length. After an error the
 // connection must end. It needs id.mu.
 func (id *id) arrived(c *completion, buf []byte) (n int, info cm.MessageInfo, err error) {
-	n, info = min(c.bytes(), len(buf)), c.info(id.transport.rxe())
+	n, info = min(c.bytes(), len(buf)), c.info(id.transport.kernelFlags)
 	switch {
 	case info.Invalidated:
 		err = id.invalidated(info.Key)

@@ -81,9 +81,7 @@ func (w *window) allocate(b []byte) (err error) {
 		return memoryError("a memory window", err)
 	}
 	w.remote = cm.Remote{Addr: addressOf(b), Len: uint64(len(b)), Key: w.verbs.nextKey()}
-	// rxe checks a peer's range against the region and not the window, and only the end of a region
-	// waits for a packet that is being placed.
-	if t.rxe() {
+	if t.looseWindows { // so the window gets a region of just its own bytes
 		if w.memory, err = t.domain.register(b, cm.Local); err != nil {
 			return errors.Join(err, w.free())
 		}

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/hostport"
 )
@@ -226,9 +228,9 @@ func (d *dialer) findNeighbour(ctx context.Context, source, remote netip.AddrPor
 }
 
 // step makes a call of resolution, and waits for its outcome.
-func (d *dialer) step(ctx context.Context, s semaphore, success eventKind, call func() error) (event, error) {
+func (d *dialer) step(ctx context.Context, s *semaphore.Weighted, success eventKind, call func() error) (event, error) {
 	t := d.id.transport
-	if err := s.do(ctx, call); err != nil {
+	if err := holding(ctx, s, call); err != nil {
 		return event{}, cmp.Or(ctx.Err(), noRoute(err))
 	}
 	e, err := d.next(ctx)
@@ -263,7 +265,7 @@ func (d *dialer) renew(ctx context.Context, source netip.AddrPort) error {
 		default:
 		}
 	}
-	return t.calling.do(ctx, func() error {
+	return holding(ctx, t.calling, func() error {
 		kernel, err := t.outgoing(id.serial, source)
 		id.mu.Lock()
 		defer id.mu.Unlock()
@@ -309,7 +311,7 @@ func (d *dialer) send(ctx context.Context, remote netip.AddrPort) error {
 			return id.send(*d.offer, func(kernel cmID, o offer) error { return connectUntil(ctx, kernel, o) })
 		})
 	} else {
-		err = t.calling.do(ctx, func() error { return id.send(*d.offer, cmID.connect) })
+		err = holding(ctx, t.calling, func() error { return id.send(*d.offer, cmID.connect) })
 	}
 	if err != nil {
 		return cmp.Or(ctx.Err(), connectError(err))

@@ -3,6 +3,7 @@
 package rdmacm
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/netip"
@@ -117,9 +118,9 @@ func (t *transport) request(e event) {
 	}
 	iwarp, request := e.device.iwarp(), e.request
 	// In a flood the reader waits here, and the kernel's backlog bounds the rest.
-	t.refusing <- struct{}{}
+	_ = t.refusing.Acquire(context.Background(), 1) // fails only if its context ends
 	t.lanes.refusals.Insert(&workqueue.Work{Func: func() {
-		defer func() { <-t.refusing }()
+		defer t.refusing.Release(1)
 		// These fail only if the peer or the device has gone.
 		if iwarp {
 			_ = request.reject([]byte(cmerr.FullData))

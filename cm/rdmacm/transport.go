@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/workqueue"
 )
@@ -81,11 +83,11 @@ type transport struct {
 	readers   []*reader
 	keepAlive keepAlive
 	lanes     lanes
-	refusing  chan struct{} // a semaphore for maxRefusals
+	refusing  *semaphore.Weighted // of maxRefusals
 
 	// These are for the dialers. In a query for a route, librdmacm may wait for ibacm.
 	dialers          sync.WaitGroup
-	calling, routing semaphore
+	calling, routing *semaphore.Weighted
 	tcpConnects      *tcpConnects
 	connectTimeout   time.Duration
 
@@ -102,8 +104,9 @@ func open(d Driver, s settings) (cm.Transport, error) {
 		return nil, err
 	}
 	t := &transport{
-		Name: device.Name, settings: s, presence: presenceOf(device.Name), lanes: newLanes(), refusing: make(chan struct{}, maxRefusals),
-		calling: make(semaphore, 8), routing: make(semaphore, 4), tcpConnects: newTCPConnects(),
+		Name: device.Name, settings: s, presence: presenceOf(device.Name), lanes: newLanes(),
+		refusing: semaphore.NewWeighted(maxRefusals),
+		calling:  semaphore.NewWeighted(8), routing: semaphore.NewWeighted(4), tcpConnects: newTCPConnects(),
 		ids: make(map[serial]*id), listeners: make(map[serial]*listener),
 	}
 	if err := t.start(d.QueueDepth, device.Addrs[0]); err != nil {

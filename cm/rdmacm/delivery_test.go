@@ -12,6 +12,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cm/rdmacm"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
 	"github.com/wv/wv/tests/testnet"
@@ -149,5 +150,22 @@ func TestKeyFitsBehindTheLongestReply(t *testing.T) {
 		data := bytes.Repeat([]byte("x"), size)
 		require.NoError(t, irp.WaitAll(ctx, passive.Accept(cm.Params{PrivateData: data}), connect))
 		assert.Equal(t, string(data), string(active.PrivateData()))
+	}
+}
+
+// Package iwarp does not ask for a mailbox, and so looks as every client does on some NICs.
+func TestAlwaysOfferMailbox(t *testing.T) {
+	n, ctx := siw(t), testnet.Context(t)
+	l := n.Listen(t, lossy(t, rdmacm.Driver{Device: deviceOf(n), AlwaysOfferMailbox: true}))
+	for driver, extra := range map[cm.Driver]int{n.Driver: 0, iwarp.Driver{}: 20} {
+		active, err := lossy(t, driver).NewEndpoint()
+		require.NoError(t, err)
+		connect := active.Connect(l.Addr().String(), cm.Params{})
+		passive, err := l.GetRequest(ctx)
+		require.NoError(t, err)
+		require.NoError(t, irp.WaitAll(ctx, passive.Accept(cm.Params{PrivateData: []byte("reply")}), connect))
+		assert.Len(t, active.PrivateData(), len("reply")+extra)
+		active.Free()
+		passive.Free()
 	}
 }

@@ -65,8 +65,9 @@ func (id *id) handle(e event) {
 		switch id.phase {
 		case connecting:
 			id.stopDialer()
-			// iWARP drivers disagree on which of the two depths is which.
-			id.reads.out = max(e.reads.in, e.reads.out)
+			if !t.replyHidesDepths {
+				id.reads.out = max(e.reads.in, e.reads.out) // iWARP drivers disagree on which is which
+			}
 			id.establish(e.data)
 		case accepting:
 			id.establish(nil)

@@ -2,7 +2,11 @@
 
 package rdmacm
 
-import "github.com/wv/wv/cm"
+import (
+	"testing"
+
+	"github.com/wv/wv/cm"
+)
 
 // EstablishWithPause is Establish with a pause before its first use of the kernel id.
 func EstablishWithPause(c cm.ID, pause func()) error {
@@ -15,3 +19,12 @@ func EstablishWithPause(c cm.ID, pause func()) error {
 
 // Armed reports whether the device will wake a reader for the id's next completion.
 func Armed(c cm.ID) bool { return c.(*id).queue.armed.Load() }
+
+// TreatRxeLikeConnectX makes the providers that the test opens on rxe bounce the start of each receive.
+func TreatRxeLikeConnectX(t *testing.T) {
+	usual := quirksByVendor[rxeVendor]
+	t.Cleanup(func() { quirksByVendor[rxeVendor] = usual })
+	changed := usual
+	changed.pollCopies = connectX.pollCopies
+	quirksByVendor[rxeVendor] = changed
+}

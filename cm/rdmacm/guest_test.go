@@ -9,7 +9,6 @@ import (
 	"context"
 	"encoding/json"
 	"net"
-	"os"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -30,14 +29,6 @@ func TestConformance(t *testing.T) {
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
 		cmtest.Run(t, cmtest.Config{Driver: n.Driver, Host: n.Host})
 	})
-}
-
-const lostSlots = "rxe on Linux 6.12 never completes the pool's buffer of a message that is cut off"
-
-func losesSlots(t *testing.T, n *testnet.Net) bool {
-	release, err := os.ReadFile("/proc/sys/kernel/osrelease")
-	require.NoError(t, err)
-	return deviceOf(n) == "rxe0" && bytes.HasPrefix(release, []byte("6.12."))
 }
 
 var defaults endpoint.Config

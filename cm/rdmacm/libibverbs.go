@@ -31,8 +31,9 @@ static int qp_has_failed(struct ibv_qp *qp) {
 	return !ibv_query_qp(qp, &a, IBV_QP_STATE, &unused) && a.qp_state == IBV_QPS_ERR;
 }
 
-static int post_recv(struct ibv_qp *qp, uint64_t tag, struct ibv_sge sge, int sges) {
-	struct ibv_recv_wr *bad, wr = {.wr_id = tag, .sg_list = &sge, .num_sge = sges};
+static int post_recv(struct ibv_qp *qp, uint64_t tag, struct ibv_sge first, struct ibv_sge second, int sges) {
+	struct ibv_sge list[] = {first, second};
+	struct ibv_recv_wr *bad, wr = {.wr_id = tag, .sg_list = list, .num_sge = sges};
 	return ibv_post_recv(qp, &wr, &bad);
 }
 
@@ -382,8 +383,8 @@ func (srq verbsSRQ) close() error { return returned("ibv_destroy_srq", C.ibv_des
 
 type verbsQP struct{ c *C.struct_ibv_qp }
 
-// qpSize is what a queue pair has room for. The last two are for each send.
-type qpSize struct{ sends, recvs, buffers, inline int }
+// qpSize is what a queue pair has room for. The last three are for each transfer.
+type qpSize struct{ sends, recvs, sendBuffers, recvBuffers, inline int }
 
 // newQP ignores size.recvs unless srq is the zero value.
 func (pd verbsPD) newQP(cq verbsCQ, srq verbsSRQ, s serial, size qpSize) (verbsQP, error) {
@@ -391,8 +392,8 @@ func (pd verbsPD) newQP(cq verbsCQ, srq verbsSRQ, s serial, size qpSize) (verbsQ
 		size.recvs = 0
 	}
 	qp, errno := C.create_qp(pd.c, cq.c, srq.c, C.uintptr_t(s), C.struct_ibv_qp_cap{
-		max_send_wr: C.uint32_t(size.sends), max_send_sge: C.uint32_t(size.buffers), max_inline_data: C.uint32_t(size.inline),
-		max_recv_wr: C.uint32_t(size.recvs), max_recv_sge: 1,
+		max_send_wr: C.uint32_t(size.sends), max_send_sge: C.uint32_t(size.sendBuffers), max_inline_data: C.uint32_t(size.inline),
+		max_recv_wr: C.uint32_t(size.recvs), max_recv_sge: C.uint32_t(size.recvBuffers),
 	})
 	if qp == nil {
 		return verbsQP{}, failed("ibv_create_qp", errno)
@@ -446,10 +447,17 @@ func sgeOf(b []byte, key uint32) C.struct_ibv_sge {
 }
 
 // postRecv lists an empty buffer only if listEmpty is set.
-func (qp verbsQP) postRecv(t tag, w *work, listEmpty bool) error {
+func (qp verbsQP) postRecv(t tag, x *transfer, listEmpty bool) error {
+	first, second := sgeOf(x.buf, x.key), C.struct_ibv_sge{}
+	if x.bouncesHead {
+		first, second = sgeOf(x.bounce.bytes, x.bounce.key), sgeOf(x.buf[len(x.bounce.bytes):], x.key)
+	}
 	var sges C.int
-	if len(w.buf) > 0 || listEmpty {
+	switch {
+	case second.length > 0:
+		sges = 2
+	case first.length > 0, listEmpty:
 		sges = 1
 	}
-	return returned("ibv_post_recv", C.post_recv(qp.c, C.uint64_t(t), sgeOf(w.buf, w.key), sges))
+	return returned("ibv_post_recv", C.post_recv(qp.c, C.uint64_t(t), first, second, sges))
 }

@@ -65,8 +65,15 @@ func (l *listener) listen(local netip.AddrPort) error {
 		l.kernel, port = append(l.kernel, kernel), kernel.local().Port()
 	}
 	l.addr = netAddr(netip.AddrPortFrom(local.Addr(), port))
-	for _, kernel := range l.kernel {
-		if err := kernel.listen(); err != nil {
+	return listenOnEach(l.kernel, cmID.listen)
+}
+
+// listenOnEach does without a wildcard's second id, that for IPv6, if a device refuses the family.
+// The kernel makes a wildcard listen on every device of the host, and fails if one of them does.
+func listenOnEach(ids []cmID, listen func(cmID) error) error {
+	for i, kernel := range ids {
+		err := listen(kernel)
+		if err != nil && (i == 0 || !errors.Is(err, syscall.EAFNOSUPPORT)) {
 			return err
 		}
 	}
@@ -138,7 +145,7 @@ func (l *listener) offer(e event) bool {
 	t := l.transport
 	id := &id{transport: t, phase: requested, owesAnswer: true, kernel: e.request, local: e.local, remote: e.remote}
 	id.reads = readDepths{in: t.readDepths().in, out: min(t.readDepths().out, e.reads.out)}
-	id.marked = t.iwarp && e.reads.marked()
+	id.marked = t.offersMailbox(e.reads)
 	id.mu.Lock()
 	defer id.mu.Unlock()
 	if l.sink == nil || t.add(id) != nil {

@@ -32,6 +32,14 @@ func (r readDepths) marked() bool {
 	return r == markedReads || r == readDepths{in: markedReads.out, out: markedReads.in}
 }
 
+// offersMailbox reports whether a request with those read depths is answered with a key.
+//
+// Some NICs don't show a server the depths. A client could then ask only in its private data, which
+// every other kind of server would hand to its application. So there it takes a setting.
+func (t *transport) offersMailbox(request readDepths) bool {
+	return t.iwarp && (request.marked() || t.alwaysOfferMailbox)
+}
+
 const (
 	// A key is an address, an STag and a check of both, which tells it from an
 	// application's data and from a Write that is half placed.

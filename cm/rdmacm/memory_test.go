@@ -3,11 +3,16 @@
 package rdmacm_test
 
 import (
+	"bytes"
+	"crypto/rand"
+	"encoding/binary"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/rdmacm"
 	"github.com/wv/wv/irp"
 	"github.com/wv/wv/tests/testnet"
 )
@@ -106,4 +111,33 @@ func TestBadPrivateData(t *testing.T) {
 			require.ErrorIs(t, err, cm.ErrBadMemory)
 		}
 	})
+}
+
+func TestReceiveThatStartsInABounceBuffer(t *testing.T) {
+	rdmacm.TreatRxeLikeConnectX(t)
+	c, ctx := lossyPair(t, rxe(t)), testnet.Context(t)
+	region := alloc(t, c.Server, 5000, cm.RemoteWrite)
+	for _, room := range []int{8, 64, 65, 5000} {
+		for _, size := range []int{0, 1, min(room, 64), room} {
+			message, want := make([]byte, size), bytes.Repeat([]byte("-"), 5000)
+			rand.Read(message)
+			copy(region.Bytes(), want)
+			copy(want, message)
+			require.NoError(t, irp.WaitAll(ctx, c.Passive.Recv(region.Bytes()[:room]), c.Active.Send(message)))
+			require.True(t, bytes.Equal(want, region.Bytes()), "%d bytes into %d", size, room)
+		}
+	}
+
+	batch := c.Active.NewBatch()
+	batch.WriteImm(nil, region.Remote(), 42)
+	require.NoError(t, irp.WaitAll(ctx, c.Passive.Recv(region.Bytes()[:100]), batch.Post()))
+	require.EqualValues(t, 42, binary.BigEndian.Uint64(region.Bytes()))
+
+	mapped, err := syscall.Mmap(-1, 0, 8192, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, syscall.Munmap(mapped)) }()
+	recv := c.Passive.Recv(mapped)
+	require.NoError(t, syscall.Mprotect(mapped, syscall.PROT_NONE))
+	c.Active.Send([]byte("short"))
+	require.ErrorIs(t, recv.Wait(ctx), cm.ErrBadMemory)
 }

@@ -7,6 +7,7 @@ package rdmacm
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -60,5 +61,42 @@ func TestResetBehindAReceiptIsOrderly(t *testing.T) {
 		})
 		assert.Equal(t, receipt == 0, errors.Is(err, syscall.ECONNRESET))
 		assert.Equal(t, receipt == 1, err == nil)
+	}
+}
+
+func TestReplyWithDepthsOfZero(t *testing.T) {
+	for vendor, want := range map[uint32]error{alibabaVendor: nil, chelsioVendor: cm.ErrLimit} {
+		id, _ := postingID(t, attributes{iwarp: true, quirks: quirksByVendor[vendor]})
+		id.phase, id.sink = connecting, new(eventLog)
+		id.handle(event{kind: eventEstablished})
+		assert.ErrorIs(t, id.Post(&cm.Op{Kind: cm.OpFlush, Done: new(results)}), want)
+	}
+}
+
+func TestWildcardListensAlthoughADeviceRefusesIPv6(t *testing.T) {
+	listen := func(answers ...error) error {
+		return listenOnEach(make([]cmID, len(answers)), func(cmID) error {
+			err := answers[0]
+			answers = slices.Delete(answers, 0, 1)
+			return err
+		})
+	}
+	refused := failed("rdma_listen", syscall.EAFNOSUPPORT)
+	assert.NoError(t, listen(nil, refused))
+	assert.ErrorIs(t, listen(refused), refused, "an IPv6 address of its own")
+	assert.ErrorIs(t, listen(nil, syscall.EADDRINUSE), syscall.EADDRINUSE)
+}
+
+func TestMailboxForARequestWhoseDepthsAreHidden(t *testing.T) {
+	fromIntel, fromAlibaba := readDepths{out: 64}, readDepths{in: 128, out: 128} // each NIC's own limits
+	for _, always := range []bool{false, true} {
+		s, err := Driver{AlwaysOfferMailbox: always}.settings()
+		require.NoError(t, err)
+		tr := &transport{attributes: attributes{iwarp: true}, settings: s}
+		assert.True(t, tr.offersMailbox(markedReads))
+		assert.Equal(t, always, tr.offersMailbox(fromIntel))
+		assert.Equal(t, always, tr.offersMailbox(fromAlibaba))
+		tr.iwarp = false
+		assert.False(t, tr.offersMailbox(markedReads))
 	}
 }

@@ -34,7 +34,7 @@ func (t *transport) NewRecvPool(buffers []byte, size int, memory cm.Registration
 	most := min(t.maxShared, t.maxCQ/2, maxDepth)
 	switch {
 	case !t.limits.RecvPools:
-		return nil, fmt.Errorf("%w: %s has no shared receive queues", errors.ErrUnsupported, t.Name)
+		return nil, fmt.Errorf("%w: %s has no shared receive queues, or its driver loses their buffers", errors.ErrUnsupported, t.Name)
 	case !registered || size < 1 || slots < 1:
 		return nil, errors.New("a pool needs at least one buffer, in memory that this transport has registered")
 	case slots > most:

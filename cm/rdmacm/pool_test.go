@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 
@@ -28,8 +29,16 @@ type pooled struct {
 	slots    int
 }
 
+func poolProvider(t *testing.T, n *testnet.Net) *endpoint.Provider {
+	p := n.Provider(t, defaults)
+	if !p.Limits().RecvPools {
+		t.Skip("the device has no pools on this kernel")
+	}
+	return p
+}
+
 func newPooled(t *testing.T, n *testnet.Net, slots, size int) pooled {
-	server := n.Provider(t, defaults)
+	server := poolProvider(t, n)
 	pool, err := server.NewRecvPool(slots, size)
 	require.NoError(t, err)
 	return pooled{pool, t, lossy(t, n.Driver), n.Listen(t, server), slots}
@@ -86,9 +95,6 @@ func TestPoolTakesBackTheSlotOfAMessageThatIsTooLong(t *testing.T) {
 func TestPoolTakesBackTheSlotOfAMessageThatIsCutOff(t *testing.T) {
 	const size = 8 << 20
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
-		if losesSlots(t, n) {
-			t.Skip(lostSlots)
-		}
 		p, ctx := newPooled(t, n, 1, size), testnet.Context(t)
 		sender := p
 		if p.client.Limits().CompletesEarly { // with a mailbox, Disconnect would wait for the message
@@ -126,9 +132,6 @@ func TestPoolTakesBackTheSlotOfAMessageThatIsCutOff(t *testing.T) {
 func TestPoolLosesNoSlotWhenStreamsAreCutOff(t *testing.T) {
 	const size = 512 << 10
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
-		if losesSlots(t, n) {
-			t.Skip(lostSlots)
-		}
 		p := newPooled(t, n, 16, size)
 		long := alloc(t, p.client, size, cm.Local).Bytes()
 		ctx, stop := context.WithCancel(testnet.Context(t))
@@ -170,8 +173,13 @@ func TestPoolLeavesNothingInTheKernel(t *testing.T) {
 	})
 }
 
+func TestPoolsAreOfferedUnlessTheyLoseSlots(t *testing.T) {
+	assert.True(t, siw(t).Provider(t, defaults).Limits().RecvPools)
+	assert.Equal(t, strings.HasPrefix(run(t, "uname -r"), "6.1."), rxe(t).Provider(t, defaults).Limits().RecvPools)
+}
+
 func TestPoolBeyondTheDevice(t *testing.T) {
-	_, err := rxe(t).Provider(t, defaults).NewRecvPool(1<<19, 1)
+	_, err := poolProvider(t, rxe(t)).NewRecvPool(1<<19, 1)
 	require.ErrorIs(t, err, cm.ErrLimit)
 	require.ErrorContains(t, err, "the device allows at most 16383")
 }

@@ -99,7 +99,7 @@ func (q *workQueue) notePosted() {
 
 func (id *id) feedRecvs() {
 	for q := &id.recvs; q.waiting() && id.live(); q.notePosted() {
-		id.checkPost(id.qp.postRecv(id.nextTag(q, recvBit), &q.At(q.posted).work, id.transport.listsEmptyBuffer))
+		id.checkPost(id.qp.postRecv(id.nextTag(q, recvBit), q.At(q.posted), id.transport.listsEmptyBuffer))
 	}
 }
 
@@ -128,8 +128,18 @@ func (id *id) feedSends(q *workQueue, depth int, bit tag) {
 		}
 		chain[len(chain)-1].signal()
 		q.At(q.posted - 1).unsignalled = false
-		id.checkPost(id.qp.postSend(chain))
+		id.checkPost(id.postSend(chain))
 	}
+}
+
+func (id *id) postSend(chain []request) error {
+	if len(chain) == 2 && id.transport.fusesPairs {
+		if err := id.qp.postSend(chain[:1]); err != nil {
+			return err
+		}
+		chain = chain[1:]
+	}
+	return id.qp.postSend(chain)
 }
 
 func (id *id) checkPost(err error) {
@@ -175,6 +185,9 @@ func (id *id) describe(r *request, x *transfer, t tag) error {
 		}
 	case len(x.buf) > 0 || id.transport.listsEmptyBuffer:
 		r.add(x.buf, x.key)
+	}
+	if id.transport.iwarp && x.n == 0 && len(x.buf) == 0 && x.kind != cm.OpSend {
+		r.useEmptyKeys()
 	}
 	if x.op != nil {
 		id.describeVerb(r, x)

@@ -4,18 +4,6 @@ package rdmacm
 
 import "fmt"
 
-// probeInline returns how many bytes the device takes inline. Verbs tell that only by refusing
-// a queue pair that asks for more.
-func (t *transport) probeInline(cq verbsCQ) int {
-	for n := maxInline; n >= maxInline/4; n /= 2 {
-		if qp, err := t.domain.pd.newQP(cq, verbsSRQ{}, 0, qpSize{sends: 1, recvs: 1, buffers: t.maxBuffers, inline: n}); err == nil {
-			_ = qp.close() // fails only if the device has gone
-			return n
-		}
-	}
-	return 0
-}
-
 func (id *id) makeQP() (number uint32, err error) {
 	id.device.Lock()
 	defer id.device.Unlock()

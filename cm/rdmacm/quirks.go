@@ -5,27 +5,62 @@ package rdmacm
 // This file has all that the package knows of particular drivers. Other files ask for a quirk, and
 // never for a vendor. The rows of NICs come from their source in rdma-core 65 and Linux 6.12.
 
-import "syscall"
+import (
+	"math"
+	"syscall"
+)
 
 // The vendor ids that devices report.
 const (
-	intelVendor = 0x8086   // irdma
-	rxeVendor   = 0xffffff // the kernel's software RoCE
-	siwVendor   = 0x626d74 // the kernel's software iWARP
+	alibabaVendor     = 0x1ded   // erdma
+	broadcomVendor    = 0x14e4   // bnxt_re
+	chelsioVendor     = 0x1425   // cxgb4
+	emulexVendor      = 0x10df   // ocrdma
+	huaweiVendor      = 0x19e5   // hns
+	intelVendor       = 0x8086   // irdma
+	mellanoxVendor    = 0x0002c9 // mlx4 and mlx5, whose firmware gives the IEEE's number
+	mellanoxPCIVendor = 0x15b3   // in case it gives this one
+	pensandoVendor    = 0x1dd8   // ionic
+	qlogicVendor      = 0x1077   // qedr
+	vmwareVendor      = 0x15ad   // vmw_pvrdma
+	rxeVendor         = 0xffffff // the kernel's software RoCE
+	siwVendor         = 0x626d74 // the kernel's software iWARP
 )
 
+// These stand for a release in the table.
+const (
+	always = 1
+	never  = math.MaxInt
+)
+
+var connectX = quirks{takesInline: true, maxWindow: 1 << 31, pollCopies: 64}
+
 var quirksByVendor = map[uint32]quirks{
+	alibabaVendor:     {takesInline: true, invalidatesSince: 60, replyHidesDepths: true},
+	broadcomVendor:    {takesInline: true, invalidatesSince: 47, losesSlotsSince: always},
+	chelsioVendor:     {takesInline: true, fusesPairs: true, postFailsOnClose: true},
+	emulexVendor:      {takesInline: true, invalidatesSince: never},
+	huaweiVendor:      {takesInline: true, pollCopies: 64},
+	mellanoxVendor:    connectX,
+	mellanoxPCIVendor: connectX,
+	pensandoVendor:    {takesInline: true},
+	qlogicVendor:      {takesInline: true},
+	vmwareVendor:      {invalidatesSince: never},
 	intelVendor: {
+		takesInline: true,
 		// ECONNRESET stands for no listener, a timeout or a reset, which may follow the request.
 		rejectErrno: syscall.ECONNREFUSED,
 	},
 	rxeVendor: {
-		slotReturn:    afterSoftIRQs,
-		looseWindows:  true,
-		silentRefusal: true,
-		kernelFlags:   true,
+		takesInline:     true,
+		losesSlotsSince: 6_002, // 6.1 keeps them and 6.12 loses them; those between have not been tried
+		slotReturn:      afterSoftIRQs,
+		looseWindows:    true,
+		silentRefusal:   true,
+		kernelFlags:     true,
 	},
 	siwVendor: {
+		takesInline:      true,
 		hostTCP:          true,
 		racyHandshake:    true,
 		rejectErrno:      syscall.ECONNRESET, // which a closed socket gives too
@@ -46,6 +81,20 @@ var quirksByVendor = map[uint32]quirks{
 // quirks are how a driver differs from what verbs promise, or leave open. The zero value is for a
 // driver of which nothing is known.
 type quirks struct {
+	// What is offered.
+
+	// takesInline says that the library copies inline data, or refuses a queue pair that asks for it.
+	// Others may accept any size and then ignore the flag, as mana's does.
+	takesInline bool
+	// invalidatesSince is the first release of rdma-core whose library takes a Send with Invalidate.
+	invalidatesSince int
+	// losesSlotsSince, unless it is 0, is the first release of Linux where the slot of a message that
+	// is cut off gets no completion. Nothing tells that slot from one that another connection is
+	// still filling, so it can never be used again, and the device gets no pools. See [releases].
+	losesSlotsSince int
+	// maxWindow, unless it is 0, is the most bytes that the library binds a window to.
+	maxWindow uint64
+
 	// Handshakes.
 
 	// hostTCP says that connections are sockets of the kernel's own TCP. They share its ports,
@@ -53,6 +102,8 @@ type quirks struct {
 	hostTCP bool
 	// racyHandshake says that data right behind the reply fails the connection or lies unread. See siw.go.
 	racyHandshake bool
+	// replyHidesDepths says that a reply's event has read depths of 0, whatever the peer accepts.
+	replyHidesDepths bool
 	// rejectErrno is the status of an iWARP reject, where one without data can be told from other
 	// failures. badReplyErrno is that of a reply which the device cannot use.
 	rejectErrno, badReplyErrno syscall.Errno
@@ -67,6 +118,9 @@ type quirks struct {
 	// leastLent, unless it is 0, is the shortest unsignalled transfer whose pages the device lends
 	// to TCP, which may still be sending them when a later transfer completes.
 	leastLent int
+	// fusesPairs says that the library may turn a post of exactly two requests, a Write and a Send,
+	// into one, which ignores the Write's inline data and the Send's fence.
+	fusesPairs bool
 	// postFailsOnClose says that a post fails while the connection closes, even in order. An event follows.
 	postFailsOnClose bool
 
@@ -80,6 +134,9 @@ type quirks struct {
 	// kernelFlags says that a completion has the kernel's flag for an invalidation, whose bit
 	// libibverbs has given to a checksum.
 	kernelFlags bool
+	// pollCopies is the longest message that the library itself copies into its receive, inside
+	// ibv_poll_cq. A fault there would end the process, so a receive starts in a bounce buffer.
+	pollCopies int
 	// slotReturn says when a halted queue pair has completed the pool's slots that it took.
 	slotReturn slotReturn
 	// firstQueueSize, unless it is 0, replaces the usual size of the first completion queue.

@@ -41,6 +41,10 @@ type Driver struct {
 	// out. The default is 15 seconds, and the least is 5. A NIC may stretch its retries
 	// beyond that: see docs/rdmacm.md.
 	PeerTimeout time.Duration
+	// AlwaysOfferMailbox is for an iWARP server whose clients all use this package. It lets the two
+	// ends confirm delivery on Intel's and Alibaba's NICs, which don't show a server that its client
+	// asks for that. Any other client would find 20 more bytes in the reply's private data.
+	AlwaysOfferMailbox bool
 }
 
 // Open implements [cm.Driver].

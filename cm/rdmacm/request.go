@@ -96,6 +96,16 @@ func (r *request) inline(n int) []byte {
 	return (*[maxInline]byte)(unsafe.Pointer(&r.data))[:n]
 }
 
+// useEmptyKeys is for an empty Write or Read on iWARP. Nobody may check its keys (RFC 5041 section
+// 5.2), but some NICs treat key 0 specially, and drivers avoid it in their own empty transfers.
+func (r *request) useEmptyKeys() {
+	const emptyKey = 1
+	r.addr, r.key = 0, emptyKey
+	if r.opcode == C.IBV_WR_RDMA_READ {
+		r.sge[0].lkey = emptyKey // which the answer carries
+	}
+}
+
 func (r *request) invalidate(key uint32) { r.opcode, r.key = C.IBV_WR_SEND_WITH_INV, C.uint32_t(key) }
 
 // tell makes it an empty Write with immediate data.

@@ -29,6 +29,8 @@ type settings struct {
 	tos         uint8
 	ackExponent uint8
 	peerTimeout time.Duration
+
+	alwaysOfferMailbox bool
 }
 
 func (d Driver) settings() (settings, error) {
@@ -49,5 +51,8 @@ func (d Driver) settings() (settings, error) {
 		return settings{}, fmt.Errorf("AckTimeout is %v, and a PeerTimeout of %v allows at most %v: lower the one, or raise the other",
 			ack, peer, longest.Truncate(time.Millisecond))
 	}
-	return settings{tos: uint8(d.TOS), ackExponent: uint8(bits.Len64(uint64((ack - 1) / ackUnit))), peerTimeout: peer}, nil
+	return settings{
+		tos: uint8(d.TOS), ackExponent: uint8(bits.Len64(uint64((ack - 1) / ackUnit))), peerTimeout: peer,
+		alwaysOfferMailbox: d.AlwaysOfferMailbox,
+	}, nil
 }

@@ -12,11 +12,12 @@ import (
 
 // staging is the registered memory that a transfer holds beyond its caller's.
 type staging struct {
-	bounce   bounceBuffer
-	private  *registration // made for this transfer alone
-	copied   bool          // the device works on a copy of the caller's buffer
-	gathered bool          // the device takes the Op's buffers, each under its own Memory
-	inline   bool          // the bytes are copied into the request
+	bounce      bounceBuffer
+	private     *registration // made for this transfer alone
+	copied      bool          // the device works on a copy of the caller's buffer
+	gathered    bool          // the device takes the Op's buffers, each under its own Memory
+	inline      bool          // the bytes are copied into the request
+	bouncesHead bool          // the device puts the start of a message in bounce, and the rest in the caller's buffer
 }
 
 var errUnregistered = fmt.Errorf("%w: a transfer of more than %d bytes needs registered memory", cm.ErrLimit, maxBounce)
@@ -44,6 +45,10 @@ func (t *transport) stage(x *transfer) (err error) {
 		}
 	case registered && len(x.op.More) == 0 && (!memory.readOnly || !x.fills()):
 		x.buf, x.key = b, memory.key
+		if x.kind == cm.OpRecv && t.pollCopies > 0 {
+			x.bouncesHead = true
+			x.bounce, err = t.bounce.get(min(size, t.pollCopies))
+		}
 	case x.inline:
 	case len(x.op.More) > 0 && size > maxBounce:
 		x.gathered, err = true, t.checkGathered(x.op)
@@ -107,8 +112,11 @@ func (x *transfer) copyIn() (err error) {
 }
 
 func (x *transfer) copyOut() (err error) {
-	if x.copied && x.fills() {
+	switch {
+	case x.copied && x.fills():
 		_, err = guard.Copy(x.op.Buf, x.buf[:x.n])
+	case x.bouncesHead && !x.op.Info.Immediate: // whose number is in place already
+		_, err = guard.Copy(x.op.Buf[:x.n], x.bounce.bytes)
 	}
 	return err
 }

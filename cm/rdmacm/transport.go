@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"net/netip"
 	"slices"
 	"sync"
@@ -123,9 +122,6 @@ func (t *transport) start(depth int, addr netip.Addr) (err error) {
 	if t.attributes, err = t.context.query(); err != nil {
 		return err
 	}
-	if err = t.setLimits(depth); err != nil {
-		return err
-	}
 	t.addrs.device = t.context.device()
 
 	if t.events, err = newCMChannel(); err != nil {
@@ -145,15 +141,22 @@ func (t *transport) start(depth int, addr netip.Addr) (err error) {
 	if t.domain.pd, err = t.context.newPD(); err != nil {
 		return err
 	}
+	t.undo = append(t.undo, t.domain.pd.close, t.bounce.close, t.queues.close)
+	if err = t.setLimits(depth, hostReleases()); err != nil {
+		return err
+	}
 	t.domain.placesInSoftIRQ, t.bounce.register = t.placesInSoftIRQ, t.domain.register
 	if t.limits.Grants {
 		t.domain.rights = mayBindWindows
 	}
-	t.undo = append(t.undo, t.domain.pd.close, t.bounce.close, t.queues.close)
 	if err = t.queues.start(t); err != nil {
 		return err
 	}
-	t.qpSize = qpSize{sends: sendDepth, recvs: t.limits.QueueDepth, buffers: t.maxBuffers, inline: t.probeInline(t.queues.all[0].verbs)}
+	t.qpSize = qpSize{sends: sendDepth, recvs: t.limits.QueueDepth, sendBuffers: t.maxBuffers, recvBuffers: 1}
+	t.qpSize.inline = t.probeInline(t.queues.all[0].verbs)
+	if t.pollCopies > 0 {
+		t.qpSize.recvBuffers = 2
+	}
 
 	t.keepAlive.start(t)
 	if err = t.read(t.events.fd(), t.nextEvent); err != nil {
@@ -175,38 +178,6 @@ func (t *transport) openContext() error {
 		}
 	})
 	return cmp.Or(err, result)
-}
-
-func (t *transport) setLimits(depth int) error {
-	most := min(t.maxWork, t.maxCQ-sendDepth, maxDepth)
-	if depth > most {
-		return fmt.Errorf("%w: QueueDepth is %d, and the device allows at most %d: lower it, or leave it at 0", cm.ErrLimit, depth, most)
-	}
-	t.limits = cm.Limits{
-		Network:         "rdmacm",
-		ConnectData:     56,
-		AcceptData:      196,
-		RejectData:      rejectData,
-		PadsData:        true,
-		QueueDepth:      cmp.Or(depth, min(defaultDepth, most)),
-		MaxMessage:      t.maxMessage,
-		MaxUnregistered: maxBounce,
-		RecvPools:       t.maxShared > 0,
-		SendInvalidate:  t.invalidates,
-		Atomics:         t.atomics,
-		HidesCrashes:    true, // the kernel disconnects for a dead process as for a live one
-	}
-	t.limits.MaxChain, t.limits.MaxBuffers = min(maxChain, t.limits.QueueDepth), t.maxBuffers
-	t.limits.SendAwaitsReceive = !t.iwarp
-	if t.iwarp {
-		t.limits.ConnectData, t.limits.AcceptData, t.limits.PadsData = iwarpData, iwarpData-keySize, false
-		t.limits.HidesFaults, t.limits.CloseAwaitsHandshakes = true, true
-		t.limits.CompletesEarly, t.limits.MayLoseLastSends = true, true
-	} else {
-		// An iWARP queue pair binds no window before its handshake is over, when the key may have left.
-		t.limits.Grants, t.limits.MaxImmediate = t.windows, math.MaxUint32
-	}
-	return nil
 }
 
 func (t *transport) Limits() cm.Limits { return t.limits }

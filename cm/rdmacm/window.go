@@ -54,6 +54,8 @@ func (t *transport) Grant(c cm.ID, memory cm.Registration, b []byte, access cm.A
 		return nil, errors.New("the id and the memory are not of this transport")
 	case r.readOnly:
 		return nil, fmt.Errorf("%w: the device may only read it, and so can bind no window to it", cm.ErrBadMemory)
+	case t.maxWindow > 0 && uint64(len(b)) > t.maxWindow:
+		return nil, fmt.Errorf("%w: the grant has %d bytes, and the device allows at most %d", cm.ErrLimit, len(b), t.maxWindow)
 	}
 	w := &window{id: id, memory: r, access: access, settled: make(chan struct{})}
 	w.settle = sync.OnceFunc(func() { close(w.settled) })

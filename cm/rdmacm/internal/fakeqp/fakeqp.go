@@ -5,6 +5,7 @@
 package fakeqp
 
 /*
+#include <stddef.h>
 #include <stdlib.h>
 #include <infiniband/verbs.h>
 
@@ -19,6 +20,8 @@ struct seen {
 struct fake {
 	struct ibv_qp qp;
 	struct ibv_context context;
+	struct ibv_pd pd;
+	struct ibv_mw mw;
 	int result, calls, n;
 	struct seen seen[max_requests];
 };
@@ -53,9 +56,20 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 	return f->result;
 }
 
+static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type) {
+	return &((struct fake *)((char *)pd - offsetof(struct fake, pd)))->mw;
+}
+
+static int dealloc_mw(struct ibv_mw *mw) { return 0; }
+
+static void add_windows(struct fake *f) {
+	f->context.ops.alloc_mw = alloc_mw;
+	f->context.ops.dealloc_mw = dealloc_mw;
+}
+
 static struct fake *new_fake(void) {
 	struct fake *f = calloc(1, sizeof *f);
-	f->qp.context = &f->context;
+	f->qp.context = f->pd.context = f->mw.context = &f->context;
 	f->context.ops.post_send = post_send;
 	f->context.ops.post_recv = post_recv;
 	return f;
@@ -79,6 +93,12 @@ func (qp QP) Free() { C.free(qp.Pointer()) }
 
 // Pointer returns its struct ibv_qp.
 func (qp QP) Pointer() unsafe.Pointer { return unsafe.Pointer(qp.c) }
+
+// Domain returns its struct ibv_pd, which has no memory windows until AddWindows.
+func (qp QP) Domain() unsafe.Pointer { return unsafe.Pointer(&qp.c.pd) }
+
+// AddWindows lets the domain allocate a memory window.
+func (qp QP) AddWindows() { C.add_windows(qp.c) }
 
 // Refuse makes every later post fail.
 func (qp QP) Refuse(errno syscall.Errno) { qp.c.result = C.int(errno) }

@@ -86,6 +86,9 @@ const (
 // IsAtomic reports whether k is OpFetchAdd or OpCompareSwap.
 func (k OpKind) IsAtomic() bool { return k == OpFetchAdd || k == OpCompareSwap }
 
+// Fills reports whether a transfer of this kind writes to its own buffer.
+func (k OpKind) Fills() bool { return k == OpRecv || k == OpRead || k.IsAtomic() }
+
 // String returns the kind's name in lower case.
 func (k OpKind) String() string {
 	if k > OpCompareSwap {

@@ -79,14 +79,8 @@ func (p *piece) stageCopy(provider *Provider) error {
 		}
 	}
 	standIn := make([]byte, size)
-	if !p.fills() {
-		err := guard.Do(func() {
-			n := copy(standIn, p.op.Buf)
-			for _, b := range p.op.More {
-				n += copy(standIn[n:], b.Buf)
-			}
-		})
-		if err != nil {
+	if !p.op.Kind.Fills() {
+		if err := guard.Gather(standIn, &p.op); err != nil {
 			return err
 		}
 	}
@@ -94,10 +88,6 @@ func (p *piece) stageCopy(provider *Provider) error {
 	s.copied, s.buf, s.more = true, p.op.Buf, p.op.More
 	p.op.Buf, p.op.More = standIn, nil
 	return p.register(provider)
-}
-
-func (p *piece) fills() bool {
-	return p.op.Kind == cm.OpRecv || p.op.Kind == cm.OpRead || p.op.Kind.IsAtomic()
 }
 
 // unstage undoes stage, after the transport has filled that many bytes, or with -1 all.
@@ -112,7 +102,7 @@ func (p *piece) unstage(filled int) (err error) {
 		if filled < 0 {
 			filled = len(p.op.Buf)
 		}
-		if p.fills() {
+		if p.op.Kind.Fills() {
 			_, err = guard.Copy(s.buf, p.op.Buf[:filled])
 		}
 		p.op.Buf, p.op.More = s.buf, s.more

@@ -11,6 +11,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/cmerr"
+	"github.com/wv/wv/internal/guard"
 )
 
 func (id *id) Post(op *cm.Op) error {
@@ -167,7 +168,7 @@ func (id *id) describe(r *request, x *transfer, t tag) error {
 	r.reset(t, x.kind, x.remote)
 	// The library's own copy of inline data would end the process on a fault.
 	if x.inline {
-		if err := gather(r.inline(x.n), x.op); err != nil {
+		if err := guard.Gather(r.inline(x.n), x.op); err != nil {
 			if x.buf == nil {
 				return err
 			}
@@ -203,5 +204,5 @@ func (id *id) describe(r *request, x *transfer, t tag) error {
 // has one. A Read's is counted, and confirms what came before it.
 func (id *id) needsSignal(x *transfer) bool {
 	leastLent := id.transport.leastLent
-	return x.reports() || x.fills() || leastLent > 0 && x.n >= leastLent
+	return x.reports() || x.kind.Fills() || leastLent > 0 && x.n >= leastLent
 }

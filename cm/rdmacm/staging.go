@@ -25,7 +25,7 @@ var errUnregistered = fmt.Errorf("%w: a transfer of more than %d bytes needs reg
 // stage finds registered memory for a transfer. After an error it holds none.
 func (t *transport) stage(x *transfer) (err error) {
 	b, size := x.op.Buf, x.op.Len()
-	x.n, x.inline = size, size > 0 && size <= t.qpSize.inline && !x.fills()
+	x.n, x.inline = size, size > 0 && size <= t.qpSize.inline && !x.kind.Fills()
 	memory, registered := x.op.Memory.(*registration)
 	switch {
 	case x.op.Info.Immediate: // whose number goes in the request
@@ -43,7 +43,7 @@ func (t *transport) stage(x *transfer) (err error) {
 			x.copied = true
 			err = t.stageIn(x, make([]byte, len(b)), cm.RemoteWrite)
 		}
-	case registered && len(x.op.More) == 0 && (!memory.readOnly || !x.fills()):
+	case registered && len(x.op.More) == 0 && (!memory.readOnly || !x.kind.Fills()):
 		x.buf, x.key = b, memory.key
 		if x.kind == cm.OpRecv && t.pollCopies > 0 {
 			x.bouncesHead = true
@@ -85,16 +85,6 @@ func bufferOf(op *cm.Op, i int) cm.Buffer {
 	return op.More[i-1]
 }
 
-// gather copies a Send's or Write's bytes.
-func gather(to []byte, op *cm.Op) error {
-	return guard.Do(func() {
-		n := copy(to, op.Buf)
-		for i := range op.More {
-			n += copy(to[n:], op.More[i].Buf)
-		}
-	})
-}
-
 // stageIn registers b for one transfer.
 func (t *transport) stageIn(x *transfer, b []byte, access cm.Access) (err error) {
 	x.private, err = t.domain.register(b, access)
@@ -105,15 +95,15 @@ func (t *transport) stageIn(x *transfer, b []byte, access cm.Access) (err error)
 }
 
 func (x *transfer) copyIn() (err error) {
-	if x.copied && !x.fills() {
-		err = gather(x.buf, x.op)
+	if x.copied && !x.kind.Fills() {
+		err = guard.Gather(x.buf, x.op)
 	}
 	return err
 }
 
 func (x *transfer) copyOut() (err error) {
 	switch {
-	case x.copied && x.fills():
+	case x.copied && x.kind.Fills():
 		_, err = guard.Copy(x.op.Buf, x.buf[:x.n])
 	case x.bouncesHead && !x.op.Info.Immediate: // whose number is in place already
 		_, err = guard.Copy(x.op.Buf[:x.n], x.bounce.bytes)

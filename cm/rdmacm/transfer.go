@@ -58,10 +58,6 @@ type transfer struct {
 	err         error // the fault in its buffer
 }
 
-func (x *transfer) fills() bool {
-	return x.kind == cm.OpRecv || x.kind == cm.OpRead || x.kind.IsAtomic()
-}
-
 // reports is false inside a chain, where a later transfer's result stands for this one.
 func (x *transfer) reports() bool { return x.op == nil || x.op.Done != nil }
 
@@ -163,7 +159,7 @@ func (id *id) completed(c *completion) {
 	case x.kind == cm.OpWrite && q == &id.sends && i == q.Len()-1:
 		id.fenceWrite()
 	}
-	if x.fills() {
+	if x.kind.Fills() {
 		id.siw.heard()
 	}
 }

@@ -29,6 +29,16 @@ func Copy(dst, src []byte) (n int, err error) {
 	return copy(dst, src), nil
 }
 
+// Gather copies all of op's buffers to dst, which has room for them.
+func Gather(dst []byte, op *cm.Op) (err error) {
+	defer catch(debug.SetPanicOnFault(true), &err)
+	n := copy(dst, op.Buf)
+	for i := range op.More {
+		n += copy(dst[n:], op.More[i].Buf)
+	}
+	return nil
+}
+
 // Clone returns a copy of b, or nil if b is empty.
 func Clone(b []byte) ([]byte, error) {
 	if len(b) == 0 {

@@ -34,6 +34,7 @@ func TestFaultsAreErrors(t *testing.T) {
 			_, err := guard.Copy(pair[0], pair[1])
 			assert.ErrorIs(t, err, cm.ErrBadMemory)
 		}
+		assert.ErrorIs(t, guard.Gather(good, &cm.Op{More: []cm.Buffer{{Buf: truncated}}}), cm.ErrBadMemory)
 		_, err := guard.Clone(truncated)
 		assert.ErrorIs(t, err, cm.ErrBadMemory)
 		assert.ErrorIs(t, guard.Do(func() { crc32.Checksum(truncated, crc32.MakeTable(crc32.Castagnoli)) }), cm.ErrBadMemory)

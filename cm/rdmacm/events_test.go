@@ -196,7 +196,7 @@ func TestWhatIsSignalledInsideAChain(t *testing.T) {
 		id := &id{transport: &transport{attributes: attributes{quirks: quirksByVendor[c.vendor]}}}
 		c.op.Memory = new(registration)
 		x := transfer{op: &c.op, work: work{kind: c.op.Kind}}
-		require.NoError(t, id.transport.stage(&x))
+		require.NoError(t, id.transport.back(&x))
 		require.NoError(t, id.describe(new(request), &x, 0))
 		assert.Equal(t, c.signalled, !x.unsignalled, name)
 	}

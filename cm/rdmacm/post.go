@@ -21,7 +21,7 @@ func (id *id) Post(op *cm.Op) error {
 	return id.post(op, make([]transfer, 0, maxChain))
 }
 
-// post stages the whole chain before it takes id.mu, since that may register memory.
+// post backs the whole chain before it takes id.mu, since that may register memory.
 func (id *id) post(op *cm.Op, chain []transfer) error {
 	var fault error
 	for ; op != nil; op = op.Next {
@@ -30,22 +30,22 @@ func (id *id) post(op *cm.Op, chain []transfer) error {
 		if op.Kind == cm.OpFlush {
 			x.role = asFence
 		}
-		if err := id.transport.stage(x); err != nil {
-			unstage(chain)
+		if err := id.transport.back(x); err != nil {
+			releaseBackings(chain)
 			return cmp.Or(id.over(), id.transport.failed(), asLimit(err))
 		}
 		fault = cmp.Or(fault, x.copyIn())
 	}
 	err := id.enqueue(chain, fault)
 	if err != nil {
-		unstage(chain)
+		releaseBackings(chain)
 	}
 	return err
 }
 
-func unstage(chain []transfer) {
+func releaseBackings(chain []transfer) {
 	for i := range chain {
-		chain[i].unstage()
+		chain[i].releaseBacking()
 	}
 }
 

@@ -47,7 +47,7 @@ const (
 
 type transfer struct {
 	work
-	staging
+	backing
 	op          *cm.Op // nil for one of the transport's own
 	role        role
 	window      *window // that it binds
@@ -235,7 +235,7 @@ func (q *workQueue) complete(err error) {
 	if err != nil {
 		x.n = 0
 	}
-	x.unstage()
+	x.releaseBacking()
 	if x.op.Done != nil {
 		x.op.Done.Complete(x.n, err)
 	}

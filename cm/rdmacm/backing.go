@@ -2,6 +2,10 @@
 
 package rdmacm
 
+// This file chooses the memory that the device works on for each transfer. The caller has registered
+// whatever is long. What is left depends on the device: inline data, bounce buffers, the key that
+// answers a Read on iWARP, and registered memory that the device may not write to.
+
 import (
 	"errors"
 	"fmt"
@@ -10,8 +14,8 @@ import (
 	"github.com/wv/wv/internal/guard"
 )
 
-// staging is the registered memory that a transfer holds beyond its caller's.
-type staging struct {
+// backing says how the device gets at a transfer's bytes, and holds any memory beyond the caller's.
+type backing struct {
 	bounce      bounceBuffer
 	private     *registration // made for this transfer alone
 	copied      bool          // the device works on a copy of the caller's buffer
@@ -22,8 +26,8 @@ type staging struct {
 
 var errUnregistered = fmt.Errorf("%w: a transfer of more than %d bytes needs registered memory", cm.ErrLimit, maxBounce)
 
-// stage finds registered memory for a transfer. After an error it holds none.
-func (t *transport) stage(x *transfer) (err error) {
+// back finds registered memory for a transfer. After an error it holds none.
+func (t *transport) back(x *transfer) (err error) {
 	b, size := x.op.Buf, x.op.Len()
 	x.n, x.inline = size, size > 0 && size <= t.qpSize.inline && !x.kind.Fills()
 	memory, registered := x.op.Memory.(*registration)
@@ -38,10 +42,10 @@ func (t *transport) stage(x *transfer) (err error) {
 	case x.kind == cm.OpRead && t.iwarp:
 		// iWARP answers a Read by writing, and shows the peer the key for that. So the
 		// key must open these bytes alone, and only for now.
-		err = t.stageIn(x, b, cm.RemoteWrite)
+		err = t.registerFor(x, b, cm.RemoteWrite)
 		if errors.Is(err, cm.ErrBadMemory) {
 			x.copied = true
-			err = t.stageIn(x, make([]byte, len(b)), cm.RemoteWrite)
+			err = t.registerFor(x, make([]byte, len(b)), cm.RemoteWrite)
 		}
 	case registered && len(x.op.More) == 0 && (!memory.readOnly || !x.kind.Fills()):
 		x.buf, x.key = b, memory.key
@@ -57,7 +61,7 @@ func (t *transport) stage(x *transfer) (err error) {
 		x.buf, x.key, x.copied = x.bounce.bytes, x.bounce.key, true
 	case registered: // the processor may write to some files that a device may not
 		x.copied = true
-		err = t.stageIn(x, make([]byte, len(b)), cm.Local)
+		err = t.registerFor(x, make([]byte, len(b)), cm.Local)
 	default:
 		return errUnregistered
 	}
@@ -85,8 +89,8 @@ func bufferOf(op *cm.Op, i int) cm.Buffer {
 	return op.More[i-1]
 }
 
-// stageIn registers b for one transfer.
-func (t *transport) stageIn(x *transfer, b []byte, access cm.Access) (err error) {
+// registerFor registers b for one transfer.
+func (t *transport) registerFor(x *transfer, b []byte, access cm.Access) (err error) {
 	x.private, err = t.domain.register(b, access)
 	if err == nil {
 		x.buf, x.key = b, x.private.key
@@ -111,7 +115,7 @@ func (x *transfer) copyOut() (err error) {
 	return err
 }
 
-func (x *transfer) unstage() {
+func (x *transfer) releaseBacking() {
 	x.bounce.put()
 	if x.private != nil {
 		_ = x.private.end() // fails only if the device has gone

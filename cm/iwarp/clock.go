@@ -3,10 +3,12 @@ package iwarp
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/cm/iwarp/internal/mpa"
 )
 
 const (
@@ -36,6 +38,7 @@ type clock struct {
 	// While the reader pushes back it does not read, so no deadline rouses it.
 	received   bool // a receive was posted meanwhile
 	nextLook   time.Time
+	peekedAt   uint32    // how many TCP segments with data had arrived when findLastSegment last looked
 	quietSince time.Time // since when nothing has been read or asked; zero if unknown
 }
 
@@ -57,12 +60,7 @@ func (c *conn) tick() {
 	_ = c.tcp.SetReadDeadline(time.Time{})
 
 	if c.Phase == soft.AwaitingRequest {
-		if deadline := c.since.Add(c.t.RequestTimeout); now.Before(deadline) {
-			c.tickBy(deadline)
-		} else {
-			c.listener.drop(c, fmt.Errorf("the client sent no MPA Request within %v: %w", c.t.RequestTimeout, context.DeadlineExceeded))
-			c.end(nil)
-		}
+		c.awaitRequest(now)
 		return
 	}
 	if graceEnd := c.since.Add(grace); now.Before(graceEnd) {
@@ -75,7 +73,7 @@ func (c *conn) tick() {
 	}
 	// As a responder, siw can leave an FPDU unread that came just after its Reply,
 	// until more data comes.
-	if !c.frame.Reply && c.Phase == soft.Open && !c.heard && c.clock.nudged <= nudges && !c.QP.Streams() {
+	if !c.frame.Reply && c.Phase == soft.Open && !c.heard && c.clock.nudged <= nudges && !c.signed && !c.QP.Streams() {
 		c.QP.QueueStatus()
 		c.tickBy(now.Add(grace << c.clock.nudged))
 		c.clock.nudged++
@@ -84,6 +82,20 @@ func (c *conn) tick() {
 		c.endAfterWriteError(now)
 	} else if c.clock.watching {
 		c.watch(now)
+	}
+}
+
+// awaitRequest bounds the time for which a client may be silent. Input that is waiting is read
+// first, since it may be this process that has been paused.
+func (c *conn) awaitRequest(now time.Time) {
+	switch deadline := c.since.Add(c.t.RequestTimeout); {
+	case now.Before(deadline):
+		c.tickBy(deadline)
+	case unreadBytes(c.tcp) > 0:
+		c.tickBy(now.Add(grace))
+	default:
+		c.listener.drop(c, fmt.Errorf("the client sent no MPA Request within %v: %w", c.t.RequestTimeout, context.DeadlineExceeded))
+		c.end(nil)
 	}
 }
 
@@ -96,6 +108,8 @@ func (c *conn) awaitFirstFPDU(now time.Time) {
 	switch {
 	case now.Before(deadline):
 		c.tickBy(deadline)
+	case c.frame.PeerToPeer && unreadBytes(c.tcp) > 0:
+		c.tickBy(now.Add(grace))
 	case c.frame.PeerToPeer:
 		c.abort(fmt.Errorf("%w: the peer asked for peer-to-peer mode, and sent no first message within %v", cm.ErrProtocol, c.t.RequestTimeout))
 	default:
@@ -108,9 +122,10 @@ func (c *conn) awaitFirstFPDU(now time.Time) {
 func (c *conn) tickWhileStalled(now time.Time) {
 	c.clock.nextLook = now.Add(watchInterval)
 	c.tick()
+	ended := !c.QP.Closed() && (peerHasClosed(c.tcp, c.writing) || c.findLastSegment())
 	switch {
 	case c.QP.Closed():
-	case peerHasClosed(c.tcp, c.writing):
+	case ended:
 		c.QP.LiftEarlyLimit()
 	case c.QP.Streams():
 	case c.clock.quietSince.IsZero() && !c.clock.received:
@@ -122,6 +137,28 @@ func (c *conn) tickWhileStalled(now time.Time) {
 		c.clock.quietSince, c.clock.received = now, false
 		c.QP.QueueStatus()
 	}
+}
+
+// findLastSegment reports whether the peer's end mark or Terminate waits behind the messages that
+// this side has no room for. A wv peer sends no FIN that would show it: see close.go. Looking costs a
+// copy of the socket's buffer, so it is done only once each time that the peer falls silent.
+func (c *conn) findLastSegment() bool {
+	s := inspect(c.tcp)
+	if !c.signed || s.dataSegmentsIn == c.clock.peekedAt || s.sinceData < grace {
+		return false
+	}
+	c.clock.peekedAt = s.dataSegmentsIn
+	var last []byte
+	for rest := appendUnread(slices.Clone(c.in.data), c.tcp); len(rest) > 0; {
+		segment, n, _ := mpa.ParseFPDU(rest, false)
+		if n == 0 {
+			return false
+		}
+		last, rest = segment, rest[n:]
+	}
+	var segment soft.Segment
+	fault := c.in.stream.Decode(&segment, last)
+	return fault == soft.OK && segment.Kind.IsLast()
 }
 
 // endAfterWriteError ends a connection whose write failed while its reads carry on. The reader

@@ -21,6 +21,9 @@ import (
 // The side that did not end the connection sends no FIN, and closes with a reset. That
 // leaves neither in TIME_WAIT, which would use up the ports.
 //
+// While a wv peer's answer is awaited, the FIN is withheld. Many proxies close both directions at
+// the first FIN, and would lose that answer.
+//
 // A crash must not look like that FIN. So a socket is abortive, and its closing resets the
 // peer, until it has sent its first mark. From then on a FIN without an end mark shows the
 // crash, and the kernel goes on delivering for a process that has exited.
@@ -35,6 +38,7 @@ type ending struct {
 	eof               bool // the reader has met the end of the stream
 	dead              bool // nothing more can reach the peer
 	garbled           bool // nothing more can be believed of the peer
+	withholdsFIN      bool // until the peer has said what it has
 	owes              bool // the peer waits for something that it has not acknowledged
 
 	tail    []byte // is yet to be written, and then the FIN
@@ -122,18 +126,19 @@ func (c *conn) Shut() {
 		e.tail, e.owes = nil, false
 		return
 	}
+	e.withholdsFIN = c.signed && c.QP.Unsettled()
 	if len(e.tail) > 0 {
 		if c.out != nil {
 			_ = c.tcp.SetWriteDeadline(time.Time{})
 		}
-		n, err := writeNow(c.tcp, e.tail, !e.byPeer)
+		n, err := writeNow(c.tcp, e.tail, !e.byPeer && !e.withholdsFIN)
 		c.wroteTail(n, err)
 	} else {
 		c.wroteTail(0, nil)
 	}
 }
 
-// wroteTail sends the FIN if nothing is left.
+// wroteTail sends the FIN if that is all that is left.
 func (c *conn) wroteTail(n int, err error) {
 	e := &c.ending
 	e.tail = e.tail[n:]
@@ -143,7 +148,7 @@ func (c *conn) wroteTail(n int, err error) {
 		c.writeErr, e.tail = cmp.Or(c.writeErr, err), nil
 	case len(e.tail) > 0:
 		e.owes = true
-	case !e.byPeer:
+	case !e.byPeer && !e.withholdsFIN:
 		c.stopAborting()
 		if err := c.tcp.CloseWrite(); err == nil { // Close would send only a reset if input is unread
 			e.wrote(1, false)

@@ -39,6 +39,7 @@ type conn struct {
 
 	// Mu guards the rest.
 	crc      bool
+	signed   bool      // the handshake has shown that both ends are wv; see identity.go
 	since    time.Time // when the phase began
 	tcp      stream
 	graceful bool      // the socket is no longer abortive; see close.go

@@ -203,10 +203,10 @@ func TestFallbackToRevision1(t *testing.T) {
 			t.Run(name+" after a "+ending, func(t *testing.T) {
 				_, connect, next := connecting(t, provider(t, iwarp.Driver{}))
 				first := next()
-				assert.Equal(t, mpa.Frame{Revision: 2, Enhanced: true, CRC: true, IRD: 128, ORD: 128, Data: []byte("hello")}, first.readFrame(false))
+				assert.Equal(t, mpa.Frame{Revision: 2, Enhanced: true, CRC: true, IRD: 119, ORD: 113, Data: []byte("hello")}, first.readFrame(false))
 				require.NoError(t, errors.Join(first.SetLinger(linger), first.Close()))
 				second := next()
-				assert.Equal(t, mpa.Frame{Revision: 1, CRC: true, Data: []byte("hello")}, second.readFrame(false))
+				assert.Equal(t, mpa.Frame{Revision: 1, CRC: true, Reserved: 1, Data: []byte("hello")}, second.readFrame(false))
 				if c.answer != nil {
 					second.write(c.answer.Marshal())
 				} else {

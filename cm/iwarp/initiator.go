@@ -22,10 +22,9 @@ func (c *conn) SendRequest(data []byte) error {
 		Revision: uint8(c.t.Revision),
 		Enhanced: c.t.Revision == 2,
 		CRC:      !c.t.NoCRC,
-		IRD:      maxReadDepth,
-		ORD:      maxReadDepth,
 		Data:     data,
 	}
+	requestSignature.sign(&c.frame)
 	c.releasePort()
 	c.dialing = c.from != nil
 	c.t.conns.Go(func() {
@@ -78,8 +77,9 @@ func (c *conn) onReply(reply *mpa.Frame) {
 		c.end(fmt.Errorf("%w: the peer wants MPA markers, which are not supported", cm.ErrProtocol))
 		return
 	}
-	c.crc = c.frame.CRC || reply.CRC
+	c.crc, c.signed = c.frame.CRC || reply.CRC, replySignature.isOn(reply)
 	inbound, outbound := readDepths(reply)
+	outbound = min(outbound, int(requestSignature.ord))
 	if reply.Enhanced && reply.ORD != mpa.AnyDepth && int(reply.ORD) > inbound {
 		c.Phase = soft.Open // so that the Terminate goes out
 		c.QP.Fail(soft.ReadDepthTooLow)
@@ -104,7 +104,10 @@ func readDepths(peer *mpa.Frame) (inbound, outbound int) {
 func (c *conn) establish(inbound, outbound int, data []byte) {
 	c.since = time.Now()
 	c.frame.Data, c.cancelDial, c.fellBack = nil, nil, false
-	if c.frame.Reply {
+	if c.signed {
+		c.QP.Peer = soft.Marking
+	}
+	if c.frame.Reply || c.signed {
 		c.tickBy(c.since.Add(grace))
 	} else {
 		c.tickBy(c.since.Add(firstMarkTime))
@@ -123,6 +126,7 @@ func (c *conn) mayFallBack(err error) bool {
 // fallBack prepares to dial again with revision 1.
 func (c *conn) fallBack() {
 	c.frame.Revision, c.frame.Enhanced, c.fellBack = 1, false, true
+	requestSignature.sign(&c.frame)
 	_ = c.tcp.Close()
 	c.tcp, c.dialing = nil, c.from != nil
 }

@@ -48,6 +48,8 @@ type tcpState struct {
 	unacknowledged int    // bytes, with one for a FIN
 	retrying       bool   // a retransmission or probe awaits its answer
 	segmentsIn     uint32 // how many TCP segments have arrived
+	dataSegmentsIn uint32 // how many of those had data
+	sinceData      time.Duration
 	// silence is the time since the peer last sent data or acknowledged anything. It is 0
 	// while the peer's window is shut, since window probes may be minutes apart.
 	silence time.Duration

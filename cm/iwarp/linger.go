@@ -40,6 +40,10 @@ func (c *conn) linger() {
 			c.QP.Abandon(reason)
 			return
 		}
+		if e.withholdsFIN && !c.QP.Unsettled() && len(e.tail) == 0 {
+			e.withholdsFIN = false // Both sides have asked, and the peer now waits for this side to close.
+			c.wroteTail(0, nil)
+		}
 		now, progress := time.Now(), c.QP.Progress() != reported
 		if next := reviewed.Add(c.reviewInterval(reviewed.Sub(progressed))); now.Before(next) {
 			c.listenUntil(next)
@@ -109,8 +113,8 @@ func (c *conn) wake() {
 // review acts on what TCP has acknowledged, and returns how many bytes it has not.
 //
 // For a stock peer, that is all there is to know. A wv peer confirms only with its marks,
-// since it reads and discards once it has ended. A silent peer shows that it is a stock one
-// by its FIN: wv's socket is abortive until its first mark.
+// since it reads and discards once it has ended. A peer that has neither signed the handshake nor
+// sent anything counts as a stock one once its FIN has come.
 func (c *conn) review() (left int) {
 	e := &c.ending
 	left, closed := unacknowledged(c.tcp, e.eof)

@@ -46,6 +46,11 @@ func (c *conn) reply(rejected bool, data []byte) (inbound, outbound int, err err
 		PeerToPeer: request.PeerToPeer,
 		Data:       data,
 	}
+	c.signed = requestSignature.isOn(&request)
+	if c.signed {
+		replySignature.sign(&c.frame)
+		outbound = min(outbound, int(replySignature.ord))
+	}
 	if request.ORD == mpa.AnyDepth {
 		c.frame.IRD = mpa.AnyDepth
 	}
@@ -71,7 +76,7 @@ func (c *conn) SendAccept(data []byte) error {
 		c.Phase, c.ending.dead = soft.Open, true // it has had its answer
 		return err
 	}
-	c.holding = !c.QP.Streams() || c.frame.PeerToPeer
+	c.holding = !c.signed && !c.QP.Streams() || c.frame.PeerToPeer
 	c.establish(inbound, outbound, nil)
 	return nil
 }

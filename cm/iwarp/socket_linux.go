@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -146,6 +147,7 @@ func tcpInfo(tcp stream) (info unix.TCPInfo, unacknowledged int) {
 func inspect(tcp stream) tcpState {
 	info, unacknowledged := tcpInfo(tcp)
 	s := tcpState{unacknowledged: unacknowledged, retrying: info.Retransmits > 0 || info.Probes > 0, segmentsIn: info.Segs_in}
+	s.dataSegmentsIn, s.sinceData = info.Data_segs_in, time.Duration(info.Last_data_recv)*time.Millisecond
 	if info.State == unix.BPF_TCP_CLOSE {
 		s.unacknowledged = 0
 	}
@@ -166,6 +168,26 @@ func unacknowledged(tcp stream, _ bool) (n int, closed bool) {
 func peerHasClosed(tcp stream, _ bool) bool {
 	info, _ := tcpInfo(tcp)
 	return info.State != unix.BPF_TCP_ESTABLISHED
+}
+
+// unreadBytes returns how much input the socket holds.
+func unreadBytes(tcp stream) (n int) {
+	control(tcp, func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.SIOCINQ) })
+	return n
+}
+
+// appendUnread appends that input to b, and leaves it in the socket.
+func appendUnread(b []byte, tcp stream) []byte {
+	size := unreadBytes(tcp)
+	if size == 0 {
+		return b
+	}
+	b = slices.Grow(b, size)
+	control(tcp, func(fd int) {
+		n, _, _ := unix.Recvfrom(fd, b[len(b):][:size], unix.MSG_PEEK|unix.MSG_DONTWAIT)
+		b = b[:len(b)+max(n, 0)]
+	})
+	return b
 }
 
 // capBackoff bounds the time between retransmissions and between window probes, which

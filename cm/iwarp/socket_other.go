@@ -55,6 +55,11 @@ func peerHasClosed(tcp stream, writing bool) bool {
 	return err != nil
 }
 
+// unreadBytes and appendUnread cannot see the socket's input.
+func unreadBytes(stream) int { return 0 }
+
+func appendUnread(b []byte, _ stream) []byte { return b }
+
 func capBackoff(stream, time.Duration) {}
 
 func delayACKs(descriptor) {}

@@ -47,9 +47,12 @@ func (c *conn) transmit() {
 	}
 }
 
-// introduces reports whether it is time for the first FPDU to be a mark.
+// introduces reports whether it is time for a first mark, from which a peer that has not signed
+// the handshake can tell that this side is wv.
 func (c *conn) introduces() bool {
 	switch {
+	case c.signed:
+		return false
 	case c.QP.Streams():
 		return c.QP.Pending() && c.QP.Peer != soft.Stock
 	case c.QP.Peer != soft.Unknown:

@@ -28,6 +28,9 @@ const (
 // HasPayload reports whether segments of this kind can carry bytes.
 func (k Kind) HasPayload() bool { return k <= AtomicResponse }
 
+// IsLast reports whether nothing follows a segment of this kind.
+func (k Kind) IsLast() bool { return k == Terminate || k == End || k == EndAsking }
+
 // Segment describes part of a transfer, in no wire's format.
 type Segment struct {
 	Kind Kind

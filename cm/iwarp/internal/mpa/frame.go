@@ -36,6 +36,7 @@ type Frame struct {
 	Markers  bool // the sender wants to receive markers
 	CRC      bool // the sender wants CRCs
 	Rejected bool
+	Reserved uint8 // the four bits that a receiver ignores
 
 	// The other fields of this group are sent only if Enhanced, which needs revision 2.
 	Enhanced                   bool
@@ -64,7 +65,7 @@ func bit(set bool, mask uint16) uint16 {
 func (f *Frame) Marshal() []byte {
 	b := make([]byte, 0, headerSize+enhancedSize+len(f.Data))
 	b = append(b, key(f.Reply)...)
-	b = append(b, byte(bit(f.Markers, 0x80)|bit(f.CRC, 0x40)|bit(f.Rejected, 0x20)|bit(f.Enhanced, 0x10)), f.Revision)
+	b = append(b, byte(bit(f.Markers, 0x80)|bit(f.CRC, 0x40)|bit(f.Rejected, 0x20)|bit(f.Enhanced, 0x10))|f.Reserved, f.Revision)
 	b = binary.BigEndian.AppendUint16(b, uint16(len(f.Data))+bit(f.Enhanced, enhancedSize))
 	if f.Enhanced {
 		b = binary.BigEndian.AppendUint16(b, bit(f.PeerToPeer, 0x8000)|bit(f.RTRSend, 0x4000)|f.IRD)
@@ -91,6 +92,7 @@ func ParseFrame(b []byte, reply bool) (f Frame, n int, err error) {
 		Markers:  flags&0x80 != 0,
 		CRC:      flags&0x40 != 0,
 		Rejected: flags&0x20 != 0 && reply,
+		Reserved: flags & 0x0f,
 		Enhanced: flags&0x10 != 0 && b[17] == 2,
 	}
 	switch {

@@ -104,7 +104,10 @@ type ID interface {
 	// complete, and no event but EventSettled follows. If it drops messages that had
 	// arrived, it first sends EventEnded with their number in Held. It may be called in
 	// any state, and again.
-	Disconnect()
+	//
+	// With a cause, or if the peer may have only part of a batch ([Op.Continued]), the peer's
+	// EventEnded has an error, unless [Limits.HidesCrashes] is set.
+	Disconnect(cause error)
 	// Destroy disconnects and releases the id, which need not guard against a later call.
 	// After it returns, the transport touches no transfer's buffer, and calls the sink only
 	// with EventSettled. Completed Sends and a Reject still reach a peer that keeps receiving.

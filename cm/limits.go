@@ -43,8 +43,8 @@ type Limits struct {
 	// CompletesEarly is true if a Send or Write may succeed before the peer has it. Such a
 	// transport takes OpFlush and sends EventSettled.
 	CompletesEarly bool
-	// HidesCrashes is true if the death of the peer's process may look like an orderly
-	// end. Kernel devices are like that.
+	// HidesCrashes is true if the death of the peer's process, or its giving a connection up, may look
+	// like an orderly end. Kernel devices are like that.
 	HidesCrashes bool
 	// HidesFaults is true if a peer is not told why its transfer was refused, so that
 	// the end may look like an orderly one. Kernel iWARP devices are like that.

@@ -20,6 +20,8 @@ type Op struct {
 	// Next is the next transfer of a chain that is posted as a whole. See [Limits.MaxChain].
 	// A receive is never part of one.
 	Next *Op
+	// Continued says that the transfer is part of a batch and not its last, which may come in a later chain.
+	Continued bool
 	// Done is told the result. It may be nil if Next is not: then the chain's next result
 	// stands for this one too, since nothing succeeds behind a failure.
 	Done Completer

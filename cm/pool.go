@@ -10,8 +10,8 @@ type Pooler interface {
 // RecvPool is a shared receive queue. Its methods are safe for concurrent use.
 type RecvPool interface {
 	// Attach has an id of the same transport take its receives from the pool, and is never
-	// given one of its own. It is called like Bind, before Resolve or Accept. The early messages
-	// that EventEnded counts still go to the receiver, as slots are posted.
+	// given one of its own. It is called like Bind, before Resolve or Accept. Every message
+	// goes to the receiver before EventEnded, unless Disconnect drops it.
 	Attach(ID, Receiver) error
 	// Post gives back a slot that a Receiver was told of. One that a failed message had
 	// taken, the pool takes back by itself.
@@ -23,6 +23,7 @@ type RecvPool interface {
 
 // Receiver is told of one id's messages, in order and under the rules of [Sink].
 type Receiver interface {
-	// Received says that the slot starts with a message of n bytes.
-	Received(slot, n int, info MessageInfo)
+	// Received hands over a message, which is the start of that slot. If the pool has no buffer of
+	// that number, the message has memory of its own instead. Its slot is posted like any other.
+	Received(slot int, message []byte, info MessageInfo)
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/list"
-	"github.com/wv/wv/internal/poll"
 )
 
 // attachment is an endpoint's use of a receive pool.
@@ -57,37 +56,21 @@ func (ep *Endpoint) attach(pool *RecvPool) error {
 	defer pool.mu.Unlock()
 	pool.endpoints.PushBack(&a.member, a)
 	pool.arrivals.Expect(ep.pollSource())
-	ep.source.Feed(1)
+	pool.arrivals.Feed(ep.pollSource(), 1)
 	return nil
 }
 
 // Received implements [cm.Receiver].
-func (a *attachment) Received(slot, n int, info cm.MessageInfo) {
-	ep, message := a.ep, arrival{from: a, slot: int32(slot), n: int32(n), info: info}
-	ep.received(info)
-	if !ep.current().over() {
-		a.push(message, ep.pollSource())
-		return
-	}
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	if a.ended { // It is counted as dropped, and the transport has yet to hear of that.
-		a.pool.arrivals.Push(arrival{slot: message.slot}, nil)
-	} else {
-		a.push(message, nil)
-	}
-	ep.receivedHeld(nil)
-	ep.notifyWatchers()
-}
-
-// push gives a message to Next, and counts it.
-func (a *attachment) push(message arrival, source *poll.Source) {
+func (a *attachment) Received(slot int, message []byte, info cm.MessageInfo) {
+	a.ep.received(info)
 	arrivals := a.pool.arrivals
 	arrivals.Lock()
-	a.received.add(one(int(message.n)))
-	a.pool.filled++
-	arrivals.PushLocked(message, source)
-	arrivals.Unlock()
+	defer arrivals.Unlock()
+	a.received.add(one(len(message)))
+	if slot < len(a.pool.releases) {
+		a.pool.filled++
+	}
+	arrivals.PushLocked(arrival{from: a, slot: slot, bytes: message, info: info}, a.ep.pollSource())
 }
 
 // notify tells the pool of the connection's end once that is due, and takes a freed endpoint off
@@ -98,7 +81,7 @@ func (a *attachment) notify() {
 		a.pool.mu.Lock()
 		defer a.pool.mu.Unlock()
 		a.pool.endpoints.Remove(&a.member)
-	case !a.ended && ep.held.messages == 0 && ep.due(opNotify):
+	case !a.ended && ep.due(opNotify):
 		a.ended = true
 		a.pool.arrivals.Push(arrival{from: a, slot: -1}, nil)
 	}
@@ -115,8 +98,6 @@ func (a *attachment) end() error {
 func (ep *Endpoint) losePool() {
 	ep.mu.Lock()
 	ep.hangUp(onAbort, errPoolClosed, errPoolClosed)
-	ep.dropHeld()
-	ep.notifyWatchers()
 	ended := ep.await(opDisconnect)
 	ep.mu.Unlock()
 	_ = ended.Wait(context.Background()) // for a Disconnect or Free that is under way

@@ -8,11 +8,13 @@ import (
 	"net"
 	"slices"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
 	"github.com/wv/wv/tests/testnet"
@@ -395,5 +397,85 @@ func TestSimBatchBreaksOffAtAPieceThatCannotBeRegistered(t *testing.T) {
 		require.ErrorIs(t, err, cm.ErrLimit)
 		require.ErrorIs(t, err, cm.ErrDisconnected)
 		assert.Equal(t, []byte{1, 0}, target.Bytes())
+	})
+}
+
+// The other Send is on its way to the transport when the batch comes, or comes between its chains.
+func TestSimNothingGetsBetweenABatchsChains(t *testing.T) {
+	for _, batchFirst := range []bool{true, false} {
+		bubble(t, func(t *testing.T, n *testnet.Net) {
+			p, nic := onDevice(t, n, defaults)
+			active, passive := testnet.Connect(t, p, n.Listen(t, n.Provider(t, defaults)))
+			whole, b := bytes.Repeat([]byte("b"), 3*p.Limits().MaxChain), active.NewBatch()
+			got := make([]byte, len(whole)+1)
+			var recvs []*irp.Request
+			for i := range got {
+				recvs = append(recvs, passive.Recv(got[i:i+1]))
+			}
+			for i := range whole {
+				b.Send(whole[i : i+1])
+			}
+			first, second := func() { b.Post() }, func() { active.Send([]byte("s")) }
+			if !batchFirst {
+				first, second = second, first
+			}
+			// Each Hold catches one Post, so the second is let through only at the batch's second chain.
+			held, secondChain := nic.Hold(sim.Post).Once(), (*sim.Fault)(nil)
+			go first()
+			synctest.Wait()
+			if batchFirst {
+				secondChain = nic.Hold(sim.Post).Once()
+				held.Clear()
+				synctest.Wait()
+				held = secondChain
+			}
+			second()
+			if !batchFirst {
+				assert.Zero(t, passive.Stats().Done.Recvs.Transfers, "the batch has begun beside another Post")
+			}
+			held.Clear()
+			succeed(t, recvs...)
+			assert.Contains(t, string(got), string(whole))
+		})
+	}
+}
+
+func TestSimPeerLearnsOfABatchThatWasCutShort(t *testing.T) {
+	for name, end := range map[string]func(*endpoint.Endpoint, *irp.Request){
+		"Cancel":     func(_ *endpoint.Endpoint, req *irp.Request) { req.Cancel() },
+		"Disconnect": func(ep *endpoint.Endpoint, _ *irp.Request) { ep.Disconnect() },
+		"Free":       func(ep *endpoint.Endpoint, _ *irp.Request) { ep.Free() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(t *testing.T, n *testnet.Net) {
+				p, nic := onDevice(t, n, defaults)
+				active, passive := testnet.Connect(t, p, n.Listen(t, n.Provider(t, defaults)))
+				b := active.NewBatch()
+				for range p.Limits().MaxChain + 1 {
+					b.Write(nil, cm.Remote{})
+				}
+				firstChain, posted := nic.Hold(sim.Post).Once(), make(chan *irp.Request)
+				go func() { posted <- b.Post() }()
+				synctest.Wait()
+				secondChain := nic.Hold(sim.Post).Once()
+				firstChain.Clear()
+				synctest.Wait()
+				nic.Stall()
+				secondChain.Clear()
+				end(active, <-posted)
+				assert.ErrorIs(t, result(t, passive.NotifyDisconnect()), cm.ErrDisconnected)
+			})
+		})
+	}
+}
+
+func TestNetPeerLearnsOfAnEndThatAFaultCaused(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		c := n.Pair(t)
+		c.Active.Write([]byte("too long"), cm.Remote{})
+		require.Error(t, result(t, c.Active.Send(nil)))
+		if err := result(t, c.Passive.NotifyDisconnect()); !c.Server.Limits().HidesCrashes {
+			assert.ErrorContains(t, err, "gave the connection up")
+		}
 	})
 }

@@ -126,7 +126,7 @@ func (ep *Endpoint) reject(data []byte) error {
 	if err != nil {
 		err = disconnected(err)
 	}
-	ep.id.Disconnect()
+	ep.id.Disconnect(nil)
 	ep.leave()
 	ep.ended(nil, 0)
 	return err

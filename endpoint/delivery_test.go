@@ -323,3 +323,30 @@ func TestNetSendsPassAFlushWhoseAnswerIsStuck(t *testing.T) {
 		succeed(t, active.Recv(make([]byte, 3<<20)), backlog, flush)
 	})
 }
+
+func TestNetCancelledFlushesHoldUpNoSend(t *testing.T) {
+	eachThatHolds(t, func(t *testing.T, n *testnet.Net) {
+		n.MayLose = true
+		c := n.Pair(t)
+		tell(t, c.Active, c.Passive)
+		fill(t, c.Passive) // so that no answer gets through
+		for range 2000 {
+			c.Active.Flush().Cancel()
+		}
+		tell(t, c.Active, c.Passive)
+	})
+}
+
+func TestNetRefusalFailsAFlushOnlyIfItWasOverlooked(t *testing.T) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+		for _, seen := range []bool{true, false} {
+			c := n.Pair(t)
+			refused := c.Active.Write([]byte("too long"), cm.Remote{})
+			if seen {
+				require.ErrorIs(t, refused.Err(), cm.ErrAccess)
+			}
+			succeed(t, c.Active.Disconnect())
+			assert.Equal(t, seen, result(t, c.Active.Flush()) == nil)
+		}
+	})
+}

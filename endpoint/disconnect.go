@@ -40,6 +40,7 @@ func (ep *Endpoint) Disconnect() *irp.Request {
 //
 // Cancelling the request changes nothing else.
 func (ep *Endpoint) NotifyDisconnect() *irp.Request {
+	ep.source.Rest() // The end may be there already.
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	if ep.state == Idle || ep.state == Freed {
@@ -68,7 +69,7 @@ func (ep *Endpoint) hangUp(in input, cause, result error) bool {
 // It needs ep.mu, and releases it meanwhile.
 func (ep *Endpoint) disconnect() {
 	ep.enter()
-	ep.id.Disconnect()
+	ep.id.Disconnect(nil)
 	ep.leave()
 	ep.ended(nil, 0)
 }

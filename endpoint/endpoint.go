@@ -52,6 +52,8 @@ type Endpoint struct {
 	binding       bool       // a Bind or RecvFrom is under way
 	established   bool       // it has been Connected
 	broken        bool       // its failure is counted
+	unclaimed     bool       // see Listener.Hold
+	dropped       bool       // it was unclaimed when Free began
 	stepping      bool       // the work is in a device call
 	freeing, gone bool       // Free has begun, and finished
 	granting      int32      // Grant calls that are with the transport

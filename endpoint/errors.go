@@ -77,6 +77,8 @@ func both(cause, fault error) error {
 // context's error, since the other requests' callers did not give up.
 var errCancelled = fmt.Errorf("%w: a request was cancelled", cm.ErrDisconnected)
 
+var errDropped = fmt.Errorf("%w: the listener closed before its application had taken the connection", net.ErrClosed)
+
 // timeoutError matches [context.DeadlineExceeded].
 type timeoutError time.Duration
 

@@ -28,6 +28,9 @@ func (ep *Endpoint) free() {
 	if !ep.provider.config.Hooks.NoFlush {
 		ep.flush()
 	}
+	if ep.dropped {
+		ep.id.Disconnect(errDropped)
+	}
 	if ep.id != nil {
 		ep.id.Destroy() // completes the posted transfers
 		ep.hasID.Store(false)
@@ -75,6 +78,10 @@ func (ep *Endpoint) finish() {
 	ep.finishHandshake(net.ErrClosed)
 	for _, g := range ep.grants {
 		g.forget()
+	}
+	if ep.dropped {
+		ep.broke(errDropped)
+		ep.held.messages += int32(done.Recvs.Transfers)
 	}
 	ep.dropHeld()
 	ep.leaveLossToClose()

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/wv/wv/internal/alarm"
 	"github.com/wv/wv/internal/list"
 )
 
@@ -20,7 +21,7 @@ type handshakes struct {
 	limit   int
 	timeout time.Duration
 	epoch   time.Time   // times are offsets from it, which are cheaper to read
-	timer   *time.Timer // calls expire
+	timer   alarm.Alarm // calls expire
 
 	mu           sync.Mutex
 	destinations map[string]*destination
@@ -86,8 +87,7 @@ func (h *handshakes) init(config Config) {
 	h.limit, h.timeout = config.MaxHandshakes, min(config.ConnectTimeout, never/2)
 	h.epoch, h.alarm = time.Now(), never
 	h.destinations = make(map[string]*destination)
-	h.timer = time.AfterFunc(time.Hour, h.expire)
-	h.timer.Stop()
+	h.timer.Ring = h.expire
 }
 
 // join reports whether ep may start to connect now. If not, its step is queued
@@ -182,7 +182,7 @@ func (h *handshakes) stop(ep *Endpoint) {
 func (h *handshakes) arm(ep *Endpoint) {
 	if ep != nil && ep.turn.deadline < h.alarm {
 		h.alarm = ep.turn.deadline
-		h.timer.Reset(h.alarm - time.Since(h.epoch))
+		h.timer.Set(h.alarm - time.Since(h.epoch))
 	}
 }
 

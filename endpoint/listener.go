@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/hostport"
@@ -22,7 +23,7 @@ type Listener struct {
 	backlog chan *Endpoint // sent to with mu held
 	stopped chan struct{}  // closed when err is set
 	err     error
-	held    int // places in the backlog that Hold has taken
+	held    atomic.Int32 // places in the backlog that Hold has taken
 }
 
 // Listen starts to receive requests at host:port. An empty host means every local
@@ -103,17 +104,28 @@ func (l *Listener) next(ctx context.Context) (*Endpoint, error) {
 	}
 }
 
-// Hold takes a place in the backlog until release is called, which may happen more than once. A
-// server that queues clients after GetRequest calls it for each, so that [Config.Backlog] bounds
-// those too.
-func (l *Listener) Hold() (release func()) {
-	add := func(n int) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.held += n
+// Hold is for a server that accepts clients before its application takes them, as package rdmanet
+// does. Until release is called, ep keeps a place in the backlog, and Shutdown waits for it. If it
+// is freed before that, its client's end is not orderly, and it is counted and logged as dropped.
+//
+// release reports whether the endpoint is still there. It may be called again.
+func (l *Listener) Hold(ep *Endpoint) (release func() bool) {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if !ep.unclaimed {
+		ep.unclaimed = true
+		l.held.Add(1)
 	}
-	add(1)
-	return sync.OnceFunc(func() { add(-1) })
+	return func() bool {
+		ep.mu.Lock()
+		defer ep.mu.Unlock()
+		if ep.unclaimed {
+			ep.unclaimed = false
+			l.held.Add(-1)
+			ep.notifyWatchers()
+		}
+		return ep.state != Freed
+	}
 }
 
 // Close frees the address, fails GetRequest with [net.ErrClosed], and rejects the
@@ -160,7 +172,7 @@ func (l *listenSink) Request(id cm.ID, e cm.Event) cm.Sink {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.backlog)+l.held >= cap(l.backlog) || p.add(ep) != nil {
+	if len(l.backlog)+int(l.held.Load()) >= cap(l.backlog) || p.add(ep) != nil {
 		if l.err == nil {
 			p.totals.add(func(t *Totals) { t.BacklogDrops++ })
 		}

@@ -85,7 +85,7 @@ func TestHoldTakesAPlaceInTheBacklog(t *testing.T) {
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
 		client := n.Provider(t, defaults)
 		l := n.Listen(t, n.Provider(t, endpoint.Config{Backlog: 1}))
-		first, second := l.Hold(), l.Hold()
+		first, second := l.Hold(newEndpoint(t, client)), l.Hold(newEndpoint(t, client))
 		first()
 		first()
 		_, err := client.Dial(testnet.Context(t), l.Addr().String(), noData)

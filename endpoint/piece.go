@@ -61,7 +61,7 @@ func (t *transfer) postChain() (all bool, err error) {
 	}
 	last := len(chain) - 1
 	for i := range last {
-		chain[i].op.Next, chain[i].op.Done = &chain[i+1].op, nil
+		chain[i].op.Next, chain[i].op.Done, chain[i].op.Continued = &chain[i+1].op, nil, true
 	}
 	tail := &chain[last]
 	tail.op.Next, tail.op.Done, tail.transfer, tail.index = nil, tail, t, from+last
@@ -69,6 +69,7 @@ func (t *transfer) postChain() (all bool, err error) {
 	begun := t.begun
 	t.issued, t.begun = from+len(chain), true
 	all = t.issued == len(t.pieces)
+	tail.op.Continued = !all
 	if err = t.queue.ep.id.Post(&chain[0].op); err == nil {
 		return all, nil
 	}

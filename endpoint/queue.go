@@ -30,8 +30,10 @@ type queue struct {
 	mu       sync.Mutex // held by every method but enqueue and feed, which take it
 	waiting  fifo.Queue[*transfer]
 	posted   int32     // chains that are with the transport, or on their way there
-	resumeAt int32     // the waiting ones have another try when posted has fallen to this
-	feeding  bool      // a goroutine is giving them that
+	posting  int32     // goroutines that are on their way there
+	full     bool      // the transport has declined the first that waits
+	resumeAt int32     // it then has another try when posted has fallen to this
+	feeding  bool      // a goroutine is posting the first that waits
 	pushed   bool      // a Send or Write has succeeded
 	refused  *transfer // the last that was refused, until the next is posted
 	fault    error     // a buffer was bad when its copy had been filled, which fails the rest too
@@ -78,21 +80,47 @@ func (q *queue) enqueue(t *transfer, fault error) {
 		q.refuse(t, fault)
 	case q.waiting.Len() > 0:
 		q.waiting.Push(t)
+	case len(t.pieces) > 1:
+		q.startAlone(t)
 	default:
 		q.start(t)
 	}
 }
 
+// startAlone is for a transfer that may need several chains, between which no other must come. So
+// it starts when no other is being posted, and later ones wait behind it.
+func (q *queue) startAlone(t *transfer) {
+	q.waiting.Push(t)
+	if q.posting > 0 {
+		return
+	}
+	q.feeding = true
+	if wait, err := q.issue(t); !wait {
+		q.waiting.Pop()
+		q.conclude(t, err)
+	}
+	q.feeding = false
+	q.resume()
+}
+
 func (q *queue) start(t *transfer) {
-	switch wait, err := q.issue(t); {
-	case wait:
+	if wait, err := q.issue(t); wait {
 		q.waiting.Push(t)
-	case err != nil && !t.begun:
-		q.refuse(t, err)
-	case err != nil:
-		q.breakOff(t, err)
+	} else {
+		q.conclude(t, err)
 	}
 	q.resume()
+}
+
+// conclude follows the issue of a transfer that has not had to wait.
+func (q *queue) conclude(t *transfer, err error) {
+	switch {
+	case err == nil:
+	case t.begun:
+		q.breakOff(t, err)
+	default:
+		q.refuse(t, err)
+	}
 }
 
 // refuse fails a transfer that has changed nothing.
@@ -100,19 +128,22 @@ func (q *queue) refuse(t *transfer, err error) {
 	if q.sends() && t.flush == nil {
 		q.refused = t
 	}
+	if !errors.Is(err, cm.ErrDisconnected) {
+		t.pushes = false // It is no Send that has failed, unless the caller overlooks it.
+	}
 	q.finish(t, 0, err)
 }
 
-// checkForHole ends the connection if the caller carries on, unawares, behind a transfer
-// that was refused.
+// checkForHole is called when the caller carries on. If it does so unawares, behind a transfer that
+// was refused, the connection ends. If that has ended already, a Flush fails.
 func (q *queue) checkForHole() {
 	t := q.refused
-	if t == nil || !q.open() {
+	if t == nil || q.ep.current().beforeConnected() {
 		return
 	}
 	q.refused = nil
 	if err := t.packet.Unseen(); err != nil {
-		q.ep.abort(fmt.Errorf("a transfer followed one that had failed unnoticed: %w", err))
+		q.ep.overlooked(t, err)
 	}
 }
 
@@ -135,9 +166,11 @@ func (q *queue) issue(t *transfer) (wait bool, err error) {
 	for q.open() {
 		ahead := q.posted
 		q.posted++
+		q.posting++
 		q.mu.Unlock()
 		all, err := t.postChain()
 		q.mu.Lock()
+		q.posting--
 		if all {
 			return false, nil
 		}
@@ -145,12 +178,16 @@ func (q *queue) issue(t *transfer) (wait bool, err error) {
 			continue
 		}
 		q.posted--
+		if errors.Is(err, errors.ErrUnsupported) && t.begun {
+			q.ep.abort(err)
+			return true, nil // The transport still has the buffers of its earlier chains.
+		}
 		if errors.Is(err, errors.ErrUnsupported) {
 			return false, err
 		}
 		if ahead = max(ahead, q.posted); ahead > 0 {
 			// A NIC needs each receive in time, while the others can go in batches.
-			q.resumeAt = ahead - 1
+			q.full, q.resumeAt = true, ahead-1
 			if q.sends() {
 				q.resumeAt = ahead / 2
 			}
@@ -168,7 +205,7 @@ func (q *queue) issue(t *transfer) (wait bool, err error) {
 
 // resume lets the waiting transfers go, or fails them, if their time has come.
 func (q *queue) resume() {
-	if q.waiting.Len() == 0 || q.feeding || q.posted > q.resumeAt {
+	if q.waiting.Len() == 0 || q.feeding || q.posting > 0 || q.full && q.posted > q.resumeAt {
 		return
 	}
 	if q.open() {
@@ -176,6 +213,7 @@ func (q *queue) resume() {
 		q.feeding = q.ep.gate.Enter()
 	}
 	if q.feeding {
+		q.full = false
 		go q.feed()
 		return
 	}
@@ -298,6 +336,14 @@ func (ep *Endpoint) failed(t *transfer, err error) error {
 	return ep.opError(t.name(), err)
 }
 
+// overlooked follows a transfer that was refused with err, which the caller has not seen.
+func (ep *Endpoint) overlooked(t *transfer, err error) {
+	ep.abort(fmt.Errorf("a transfer followed one that had failed unnoticed: %w", err))
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	ep.delivery.failed = ep.delivery.failed || t.traffic.Sends.Transfers+t.traffic.Writes.Transfers > 0
+}
+
 // abort ends the connection because of a transfer. Its caller may be a completion, which may
 // not call the transport. Free waits for the goroutine as for a caller.
 func (ep *Endpoint) abort(cause error) {
@@ -310,7 +356,7 @@ func (ep *Endpoint) abort(cause error) {
 	ep.broke(ep.cause)
 	ep.gate.Enter()
 	go func() {
-		ep.id.Disconnect()
+		ep.id.Disconnect(cause)
 		ep.leave()
 		defer ep.mu.Unlock()
 		ep.ended(nil, 0)

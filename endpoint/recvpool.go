@@ -19,10 +19,13 @@ import (
 // RecvPool is receives that many endpoints share, so that an idle one holds no buffer. Its
 // methods are safe for concurrent use.
 //
-// Where messages can wait ([cm.Limits.EarlyMessages]), one that finds the pool empty does, and
-// no endpoint gets a buffer while it holds as many as are free. So one client has at most half
-// of the pool, rounded up, and cannot starve the others. Elsewhere, keep a buffer free for every message
-// that the peers may send.
+// Where messages can wait ([cm.Limits.EarlyMessages]), the pool is fair. No endpoint gets a buffer
+// while it holds as many as are free, so it has at most half of them, rounded up. One that holds
+// none gets its next message, unless as many endpoints hold one as there are buffers. And when a
+// connection ends, all its messages come at once, followed by its end. In those two cases a message
+// that finds no buffer has memory of its own.
+//
+// Elsewhere, keep a buffer free for every message that the peers may send.
 type RecvPool struct {
 	provider *Provider
 	inner    cm.RecvPool
@@ -41,12 +44,12 @@ type RecvPool struct {
 	endpoints list.List[attachment]
 }
 
-// arrival is a message, or with a negative slot an endpoint's end. If from is nil, the message
-// was dropped, and Next only gives its slot back to the transport.
+// arrival is a message, or with a negative slot an endpoint's end.
 type arrival struct {
-	from    *attachment
-	slot, n int32
-	info    cm.MessageInfo
+	from  *attachment
+	slot  int
+	bytes []byte
+	info  cm.MessageInfo
 }
 
 // Message is what [RecvPool.Next] returns.
@@ -63,8 +66,10 @@ type Message struct {
 	Ended bool
 	Err   error
 
-	pool           *RecvPool
-	slot, releases uint32
+	pool     *RecvPool
+	slot     int
+	releases *atomic.Uint32 // how often the slot has been released
+	earlier  uint32         // how often that was before this message
 }
 
 // NewRecvPool returns a pool of count buffers, for messages of up to size bytes. The memory is
@@ -112,20 +117,21 @@ func (p *Provider) newRecvPool(count, size int) (*RecvPool, error) {
 // fails only if there is none and ctx has ended or the pool is closed, and cancels nothing.
 func (pool *RecvPool) Next(ctx context.Context) (Message, error) {
 	var next [1]arrival
-	for next[0].from == nil {
-		if _, err := pool.arrivals.Wait(ctx, next[:]); err != nil {
-			return Message{}, pool.provider.opError("next message", nil, err)
-		}
-		if next[0].from == nil {
-			pool.post(int(next[0].slot))
-		}
+	if _, err := pool.arrivals.Wait(ctx, next[:]); err != nil {
+		return Message{}, pool.provider.opError("next message", nil, err)
 	}
-	a := next[0]
+	a := &next[0]
 	if a.slot < 0 {
 		return Message{Endpoint: a.from.ep, Ended: true, Err: a.from.end()}, nil
 	}
-	bytes := pool.buffers[int(a.slot)*pool.size:][:a.n:pool.size]
-	return Message{Endpoint: a.from.ep, Bytes: bytes, Info: a.info, pool: pool, slot: uint32(a.slot), releases: pool.releases[a.slot].Load()}, nil
+	m := Message{Endpoint: a.from.ep, Bytes: a.bytes, Info: a.info, pool: pool, slot: a.slot}
+	if a.slot < len(pool.releases) {
+		m.Bytes, m.releases = a.bytes[:len(a.bytes):pool.size], &pool.releases[a.slot]
+	} else {
+		m.releases = new(atomic.Uint32)
+	}
+	m.earlier = m.releases.Load()
+	return m, nil
 }
 
 // Release gives the message's buffer back to the pool. A second call, also on a copy, fails
@@ -135,18 +141,14 @@ func (m Message) Release() error {
 	if pool == nil {
 		return nil
 	}
-	if first := pool.releases[m.slot].CompareAndSwap(m.releases, m.releases+1); !first {
+	if first := m.releases.CompareAndSwap(m.earlier, m.earlier+1); !first {
 		return pool.provider.opError("release", nil, fmt.Errorf("%w: the message has been released already", ErrState))
 	}
-	pool.post(int(m.slot))
-	return nil
-}
-
-func (pool *RecvPool) post(slot int) {
 	if open := pool.gate.Enter(); open {
 		defer pool.gate.Leave()
-		pool.inner.Post(slot)
+		pool.inner.Post(m.slot)
 	}
+	return nil
 }
 
 var errPoolClosed = fmt.Errorf("%w: its receive pool was closed", cm.ErrDisconnected)

@@ -94,6 +94,7 @@ func (p *pooled) hasFree(count int) {
 	}
 	for i, m := range held {
 		same(p.t, []byte{byte(i)}, m.Bytes)
+		require.Greater(p.t, cap(m.Bytes), 1, "the message has memory of its own")
 		require.NoError(p.t, m.Release())
 	}
 }
@@ -167,10 +168,17 @@ func TestNetPoolTellsOfTheEndLast(t *testing.T) {
 		}
 		succeed(t, active.Flush(), active.Disconnect())
 		eventually(t, "the end", func() bool { return passive.State() == endpoint.Disconnected })
+		var kept []endpoint.Message // as by a server that releases when it hears of the end
 		for i := range count {
-			require.NoError(t, p.message(passive, []byte{byte(i)}).Release())
+			kept = append(kept, p.message(passive, []byte{byte(i)}))
 		}
 		require.NoError(t, p.end(passive))
+		for i, m := range kept {
+			same(t, []byte{byte(i)}, m.Bytes)
+			require.NoError(t, m.Release())
+			require.ErrorIs(t, m.Release(), endpoint.ErrState)
+		}
+		assert.Equal(t, 8, p.server.Stats().Pools.Free)
 		succeed(t, passive.NotifyDisconnect(), passive.Disconnect())
 		passive.Free()
 		p.empty()
@@ -386,19 +394,13 @@ func TestNetPoolCloseEndsAnIdleEndpoint(t *testing.T) {
 func TestNetPoolCloseCountsWhatItDrops(t *testing.T) {
 	eachThatHolds(t, func(t *testing.T, n *testnet.Net) {
 		n.MayLose = true
-		for _, peerLeaves := range []bool{false, true} {
-			p := newPooled(t, n, 1, 8)
-			active, passive := p.connect()
-			succeed(t, active.Send([]byte("a")), active.Send([]byte("b")), active.Send([]byte("c")), active.Flush())
-			if peerLeaves {
-				active.Free()
-				eventually(t, "the end", func() bool { return passive.State() == endpoint.Disconnected })
-			}
-			require.NoError(t, p.Close())
-			require.NoError(t, p.message(passive, []byte("a")).Release())
-			require.ErrorIs(t, p.end(passive), cm.ErrDisconnected)
-			assert.EqualValues(t, 2, p.server.Stats().Unreceived)
-		}
+		p := newPooled(t, n, 1, 8)
+		active, passive := p.connect()
+		succeed(t, active.Send([]byte("a")), active.Send([]byte("b")), active.Send([]byte("c")), active.Flush())
+		require.NoError(t, p.Close())
+		require.NoError(t, p.message(passive, []byte("a")).Release())
+		require.ErrorIs(t, p.end(passive), cm.ErrDisconnected)
+		assert.EqualValues(t, 2, p.server.Stats().Unreceived)
 	})
 }
 

@@ -59,7 +59,7 @@ func (m *model) batch(t *rapid.T, e *modelEnd) {
 	}
 	e.posted = m.expect(e, e.batch.Post(), nil)
 	if refused && e.state == endpoint.Connected {
-		e.posted.want, e.sendFailed = cm.ErrAccess, true
+		e.posted.want = cm.ErrAccess
 	}
 	for i := 0; i < len(messages) && e.posted.want == nil; i++ {
 		e.posted.want = e.deliver(messages[i])

@@ -422,7 +422,7 @@ func (m *model) wouldBeHeld(e *modelEnd, n int) bool {
 
 // deliver returns the result of a Send.
 func (e *modelEnd) deliver(data []byte) (err error) {
-	defer func() { e.sendFailed = e.sendFailed || err != nil }()
+	defer func() { e.sendFailed = e.sendFailed || e.state == endpoint.Disconnected }()
 	switch to := e.peer; {
 	case e.state != endpoint.Connected:
 		return e.refusal()

@@ -73,6 +73,7 @@ func (ep *Endpoint) move(in input) bool {
 		return false
 	}
 	ep.state = to
+	ep.dropped = to == Freed && ep.unclaimed && ep.established
 	ep.mirror.Store(uint32(to))
 	if ep.provider.log.mayDebug() {
 		ep.logChange(from)
@@ -82,6 +83,8 @@ func (ep *Endpoint) move(in input) bool {
 
 // current returns the state to the data plane, which does not hold ep.mu.
 func (ep *Endpoint) current() State { return State(ep.mirror.Load()) }
+
+func (s State) beforeConnected() bool { return s != Connected && s != Disconnecting && !s.over() }
 
 func (s State) over() bool { return s == Disconnected || s == Freed }
 

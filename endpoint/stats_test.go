@@ -203,7 +203,7 @@ func TestSimTotals(t *testing.T) {
 				active.Write([]byte("x"), cm.Remote{})
 				active.Send(nil)
 			},
-			client: totals{Connects: 1, Failures: failures{Access: 1}}, server: totals{Accepts: 1},
+			client: totals{Connects: 1, Failures: failures{Access: 1}}, server: totals{Accepts: 1, Failures: failures{Other: 1}},
 		},
 		"a refused transfer breaks nothing": {
 			do: func(t *testing.T, s tallied) {

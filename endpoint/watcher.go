@@ -60,7 +60,7 @@ func (ep *Endpoint) due(op string) bool {
 		undecided := ep.delivery.peerLeft && ep.delivery.unsettled
 		return !undecided && (ep.held.messages == 0 || ep.held.overdue)
 	case op == opShutdown:
-		return ep.held.messages == 0
+		return ep.held.messages == 0 && !ep.unclaimed
 	}
 	return true
 }

@@ -78,9 +78,7 @@ func (o *observers) tell(r *Request) {
 	}
 	o.callbacks = nil
 	if o.port != nil {
-		if source := r.source(); source != nil {
-			source.Feed(-1)
-		}
+		o.port.queue.Feed(r.source(), -1)
 		o.port.push(r, o.tag)
 	}
 }

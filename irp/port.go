@@ -34,13 +34,14 @@ var errPortClosed = fmt.Errorf("the port is closed: %w", net.ErrClosed)
 //
 // It fails, and changes nothing, if p is closed or the request has been given a port before.
 func (r *Request) Notify(p *Port, tag uint64) error {
+	if p == nil || p.queue == nil {
+		return errors.New("the port is not one from NewPort")
+	}
 	source := r.source()
 	if open := p.queue.Expect(source); !open {
 		return errPortClosed
 	}
-	if source != nil && p.queue.Crowded() {
-		source.Rest()
-	}
+	defer p.queue.TakeBack(source)
 	r.seq.mu.Lock()
 	defer r.seq.mu.Unlock()
 	o := r.observers()
@@ -50,8 +51,8 @@ func (r *Request) Notify(p *Port, tag uint64) error {
 	o.port, o.tag = p, tag
 	if r.complete.Load() {
 		p.push(r, tag)
-	} else if source != nil {
-		source.Feed(1)
+	} else {
+		p.queue.Feed(source, 1)
 	}
 	return nil
 }

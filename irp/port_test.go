@@ -192,3 +192,9 @@ func TestAwaitLeavesTheRequestPending(t *testing.T) {
 		assert.NoError(t, p.Unseen())
 	})
 }
+
+func TestNotifyNeedsAPort(t *testing.T) {
+	req := new(irp.Packet).Start(nil, nil)
+	assert.Error(t, req.Notify(nil, 0))
+	assert.Error(t, req.Notify(new(irp.Port), 0))
+}

@@ -90,7 +90,7 @@ func TestSuiteKeepsWithinLimits(t *testing.T) {
 
 type lazyDisconnect struct{ cm.ID }
 
-func (lazyDisconnect) Disconnect() {}
+func (lazyDisconnect) Disconnect(error) {}
 
 type lateEvent struct {
 	cm.ID

@@ -59,7 +59,7 @@ func (d *device) newID() *end {
 }
 
 func (e *end) disconnect() {
-	e.id.Disconnect()
+	e.id.Disconnect(nil)
 	e.silence(&e.disconnected, "Disconnect returned")
 }
 

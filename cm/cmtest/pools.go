@@ -18,6 +18,7 @@ type pool struct {
 	listener *listener
 	buffers  []byte
 	size     int
+	count    int
 	held     []atomic.Bool // by slot
 	members  []*member
 	close    func() // ends the members' connections first
@@ -30,10 +31,16 @@ type member struct {
 	arrivals chan arrival
 }
 
-type arrival struct{ slot, n int }
+type arrival struct {
+	slot    int
+	message []byte
+}
+
+// maxSpare is the most messages that a test has beyond the pool's buffers.
+const maxSpare = 8
 
 func (s *suite) newPool(count, size int) *pool {
-	p := &pool{suite: s, listener: s.listen(), buffers: make([]byte, count*size), size: size, held: make([]atomic.Bool, count)}
+	p := &pool{suite: s, listener: s.listen(), buffers: make([]byte, count*size), size: size, count: count, held: make([]atomic.Bool, count+maxSpare)}
 	memory, err := s.server.Register(p.buffers, cm.Local)
 	require.NoError(s, err)
 	s.server.releases = append(s.server.releases, func() { assert.NoError(s, memory.Close()) })
@@ -78,20 +85,22 @@ func (p *pool) connect() (*end, *member) {
 }
 
 // Received implements [cm.Receiver].
-func (m *member) Received(slot, n int, _ cm.MessageInfo) {
-	p := m.pool
+func (m *member) Received(slot int, message []byte, _ cm.MessageInfo) {
+	p, n := m.pool, len(message)
 	m.sinkCall(cm.OpRecv, func() {
 		switch {
 		case slot < 0 || slot >= len(p.held) || n > p.size:
 			p.suite.breach("a message of %d bytes in slot %d", n, slot)
+		case slot < p.count && n > 0 && &message[0] != &p.buffers[slot*p.size]:
+			p.suite.breach("a message outside its slot %d", slot)
 		case p.held[slot].Swap(true):
 			p.suite.breach("slot %d was used again before its Post", slot)
 		case !m.connected:
 			p.suite.breach("a message before EventEstablished")
-		case m.disconnected:
-			p.suite.breach("a message after Disconnect")
+		case m.disconnected || m.last == cm.EventEnded:
+			p.suite.breach("a message after the end")
 		default:
-			m.arrivals <- arrival{slot, n} // has room for every slot
+			m.arrivals <- arrival{slot, message} // has room for every slot
 		}
 	})
 }
@@ -102,7 +111,7 @@ func (m *member) expect(want []byte) (slot int) {
 	p.suite.Helper()
 	a, err := receive(p.suite, m.arrivals, "a message from the pool")
 	require.NoError(p.suite, err)
-	p.suite.same(want, p.buffers[a.slot*p.size:][:a.n], "message")
+	p.suite.same(want, a.message, "message")
 	return a.slot
 }
 
@@ -114,10 +123,10 @@ func (p *pool) post(slot int) {
 // checkFree takes every slot. Each goes to an id of its own, as a pool may limit an id's share.
 func (p *pool) checkFree() {
 	p.suite.Helper()
-	for i := range p.held {
+	for i := range p.count {
 		a, m := p.connect()
 		a.send(pattern(8, i)).succeed()
-		m.expect(pattern(8, i))
+		require.Less(p.suite, m.expect(pattern(8, i)), p.count, "the pool has lost a buffer")
 	}
 }
 
@@ -193,12 +202,11 @@ func testEmptyPool(s *suite) {
 	a.destroy()
 	event, err := m.next(cm.EventEnded)
 	require.NoError(s, errors.Join(err, event.Err))
-	require.Equal(s, held, event.Held)
+	require.Zero(s, event.Held)
 	for i := range held {
-		s.same(pattern(8, i), p.buffers, "a slot that is held")
-		p.post(slot)
-		slot = m.expect(pattern(8, i+1))
+		p.post(m.expect(pattern(8, i+1)))
 	}
+	s.same(pattern(8, 0), p.buffers, "a slot that is held")
 }
 
 func testPoolMessageTooLong(s *suite) {

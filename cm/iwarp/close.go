@@ -118,9 +118,9 @@ func (c *conn) Shut() {
 		for _, segment := range c.QP.LastSegments() {
 			e.tail = append(e.tail, mpa.FPDU(e.encode(&segment), c.crc)...)
 		}
-		// If the peer's first mark met a closed socket, the reset could overtake the end mark.
-		markDue := c.QP.Peer == soft.Unknown && (c.frame.Reply || c.out != nil)
-		e.owes = c.QP.Failed() || c.QP.Peer == soft.Marking && c.QP.Received() || e.byPeer || markDue
+		// If the peer's first FPDU met a closed socket, the reset could overtake the end mark.
+		firstDue := !c.heard && (c.frame.Reply || c.out != nil)
+		e.owes = c.QP.Failed() || c.QP.Peer == soft.Marking && c.QP.Received() || e.byPeer || firstDue
 	}
 	if c.QP.PeerDone() || e.byPeer && len(e.tail) == 0 {
 		e.tail, e.owes = nil, false

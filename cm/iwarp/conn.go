@@ -100,18 +100,18 @@ func (c *conn) Posted(kind cm.OpKind) {
 }
 
 // Disconnect first writes what was only put off to share a system call.
-func (c *conn) Disconnect() {
+func (c *conn) Disconnect(cause error) {
 	c.Mu.Lock()
 	if c.out != nil && c.out.burst.deferred > 0 {
 		c.react()
 	}
 	c.Mu.Unlock()
-	c.Conn.Disconnect()
+	c.Conn.Disconnect(cause)
 }
 
 // Destroy releases all but the socket, which the reader closes once the peer needs it no more.
 func (c *conn) Destroy() {
-	c.Disconnect()
+	c.Disconnect(nil)
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
 	c.QP.Release()

@@ -92,6 +92,9 @@ func (c *conn) deliver(segment []byte) (taken bool) {
 	if open && c.QP.Failed() {
 		c.ending.terminate = ddp.Terminate(c.QP.Fault(), segment)
 	}
+	if s.Kind.IsLast() && !c.QP.PeerDone() {
+		c.ending.owes = true // It waits for this side's last segments, which may be on their way already.
+	}
 	if c.QP.PeerEnded() && !c.ending.interrupted {
 		c.ending.byPeer = true
 	}

@@ -2,6 +2,7 @@ package iwarp_test
 
 import (
 	"encoding/binary"
+	"errors"
 	"io"
 	"math"
 	"os"
@@ -253,4 +254,20 @@ func TestCloseWaitsForASlowButSteadyReceiver(t *testing.T) {
 		}
 	}
 	assert.NoError(t, <-closed)
+}
+
+func TestBatchKeepsItsBuffersUntilTheTransportIsDoneWithThem(t *testing.T) {
+	ctx, n := testnet.Context(t), testnet.Net{Driver: iwarp.Driver{}, MayLose: true}
+	p, servesNoReads := n.Provider(t, endpoint.Config{}), usualRequest
+	servesNoReads.IRD = 0
+	ep, client, _ := accepted(t, listen(t, p), servesNoReads)
+	client.write(fpdu(ddp.Header{Op: ddp.OpWrite, Last: true}, nil))
+	b, piece := ep.NewBatch(), make([]byte, 64<<10)
+	for range p.Limits().MaxChain {
+		b.Write(piece, cm.Remote{Len: 1 << 20})
+	}
+	b.Read(piece, cm.Remote{Len: 1 << 20})
+	require.ErrorIs(t, b.Post().Wait(ctx), errors.ErrUnsupported)
+	b.Write(piece, cm.Remote{Len: 1 << 20}) // The race detector sees it if the transport has the old ones.
+	require.Error(t, b.Post().Wait(ctx))
 }

@@ -79,7 +79,7 @@ func play(t *testing.T, stream []byte, withCRC bool, size func() int) (log journ
 		}
 	}
 	post(cm.OpRecv, memory[200:300]) // takes an early message
-	c.QP.Disconnect()
+	c.QP.Disconnect(nil)
 	c.in.release()
 
 	for _, gap := range [][]byte{memory[100:110], memory[118:200], memory[300:400], memory[500:]} {

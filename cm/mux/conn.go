@@ -51,7 +51,7 @@ func (c *conn) Shut() { c.react() }
 
 // Destroy waits for nothing, since the link has only copies of the connection's bytes.
 func (c *conn) Destroy() {
-	c.Disconnect()
+	c.Disconnect(nil)
 	c.Mu.Lock()
 	c.QP.Release()
 	c.giveShareBack()

@@ -100,7 +100,7 @@ func (l *link) serve() error {
 		}
 		l.transmit()
 		if cause := l.sleep(); cause != nil {
-			l.id.Disconnect() // after which nothing more arrives
+			l.id.Disconnect(nil) // after which nothing more arrives
 			return cmp.Or(l.receive(), cause)
 		}
 	}

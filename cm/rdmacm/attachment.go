@@ -71,7 +71,7 @@ func (id *id) deliverSlots() {
 	for a := id.attached; a != nil && a.arrived.Len() > 0; {
 		m := a.arrived.Pop()
 		id.delivery.received++
-		a.receiver.Received(m.slot, m.n, m.info)
+		a.receiver.Received(m.slot, a.pool.buffer(m.slot)[:m.n], m.info)
 	}
 }
 

@@ -20,7 +20,8 @@ import (
 // step is put off only for the transport's own sake: while its dialer runs or it awaits an
 // event. On iWARP, Disconnect first waits briefly for the peer: see delivery.go.
 
-func (id *id) Disconnect() {
+// Disconnect has no way to pass a cause on: see [cm.Limits.HidesCrashes].
+func (id *id) Disconnect(error) {
 	id.confirming.Do(id.confirm)
 	id.mu.Lock()
 	id.silent = true
@@ -34,7 +35,7 @@ func (id *id) Destroy() {
 	id.destroyed = true
 	dialer := id.dialer
 	id.mu.Unlock()
-	id.Disconnect()
+	id.Disconnect(nil)
 	if dialer != nil && id.bound.IsValid() { // the port must be free on return
 		<-dialer.done
 		id.settle()

@@ -124,7 +124,7 @@ func TestMessageThatCameBeforeTheRTUIsReceived(t *testing.T) {
 	id.recvs.Push(transfer{op: &cm.Op{Kind: cm.OpRecv, Done: &received}, done: true})
 	id.recvs.Push(transfer{op: &cm.Op{Kind: cm.OpRecv, Done: &received}})
 
-	id.Disconnect()
+	id.Disconnect(nil)
 	assert.Equal(t, results{nil, cm.ErrDisconnected}, received)
 	require.Len(t, log, 1)
 	assert.Equal(t, cm.EventEstablished, log[0].Kind)

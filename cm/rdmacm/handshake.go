@@ -161,7 +161,7 @@ func (id *id) sendRTU() error {
 }
 
 func (id *id) Reject(data []byte) error {
-	defer id.Disconnect()
+	defer id.Disconnect(nil)
 	return id.call(requested, requested, func() error {
 		data, err := guard.Clone(data)
 		if err != nil {

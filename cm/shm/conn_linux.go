@@ -70,7 +70,7 @@ func (c *conn) Posted(kind cm.OpKind) {
 
 // Destroy releases all but the slab, which the link frees once the peer is done with it.
 func (c *conn) Destroy() {
-	c.Disconnect()
+	c.Disconnect(nil)
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
 	c.QP.Release()

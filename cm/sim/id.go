@@ -159,17 +159,17 @@ func (c *id) Reject(data []byte) error {
 		if err := c.fits(data, limits.RejectData); err != nil {
 			return err
 		}
-		c.disconnect(data)
+		c.disconnect(nil, data)
 		return nil
 	})
 }
 
-func (c *id) Disconnect() {
+func (c *id) Disconnect(cause error) {
 	_ = c.device.begin(Disconnect)
 	c.device.fabric.mu.Lock()
 	defer c.device.fabric.mu.Unlock()
 	if err := c.trap(Disconnect); err == nil {
-		c.disconnect(nil)
+		c.disconnect(cause, nil)
 	}
 }
 
@@ -181,7 +181,7 @@ func (c *id) Destroy() {
 	if err := c.trap(Destroy); err != nil {
 		return
 	}
-	c.disconnect(nil)
+	c.disconnect(nil, nil)
 	c.destroyed = true
 	c.transport.forget(c)
 	if c.binding != nil {
@@ -190,8 +190,8 @@ func (c *id) Destroy() {
 }
 
 // disconnect ends both sides. An unanswered request is rejected with data.
-func (c *id) disconnect(data []byte) {
-	c.qp.Disconnect()
+func (c *id) disconnect(cause error, data []byte) {
+	c.qp.Disconnect(cause)
 	c.late = nil
 	peer := c.peer
 	if peer == nil {

@@ -97,7 +97,7 @@ func TestTrapsEveryCallAfterDestroy(t *testing.T) {
 		"Accept":     func(id cm.ID) { _ = id.Accept(cm.Params{}) },
 		"Reject":     func(id cm.ID) { _ = id.Reject(nil) },
 		"Post":       func(id cm.ID) { _ = id.Post(&cm.Op{Kind: cm.OpRecv}) },
-		"Disconnect": cm.ID.Disconnect,
+		"Disconnect": func(id cm.ID) { id.Disconnect(nil) },
 		"Destroy":    cm.ID.Destroy,
 	} {
 		fabric, device := open(t, sim.Config{})

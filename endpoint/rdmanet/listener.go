@@ -4,6 +4,8 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/poll"
@@ -33,7 +35,11 @@ func Listen(p *endpoint.Provider, addr string) (net.Listener, error) {
 //
 // Handshakes run in the background, each on its own. A client has its place in the backlog
 // ([endpoint.Config.Backlog]) until Accept returns it, and one that finds none gets [cm.ErrRefused].
-// Close ends all those, and leaves accepted connections alone.
+//
+// When Close or the provider's Shutdown stops the listener, Accept has a quarter of a second to take
+// the clients whose Dial has succeeded. The rest are reset, which is counted and logged, except that
+// Shutdown waits for Accept to take each one that has written something. Accepted connections are
+// left alone.
 func (lc *ListenConfig) Listen(p *endpoint.Provider, addr string) (net.Listener, error) {
 	window, err := checkSettings(p, lc.MaxWindow)
 	if err != nil {
@@ -44,36 +50,44 @@ func (lc *ListenConfig) Listen(p *endpoint.Provider, addr string) (net.Listener,
 	if err != nil {
 		return nil, err
 	}
-	l := &listener{config: *lc, provider: p, inner: inner, ready: poll.NewQueue[*request](), done: make(chan struct{})}
+	l := &listener{config: *lc, provider: p, inner: inner, ready: poll.NewQueue[*request](), settled: make(chan struct{}), drained: make(chan struct{})}
 	l.config.MaxWindow = window
-	l.ctx, l.stop = context.WithCancelCause(context.Background())
+	l.checks, l.endChecks = context.WithCancelCause(context.Background())
+	l.grace, l.endGrace = context.WithCancel(context.Background())
+	l.unclaimed.Store(1)
 	go l.run()
 	return l, nil
 }
+
+// acceptGrace is how long a listener that has stopped lets Accept take the clients whose Dial has succeeded.
+const acceptGrace = 250 * time.Millisecond
 
 type listener struct {
 	config   ListenConfig
 	provider *endpoint.Provider
 	inner    *endpoint.Listener
-	ctx      context.Context // its cause is what Accept fails with
-	stop     context.CancelCauseFunc
-	ready    *poll.Queue[*request]
-	done     chan struct{} // closed when run has released every client
+
+	checks    context.Context // ends when no more requests come; its cause is what Accept fails with
+	endChecks context.CancelCauseFunc
+	grace     context.Context // ends acceptGrace later
+	endGrace  context.CancelFunc
+
+	ready     *poll.Queue[*request] // for Accept
+	settled   chan struct{}         // closed when run returns
+	unclaimed atomic.Int64          // the clients in ready, and one more while others may join them
+	drained   chan struct{}         // closed when that falls to 0
 }
 
 // run waits only in GetRequest, and so always learns that the provider has closed the listener.
 func (l *listener) run() {
 	var clients sync.WaitGroup
-	defer close(l.done)
-	defer l.releaseReady()
-	defer clients.Wait()
 	for {
 		ep, err := l.inner.GetRequest(context.Background())
 		if err != nil {
-			l.stop(cause(err))
-			return
+			l.endChecks(cause(err))
+			break
 		}
-		r := &request{listener: l, ep: ep, leave: l.inner.Hold()}
+		r := &request{listener: l, ep: ep, claim: l.inner.Hold(ep)}
 		if carrier, _ := ep.Carrier(); carrier != nil && l.config.Check == nil {
 			r.serve(func() {}) // Nothing in it waits.
 		} else {
@@ -81,38 +95,71 @@ func (l *listener) run() {
 			go r.serve(clients.Done)
 		}
 	}
+	timer := time.AfterFunc(acceptGrace, l.endGrace)
+	defer timer.Stop()
+	clients.Wait()
+	l.countOut()
+	select {
+	case <-l.drained:
+	case <-l.grace.Done():
+		l.dropSilent()
+	}
+	l.ready.Close()
+	close(l.settled)
 }
 
-func (l *listener) releaseReady() {
-	l.ready.Close()
-	for r := l.next(); r != nil; r = l.next() {
-		r.conn.release()
+// dropSilent resets the clients that have written nothing, and so lose nothing unawares.
+func (l *listener) dropSilent() {
+	all := make([]*request, l.unclaimed.Load()+1)
+	n, _ := l.ready.Wait(l.grace, all) // which has ended
+	for _, r := range all[:n] {
+		r.conn.protocol.Await(l.grace)
+		if r.conn.inbox.Unread() > 0 {
+			l.ready.Push(r, nil)
+		} else {
+			r.drop()
+		}
 	}
 }
 
-// next returns nil if no client is ready and the listener has stopped.
+func (l *listener) add(r *request) {
+	l.unclaimed.Add(1)
+	l.ready.Push(r, nil)
+}
+
+func (l *listener) countOut() {
+	if left := l.unclaimed.Add(-1); left == 0 {
+		close(l.drained)
+	}
+}
+
+// next returns nil once the listener has stopped and no client is left.
 func (l *listener) next() *request {
 	var next [1]*request
-	_, _ = l.ready.Wait(l.ctx, next[:])
+	if _, err := l.ready.Wait(context.Background(), next[:]); err != nil {
+		return nil
+	}
+	l.countOut()
 	return next[0]
 }
 
 func (l *listener) Accept() (net.Conn, error) {
 	for r := l.next(); r != nil; r = l.next() {
-		r.leave()
-		if l.ctx.Err() == nil && r.ep.State() != endpoint.Freed {
+		if alive := r.claim(); alive {
 			return r.conn, nil
 		}
 		r.conn.release()
 	}
-	return nil, &net.OpError{Op: "accept", Net: l.provider.Limits().Network, Addr: l.Addr(), Err: context.Cause(l.ctx)}
+	return nil, &net.OpError{Op: "accept", Net: l.provider.Limits().Network, Addr: l.Addr(), Err: context.Cause(l.checks)}
 }
 
 func (l *listener) Addr() net.Addr { return l.inner.Addr() }
 
 func (l *listener) Close() error {
-	l.stop(net.ErrClosed)
 	err := l.inner.Close()
-	<-l.done
+	<-l.settled
+	for r := l.next(); r != nil; r = l.next() {
+		r.drop()
+	}
 	return err
 }

@@ -230,12 +230,12 @@ func (id nicID) Post(op *cm.Op) error {
 	return nil
 }
 
-func (id nicID) Disconnect() {
-	id.ID.Disconnect()
+func (id nicID) Disconnect(cause error) {
+	id.ID.Disconnect(cause)
 	id.nic.hold(false) // fails the held Sends
 }
 
 func (id nicID) Destroy() {
-	id.Disconnect()
+	id.Disconnect(nil)
 	id.ID.Destroy()
 }

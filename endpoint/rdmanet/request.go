@@ -13,20 +13,26 @@ type request struct {
 	*listener
 	ep       *endpoint.Endpoint
 	conn     *Conn
-	leave    func() // gives up its place in the backlog
+	claim    func() bool // gives up its place in the backlog; see [endpoint.Listener.Hold]
 	checking sync.WaitGroup
 }
 
 // serve calls settled when the connection is ready for Accept, or has been released.
 func (r *request) serve(settled func()) {
 	if accepted := r.accept(); accepted {
-		r.ready.Push(r, nil)
+		r.add(r)
 		settled()
 		return
 	}
 	settled()
 	r.checking.Wait() // An abandoned check keeps its place.
-	r.leave()
+	r.claim()
+}
+
+// drop ends a connection that Accept will never return.
+func (r *request) drop() {
+	r.conn.release()
+	r.claim()
 }
 
 func (r *request) accept() bool {
@@ -41,7 +47,7 @@ func (r *request) accept() bool {
 	if err != nil {
 		r.fail("the listener cannot receive: " + err.Error())
 	} else {
-		err = r.ep.Accept(params(reply)).Wait(r.ctx)
+		err = r.ep.Accept(params(reply)).Wait(r.grace)
 	}
 	if err != nil {
 		r.conn.release()
@@ -84,7 +90,7 @@ func (r *request) check(data []byte) (answer hello, ok bool) {
 	if r.config.Check == nil {
 		return hello{kind: helloAccept}, true
 	}
-	ctx, cancel := context.WithCancel(r.ctx)
+	ctx, cancel := context.WithCancel(r.checks)
 	defer cancel()
 	gone := r.ep.NotifyDisconnect()
 	defer gone.Cancel()

@@ -24,7 +24,7 @@ type Queue[T any] struct {
 // NewQueue returns an empty queue.
 func NewQueue[T any]() *Queue[T] {
 	q := &Queue[T]{wake: make(chan struct{}, 1)}
-	q.source.Poller, q.recent.noting = &q.recent, &q.mu
+	q.source.Poller, q.recent.keeper, q.recent.noting = &q.recent, &q.source, &q.mu
 	return q
 }
 
@@ -36,8 +36,20 @@ func (q *Queue[T]) Expect(s *Source) bool {
 	return !q.closed
 }
 
-// Crowded reports whether its waiters leave the connections to their background goroutines.
-func (q *Queue[T]) Crowded() bool { return !q.recent.few() }
+// Feed counts in a value that the queue's waiters await from s, or with -1 counts it out. It may be
+// called with locks held. If s may have been polled before, a call of TakeBack follows the first.
+func (q *Queue[T]) Feed(s *Source, delta int) {
+	if s != nil {
+		s.feed(&q.source, delta)
+	}
+}
+
+// TakeBack rests s if some other waiter has left it unread. The caller holds no lock.
+func (q *Queue[T]) TakeBack(s *Source) {
+	if s != nil && s.keeper.Load() != &q.source {
+		s.Rest()
+	}
+}
 
 // Push adds a value, which has come from s unless that is nil. It never blocks, and also
 // works after Close.
@@ -103,6 +115,7 @@ func (q *Queue[T]) Wait(ctx context.Context, out []T) (int, error) {
 		hit := false
 		if alone := q.source.sleepers.Load() == 0; alone && q.recent.few() {
 			hit = q.source.Spin(q.ready.Load, ctx.Done())
+			q.recent.restAwaited()
 		}
 		if !hit {
 			q.sleep(ctx)

@@ -75,7 +75,7 @@ func TestWaiterPollsEverySourceAndLeavesNoneStranded(t *testing.T) {
 func TestWaiterRestsEverySourceBeforeItSleeps(t *testing.T) {
 	for name, stop := range map[string]func(q *Queue[int], last *conn){
 		"it stops polling":  func(_ *Queue[int], last *conn) { last.onPoll = func() { time.Sleep(patience) } },
-		"it does not start": func(q *Queue[int], _ *conn) { q.source.spinner.skips = 1 },
+		"it does not start": func(q *Queue[int], _ *conn) { q.source.spinner.credit = -1 },
 	} {
 		t.Run(name, func(t *testing.T) {
 			fresh(t)
@@ -85,7 +85,7 @@ func TestWaiterRestsEverySourceBeforeItSleeps(t *testing.T) {
 				take(t, q)
 				stop(q, conns[2])
 				go take(t, q)
-				time.Sleep(5 * patience)
+				time.Sleep(8 * patience)
 				synctest.Wait()
 				assert.Zero(t, polled(conns))
 				q.Push(1, nil)
@@ -143,6 +143,51 @@ func TestSourceThatHasGoneQuietIsRested(t *testing.T) {
 		}
 		assert.False(t, conns[0].polled.Load())
 		assert.True(t, conns[1].polled.Load())
+		outlastLease()
+	})
+}
+
+func TestQueueTakesBackWhatAnotherWaiterHasKept(t *testing.T) {
+	for name, poll := range map[string]func() *conn{
+		"a request": func() *conn {
+			c := newConn()
+			c.Spin(always, nil)
+			return c
+		},
+		"another queue": func() *conn {
+			other := NewQueue[int]()
+			c := feeding(other, 1)[0]
+			_, _ = other.Wait(context.Background(), make([]int, 1))
+			return c
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			fresh(t)
+			synctest.Test(t, func(t *testing.T) {
+				c, q := poll(), NewQueue[int]()
+				require.True(t, c.polled.Load())
+				q.Feed(&c.Source, 1)
+				q.TakeBack(&c.Source)
+				assert.False(t, c.polled.Load())
+				outlastLease()
+			})
+		})
+	}
+}
+
+func TestQueueKeepsOnlyWhatNoOtherQueueAwaits(t *testing.T) {
+	fresh(t)
+	synctest.Test(t, func(t *testing.T) {
+		q, other := NewQueue[int](), NewQueue[int]()
+		c := feeding(q, 1)[0]
+		q.Feed(&c.Source, 1)
+		other.Feed(&c.Source, 1)
+		take(t, q)
+		assert.False(t, c.polled.Load())
+		other.Feed(&c.Source, -1)
+		take(t, q)
+		q.TakeBack(&c.Source)
+		assert.True(t, c.polled.Load())
 		outlastLease()
 	})
 }

@@ -16,6 +16,9 @@ const (
 
 // recent is the connections that a queue's latest values have come from, as one Poller.
 type recent struct {
+	keeper  *Source     // the queue's own
+	awaited atomic.Bool // others wait for one that has been polled
+
 	noting       *sync.Mutex // guards the next three
 	noted        []note
 	values       uint64 // counts the notes
@@ -70,14 +73,31 @@ func (r *recent) Poll() (progress bool) {
 	r.update()
 	for _, s := range r.polling {
 		if s.sleepers.Load() > 0 {
+			s.Rest() // if it has come since the last poll
 			continue
 		}
 		progress = s.Poller.Poll() || progress
-		if s.sleepers.Load() > 0 {
-			s.Rest()
+		s.keep(r.keeper)
+		if s.awaitedBeside(r.keeper) && !r.awaited.Load() {
+			r.awaited.Store(true)
 		}
 	}
 	return progress
+}
+
+// restAwaited follows polling, and rests the connections that others wait for.
+func (r *recent) restAwaited() {
+	if !r.awaited.Load() {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.awaited.Store(false)
+	for _, s := range r.polling {
+		if s.awaitedBeside(r.keeper) {
+			s.Rest()
+		}
+	}
 }
 
 func (r *recent) update() {
@@ -101,7 +121,6 @@ func (r *recent) update() {
 	r.polling = append(r.polling[:0], members...)
 }
 
-// Rest includes those that another waiter has polled, and may not be back for.
 func (r *recent) Rest() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

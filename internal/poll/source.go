@@ -1,6 +1,8 @@
 package poll
 
 import (
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -12,8 +14,104 @@ type Poller interface {
 	Rest()
 }
 
-// leaseTime is how often it is checked whether a waiter that has left with its result has
-// come back. Resting after each wait would cost as much as polling saves.
+// Source sees to it that a Poller is never left unread while anyone waits for it.
+//
+// Resting after each wait would cost as much as polling saves. So a waiter that leaves with its
+// result keeps the source, on a lease, unless anyone else waits for it. And whoever starts to wait
+// without polling takes it back. The first notes itself as the keeper and then looks for waiters,
+// while the second counts itself in and then looks for a keeper, so one of them sees the other.
+type Source struct {
+	Poller Poller
+
+	spinner  Spinner
+	lease    lease
+	keeper   atomic.Pointer[Source] // itself, or that of a queue; nil while it rests
+	sleepers atomic.Int32
+
+	feeding atomic.Pointer[Source] // that of the one queue in feeds, or nil, or several
+	mu      sync.Mutex             // no other lock is taken with it held
+	feeds   []feed
+}
+
+// feed is a queue that expects so many values from a source.
+type feed struct {
+	queue  *Source
+	values int
+}
+
+// several stands for more than one queue.
+var several = new(Source)
+
+// Spin polls for one waiter, and reports whether done holds.
+func (s *Source) Spin(done func() bool, cancel <-chan struct{}) bool {
+	polled := false
+	hit := s.spinner.Spin(func() bool {
+		polled = true
+		progress := s.Poller.Poll()
+		s.keep(s)
+		return progress
+	}, done, cancel)
+	if !polled {
+		return hit
+	}
+	if hit && !s.awaitedBeside(s) {
+		s.lease.renew(s)
+	} else {
+		s.Rest()
+	}
+	return hit
+}
+
+// keep follows each poll by keeper's waiter.
+func (s *Source) keep(keeper *Source) {
+	if s.keeper.Load() != keeper {
+		s.keeper.Store(keeper)
+	}
+}
+
+// awaitedBeside reports whether anyone waits for the source who does not poll through keeper.
+func (s *Source) awaitedBeside(keeper *Source) bool {
+	queue := s.feeding.Load()
+	return s.sleepers.Load() > 0 || queue != nil && queue != keeper
+}
+
+// Sleep counts in a waiter that does not poll, or with -1 counts it out. It may be called with
+// locks held. A waiter that has counted itself in then calls Rest, with none held.
+func (s *Source) Sleep(delta int32) { s.sleepers.Add(delta) }
+
+// Rest hands the connection back to its background goroutine, unless that has it.
+func (s *Source) Rest() {
+	if s.keeper.Load() != nil {
+		s.keeper.Store(nil)
+		s.Poller.Rest()
+	}
+}
+
+// feed changes the number of values that a queue expects.
+func (s *Source) feed(queue *Source, delta int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.IndexFunc(s.feeds, func(f feed) bool { return f.queue == queue })
+	if i < 0 {
+		i, s.feeds = len(s.feeds), append(s.feeds, feed{queue: queue})
+	}
+	s.feeds[i].values += delta
+	if s.feeds[i].values == 0 {
+		s.feeds = slices.Delete(s.feeds, i, i+1)
+	}
+	feeding := several
+	switch len(s.feeds) {
+	case 0:
+		feeding = nil
+	case 1:
+		feeding = s.feeds[0].queue
+	}
+	if s.feeding.Load() != feeding {
+		s.feeding.Store(feeding)
+	}
+}
+
+// leaseTime is how often it is checked whether a keeper's waiter has come back.
 const leaseTime = time.Millisecond
 
 // The states of a lease.
@@ -23,68 +121,34 @@ const (
 	used
 )
 
-// Source sees to it that a Poller is always polled or resting.
-type Source struct {
-	Poller Poller
-
-	spinner  Spinner
-	sleepers atomic.Int32
-	queues   atomic.Int32
-	lease    atomic.Int32
-	timer    atomic.Pointer[time.Timer]
+// lease rests a source once its waiter has stayed away for one to two leaseTime.
+type lease struct {
+	state atomic.Int32
+	timer atomic.Pointer[time.Timer]
 }
 
-// Sleep counts in a waiter that does not poll, or with -1 counts it out. While there is one,
-// those that poll leave the source resting. The waiter then calls Rest.
-func (s *Source) Sleep(delta int32) { s.sleepers.Add(delta) }
-
-// Feed is Sleep for a [Queue] that awaits a value from the source. That has waiters which poll
-// for themselves, but may be asleep.
-func (s *Source) Feed(delta int32) { s.queues.Add(delta) }
-
-// Spin polls for one waiter, and reports whether done holds.
-func (s *Source) Spin(done func() bool, cancel <-chan struct{}) bool {
-	polled := false
-	hit := s.spinner.Spin(func() bool {
-		polled = true
-		return s.Poller.Poll()
-	}, done, cancel)
-	if polled {
-		s.leave(hit)
+func (l *lease) renew(s *Source) {
+	if l.state.Load() == used {
+		return
 	}
-	return hit
-}
-
-// leave follows polling. The waiter keeps the lease only if it expects to be back.
-func (s *Source) leave(hit bool) {
-	mayKeep := func() bool { return hit && s.sleepers.Load() == 0 && s.queues.Load() == 0 }
-	if mayKeep() && s.lease.Load() != used {
-		if earlier := s.lease.Swap(used); earlier == unleased {
-			s.arm()
-		}
-	}
-	// Again, since a waiter that has gone to sleep meanwhile may have called Rest before the last poll.
-	if !mayKeep() {
-		s.Rest()
+	if earlier := l.state.Swap(used); earlier == unleased {
+		l.arm(s)
 	}
 }
 
-// Rest hands the connection back to its background goroutine, unless that has it.
-func (s *Source) Rest() { s.Poller.Rest() }
-
-func (s *Source) arm() {
-	if timer := s.timer.Load(); timer != nil {
+func (l *lease) arm(s *Source) {
+	if timer := l.timer.Load(); timer != nil {
 		timer.Reset(leaseTime)
 	} else {
-		s.timer.Store(time.AfterFunc(leaseTime, s.check))
+		l.timer.Store(time.AfterFunc(leaseTime, func() { l.check(s) }))
 	}
 }
 
-func (s *Source) check() {
-	if expired := s.lease.CompareAndSwap(unused, unleased); expired {
+func (l *lease) check(s *Source) {
+	if expired := l.state.CompareAndSwap(unused, unleased); expired {
 		s.Rest()
 		return
 	}
-	s.lease.Store(unused)
-	s.arm()
+	l.state.Store(unused)
+	l.arm(s)
 }

@@ -28,7 +28,7 @@ func TestLeaseLastsWhileTheWaiterComesBack(t *testing.T) {
 			}
 			outlastLease()
 			require.False(t, c.polled.Load())
-			require.False(t, c.timer.Load().Stop(), "an idle source has no timer running")
+			require.False(t, c.lease.timer.Load().Stop(), "an idle source has no timer running")
 		}
 	})
 }
@@ -42,7 +42,9 @@ func TestWaiterThatMissesRestsAtOnce(t *testing.T) {
 }
 
 func TestNoLeaseWhileAnotherWaiterSleeps(t *testing.T) {
-	for name, count := range map[string]func(*Source, int32){"Sleep": (*Source).Sleep, "Feed": (*Source).Feed} {
+	q := NewQueue[int]()
+	feed := func(s *Source, delta int32) { q.Feed(s, int(delta)) }
+	for name, count := range map[string]func(*Source, int32){"Sleep": (*Source).Sleep, "Feed": feed} {
 		t.Run(name, func(t *testing.T) {
 			fresh(t)
 			synctest.Test(t, func(t *testing.T) {

@@ -4,12 +4,14 @@
 // waiter first reads the socket, ring or completion queue, for as long as that pays and harms
 // nobody:
 //
-//   - It gives up after 100 µs without progress. Each such miss doubles the number of waits that
-//     it then skips, up to 1,024, and each hit halves it.
+//   - It has a credit of time. A hit adds what a wake-up would have cost, less the time spun. The
+//     waiter may spin for its credit and 60 µs more. After a miss it is in debt, and sleeps at once
+//     until enough waits have paid that off. So a run of quick answers rides out a stall, and paced
+//     traffic is hardly polled.
 //   - After a microsecond it lets other goroutines run between its polls. It may have woken one
 //     just now, which would otherwise have to wait for another thread.
 //   - It offers its core to other threads every 10 µs, and at once while they take it: the peer
-//     may be waiting for that very core. If a busy program takes it, thousands of waits are skipped.
+//     may be waiting for that very core. A time slice lost to a busy program adds to the debt.
 //   - One processor is always left to the rest of the program, so with only one nobody polls.
 package poll
 
@@ -21,8 +23,10 @@ import (
 
 const (
 	// patience outlasts a wake-up, or two sides that had once slept would never meet awake.
-	patience = 100 * time.Microsecond
-	maxSkips = 1024
+	patience = 60 * time.Microsecond
+	// wakeUpCost is what a hit earns, and repayment what a wait that sleeps at once does.
+	wakeUpCost, repayment = 20 * time.Microsecond, time.Microsecond
+	maxCredit, maxDebt    = 2 * time.Millisecond, 16 * time.Millisecond
 
 	// Other goroutines may run after goyieldAfter, and other threads once in each yieldInterval.
 	goyieldAfter  = time.Microsecond
@@ -30,8 +34,6 @@ const (
 	// A yield that takes longer than idleYield has let another thread run, and one that takes
 	// longer than slowYield has given a busy program a time slice.
 	idleYield, slowYield = 1500 * time.Nanosecond, 500 * time.Microsecond
-	// One wait is skipped for each lostPerSkip that such a yield took, up to maxLostSkips.
-	lostPerSkip, maxLostSkips = 500 * time.Nanosecond, 16 << 10
 )
 
 // spinning counts the process's waiters that poll. One that finds its result ready leaves it alone.
@@ -44,9 +46,9 @@ var epoch = time.Now()
 type Spinner struct {
 	taken atomic.Bool // guards the rest
 
-	skips, backoff int32
-	sharing        bool  // the last yield has let another thread run
-	spare          int32 // processors besides the one that is left alone
+	credit  time.Duration
+	sharing bool  // the last yield has let another thread run
+	spare   int32 // processors besides the one that is left alone
 }
 
 // Spin calls poll, which reports progress, until done holds or polling should stop. It
@@ -61,18 +63,18 @@ func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
 	}
 	count := spinning.Add(1)
 	defer spinning.Add(-1)
-	var idleSince, yielded time.Duration
+	var now, idleSince, yielded time.Duration
 	for count <= s.spare && !ended(cancel) {
 		progress := poll()
 		if done() {
-			s.backoff /= 2
+			s.credit = min(s.credit+wakeUpCost-(now-idleSince), maxCredit)
 			return true
 		}
-		now := time.Since(epoch)
+		now = time.Since(epoch)
 		switch {
 		case progress || idleSince == 0:
 			idleSince, yielded = now, now
-		case now-idleSince > patience:
+		case now-idleSince > s.credit+patience:
 			s.miss(0)
 			return false
 		case s.sharing || now-yielded > yieldInterval:
@@ -104,13 +106,12 @@ func ended(cancel <-chan struct{}) bool {
 
 // miss puts the next spin off, all the more if a yield has lost the processor for long.
 func (s *Spinner) miss(lost time.Duration) {
-	s.skips = max(s.backoff, int32(min(lost/lostPerSkip, maxLostSkips)))
-	s.backoff, s.sharing, s.spare = min(2*s.backoff+1, maxSkips), false, 0
+	s.credit, s.sharing, s.spare = -min(patience+lost, maxDebt), false, 0
 }
 
 func (s *Spinner) due() bool {
-	if s.skips > 0 {
-		s.skips--
+	if s.credit < 0 {
+		s.credit += repayment
 		return false
 	}
 	if s.spare == 0 { // Asking takes a lock, so it is not done again while polling pays.

@@ -11,38 +11,42 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// skipped returns how many waits go by before s polls. That spin is a hit, or else lasts as
-// long as s has patience.
-func skipped(t *testing.T, s *Spinner, hit bool) (waits int) {
-	for polled := false; ; waits++ {
-		require.LessOrEqual(t, waits, maxSkips, "it never polls again")
-		got := s.Spin(func() bool {
-			polled = true
-			time.Sleep(patience / 4)
-			return false
-		}, func() bool { return hit }, nil)
-		require.Equal(t, polled && hit, got)
-		if polled {
-			return waits
-		}
-	}
+// wait is one whose answer takes that long. It returns how long s has polled for it.
+func wait(s *Spinner, takes time.Duration) time.Duration {
+	begin := time.Now()
+	s.Spin(func() bool {
+		time.Sleep(time.Microsecond)
+		return false
+	}, func() bool { return time.Since(begin) >= takes }, nil)
+	return time.Since(begin)
 }
 
-func TestMissesBackOffAndHitsRecover(t *testing.T) {
+func TestPacedTrafficIsHardlyPolled(t *testing.T) {
+	fresh(t)
+	synctest.Test(t, func(t *testing.T) {
+		for _, pace := range []time.Duration{30 * time.Microsecond, 100 * time.Microsecond, time.Millisecond} {
+			const waits = 1000
+			var s Spinner
+			var polled time.Duration
+			for range waits {
+				polled += wait(&s, pace)
+			}
+			assert.Less(t, polled/waits, 4*time.Microsecond, pace)
+			assert.Positive(t, polled)
+		}
+	})
+}
+
+func TestQuickAnswersRideOutAStall(t *testing.T) {
 	fresh(t)
 	synctest.Test(t, func(t *testing.T) {
 		var s Spinner
-		var skips []int
-		for range 14 {
-			skips = append(skips, skipped(t, &s, false))
+		for range 1000 {
+			require.Positive(t, wait(&s, 2*time.Microsecond))
 		}
-		assert.IsNonDecreasing(t, skips)
-		assert.Equal(t, []int{0, maxSkips}, []int{skips[0], skips[len(skips)-1]})
-		for range 14 {
-			skipped(t, &s, true)
-		}
-		skipped(t, &s, false)
-		assert.Zero(t, skipped(t, &s, true))
+		assert.Equal(t, time.Millisecond, wait(&s, time.Millisecond))
+		assert.Less(t, wait(&s, time.Second), maxCredit)
+		assert.Zero(t, wait(&s, time.Microsecond), "after a miss")
 	})
 }
 
@@ -51,7 +55,7 @@ func TestPatienceCountsFromTheLastProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		begin := time.Now()
 		hit := new(Spinner).Spin(func() bool {
-			time.Sleep(patience / 50)
+			time.Sleep(patience / 60)
 			return time.Since(begin) < 10*patience
 		}, never, nil)
 		assert.False(t, hit)

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/wv/wv/internal/alarm"
 	"github.com/wv/wv/internal/list"
 )
 
@@ -51,7 +52,7 @@ type Set struct {
 	limit   int
 	closed  time.Time // when Close was called
 	hurried bool
-	timer   *time.Timer
+	timer   *alarm.Alarm
 }
 
 // Add starts e's time. The connection calls Remove when it is done, also if it is given up.
@@ -177,10 +178,9 @@ func (s *Set) arm() {
 	}
 	at, _ := s.due()
 	if s.timer == nil {
-		s.timer = time.AfterFunc(time.Until(at), s.expire)
-	} else {
-		s.timer.Reset(time.Until(at))
+		s.timer = &alarm.Alarm{Ring: s.expire}
 	}
+	s.timer.Set(time.Until(at))
 }
 
 func (s *Set) expire() {

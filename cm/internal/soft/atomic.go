@@ -126,7 +126,6 @@ func (q *QP) deliverAtomicResponse(s *Segment) Fault {
 	if fault := place((*q.reads.At(0)).Buf, old[:]); fault != OK {
 		return fault
 	}
-	q.reads.Pop()
-	q.retire()
+	q.fetched()
 	return OK
 }

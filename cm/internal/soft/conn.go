@@ -101,7 +101,7 @@ func (c *Conn) Accept(p cm.Params) error {
 // Reject implements [cm.ID].
 func (c *Conn) Reject(data []byte) error {
 	return c.step(Requested, func() error {
-		defer c.disconnect()
+		defer c.disconnect(nil)
 		return c.Link.SendReject(data)
 	})
 }
@@ -127,17 +127,17 @@ func (c *Conn) WithQP(f func(*QP)) {
 }
 
 // Disconnect implements [cm.ID].
-func (c *Conn) Disconnect() {
+func (c *Conn) Disconnect(cause error) {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
 	if c.Expect(Requested) == nil {
 		_ = c.Link.SendReject(nil) // the peer may have gone
 	}
-	c.disconnect()
+	c.disconnect(cause)
 }
 
-func (c *Conn) disconnect() {
-	c.QP.Disconnect()
+func (c *Conn) disconnect(cause error) {
+	c.QP.Disconnect(cause)
 	c.Link.Shut()
 }
 
@@ -163,7 +163,7 @@ func (c *Conn) Opened(inbound, outbound int, data []byte) {
 // End closes the queue pair because of the peer or the network.
 func (c *Conn) End(cause error) {
 	if c.Phase == AwaitingRequest {
-		c.QP.Disconnect() // nobody knows of the connection yet
+		c.QP.Disconnect(nil) // nobody knows of the connection yet
 	} else {
 		c.QP.End(cause)
 	}

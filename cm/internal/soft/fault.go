@@ -16,7 +16,9 @@ type Fault uint16
 const (
 	OK Fault = 0 // never sent; on the wire it would be a local catastrophe
 
-	BadMemory Fault = 0x000e // a local catastrophe may have any code, and this is EFAULT's
+	// A local catastrophe may have any code. These are those of EFAULT and ECANCELED.
+	BadMemory Fault = 0x000e
+	Aborted   Fault = 0x007d
 
 	ReadBadKey       Fault = 0x0100
 	ReadOutOfBounds  Fault = 0x0101
@@ -67,6 +69,8 @@ var faultText = map[Fault]string{
 	ReadDepthTooLow:    "read depth too low",
 }
 
+var errAborted = fmt.Errorf("%w: it gave the connection up with work unfinished", cm.ErrDisconnected)
+
 // Err returns the error that users see for f.
 func (f Fault) Err() error {
 	kind := cm.ErrProtocol
@@ -75,6 +79,8 @@ func (f Fault) Err() error {
 		return cm.ErrNoReceive
 	case f == BadMemory:
 		return guard.ErrFault
+	case f == Aborted:
+		return errAborted
 	case f == TooLong:
 		return cm.ErrTooLong
 	case f>>8 == ReadBadKey>>8, f>>8 == BadKey>>8 && f != BadTaggedVersion:

@@ -69,7 +69,7 @@ func (q *QP) invalidate(key uint32) Fault {
 // serves those late, so a Send that invalidates the key must not leave before then.
 func (q *QP) fetchesThrough(key uint32) bool {
 	for i := range q.reads.Len() {
-		if op := *q.reads.At(i); op.Kind != cm.OpFlush && op.Remote.Key == key {
+		if op := *q.reads.At(i); op != probeOp && op.Remote.Key == key {
 			return true
 		}
 	}

@@ -14,7 +14,7 @@ type Pools struct{}
 // NewRecvPool implements [cm.Pooler].
 func (Pools) NewRecvPool(buffers []byte, size int, _ cm.Registration) (cm.RecvPool, error) {
 	count := len(buffers) / size
-	p := &pool{buffers: buffers, size: size, free: make([]int32, count), holders: make([]*member, count)}
+	p := &pool{buffers: buffers, size: size, count: count, free: make([]int32, count), holders: make([]*member, count)}
 	for i := range p.free {
 		p.free[i] = int32(count - 1 - i)
 	}
@@ -32,17 +32,23 @@ type QPOwner interface {
 // Where messages can wait, it is fair. A member that holds as many slots as are free gets no
 // more. One whose message has only begun gets a slot only while most are free, since its
 // peer may never send the rest.
+//
+// A message that waits is in memory already. In two cases it moves on in memory of its own, under
+// a spare slot number, because the slots may never come back. One is that its member holds none,
+// while fewer members hold any than there are buffers. The other is that its connection is ending,
+// since an application may release only when it hears of the end.
 type pool struct {
-	buffers []byte
-	size    int
-	serving sync.WaitGroup // for slots that came back under a connection's lock
+	buffers     []byte
+	size, count int
+	serving     sync.WaitGroup // for slots that came back under a connection's lock
 
 	mu      sync.Mutex // no other lock is taken with it held
 	free    []int32    // newest last, so that traffic stays on warm pages
+	spare   []int32    // the unused numbers from count up
 	holders []*member  // by slot
+	holding int        // how many members hold a slot
+	waiting waiters
 	closed  bool
-	// The members that have a whole message and wait for a slot, by whether they hold any.
-	empty, holding list.List[member]
 }
 
 // member is one queue pair's use of a pool.
@@ -50,11 +56,54 @@ type member struct {
 	pool     *pool
 	owner    QPOwner
 	receiver cm.Receiver
-	op       cm.Op // the receive for slot; guarded by the owner's lock
-	slot     int
 
-	holds  int // guarded by pool.mu
+	// Guarded by the owner's lock.
+	op     cm.Op // the receive for slot
+	slot   int
+	ending bool
+
+	// Guarded by pool.mu.
+	holds  int
 	waiter list.Node[member]
+}
+
+// waiters are the members that have a whole message and wait for a slot.
+type waiters struct {
+	byHolds []list.List[member]
+	least   int // no list before this one has a member
+	len     int
+}
+
+func (w *waiters) add(m *member) {
+	for len(w.byHolds) <= m.holds {
+		w.byHolds = append(w.byHolds, list.List[member]{})
+	}
+	if w.len == 0 || m.holds < w.least {
+		w.least = m.holds
+	}
+	w.byHolds[m.holds].PushBack(&m.waiter, m)
+	w.len++
+}
+
+// remove reports whether m was waiting.
+func (w *waiters) remove(m *member) bool {
+	if !m.waiter.Linked() {
+		return false
+	}
+	w.byHolds[m.holds].Remove(&m.waiter)
+	w.len--
+	return true
+}
+
+// first returns the member that has waited longest among those that hold least, or nil if none
+// holds fewer slots than limit.
+func (w *waiters) first(limit int) *member {
+	for ; w.len > 0 && w.least < limit; w.least++ {
+		if m := w.byHolds[w.least].Front(); m != nil {
+			return m
+		}
+	}
+	return nil
 }
 
 func (p *pool) Attach(id cm.ID, receiver cm.Receiver) error {
@@ -74,48 +123,6 @@ func (p *pool) Post(slot int) {
 	p.serve()
 }
 
-// takeBack needs p.mu.
-func (p *pool) takeBack(slot int) {
-	m := p.holders[slot]
-	p.holders[slot] = nil
-	p.free = append(p.free, int32(slot))
-	m.holds--
-	if m.holds == 0 && m.waiter.Linked() {
-		p.holding.Remove(&m.waiter)
-		p.empty.PushBack(&m.waiter, m)
-	}
-}
-
-// serve lets waiting members draw. It needs p.mu, and releases it.
-func (p *pool) serve() {
-	for m := p.nextServed(); m != nil; m = p.nextServed() {
-		p.mu.Unlock()
-		m.owner.WithQP((*QP).refill)
-		p.mu.Lock()
-	}
-	p.mu.Unlock()
-}
-
-// nextServed takes a member that may draw off its list. It needs p.mu.
-func (p *pool) nextServed() *member {
-	if p.closed || len(p.free) == 0 {
-		return nil
-	}
-	if m := p.empty.Front(); m != nil {
-		p.empty.Remove(&m.waiter)
-		return m
-	}
-	for left := p.holding.Len(); left > 0 && len(p.free) > 1; left-- {
-		m := p.holding.Front()
-		p.holding.Remove(&m.waiter)
-		if m.holds < len(p.free) {
-			return m
-		}
-		p.holding.PushBack(&m.waiter, m)
-	}
-	return nil
-}
-
 func (p *pool) Close() error {
 	p.mu.Lock()
 	p.closed = true
@@ -124,47 +131,98 @@ func (p *pool) Close() error {
 	return nil
 }
 
-// refill moves held messages to the pool, as far as that has slots for them.
+// The pool's methods below need p.mu.
+
+// share returns the number of slots below which a member with a whole message gets another.
+func (p *pool) share() int {
+	if len(p.free) == 0 && p.holding < p.count {
+		return 1
+	}
+	return len(p.free)
+}
+
+// lend gives m a slot, which is a spare one unless fromBuffers is set.
+func (p *pool) lend(m *member, fromBuffers bool) {
+	from := &p.free
+	if !fromBuffers {
+		from = &p.spare
+	}
+	if last := len(*from) - 1; last >= 0 {
+		m.slot, *from = int((*from)[last]), (*from)[:last]
+	} else {
+		m.slot, p.holders = len(p.holders), append(p.holders, nil)
+	}
+	p.waiting.remove(m)
+	p.holders[m.slot] = m
+	m.holds++
+	if m.holds == 1 {
+		p.holding++
+	}
+}
+
+func (p *pool) takeBack(slot int) {
+	m := p.holders[slot]
+	p.holders[slot] = nil
+	if slot < p.count {
+		p.free = append(p.free, int32(slot))
+	} else {
+		p.spare = append(p.spare, int32(slot))
+	}
+	waited := p.waiting.remove(m)
+	m.holds--
+	if m.holds == 0 {
+		p.holding--
+	}
+	if waited {
+		p.waiting.add(m)
+	}
+}
+
+// serve lets waiting members draw, and releases p.mu.
+func (p *pool) serve() {
+	for m := p.waiting.first(p.share()); m != nil && !p.closed; m = p.waiting.first(p.share()) {
+		p.waiting.remove(m)
+		p.mu.Unlock()
+		m.owner.WithQP((*QP).refill)
+		p.mu.Lock()
+	}
+	p.mu.Unlock()
+}
+
+// refill moves early messages to the pool, as far as that has slots for them.
 func (q *QP) refill() {
 	for more := q.member != nil && q.traffic != nil; more && q.early.messages.Len() > 0; {
 		more = q.draw(true)
 	}
 }
 
-// draw posts a receive from the pool, and reports whether it could. If not, and a whole
-// message is held, the pool calls refill when it can.
+// draw posts a receive from the pool, and reports whether it could. whole says that the rest of
+// the message is at hand. If a whole early message gets no slot, the pool calls refill when it can.
 func (q *QP) draw(whole bool) bool {
-	m, p := q.member, q.member.pool
+	m, p, early := q.member, q.member.pool, q.early.messages.Len() > 0
 	p.mu.Lock()
 	free := len(p.free)
-	fair := m.holds < free && (whole || free > max(len(p.holders)/2, 1))
-	if p.closed || free == 0 || q.Early && !fair {
-		if q.early.messages.Len() > 0 && !m.waiter.Linked() {
-			m.list().PushBack(&m.waiter, m)
+	fair := m.holds < free && (whole || free > max(p.count/2, 1))
+	fromBuffers := fair || !q.Early && free > 0
+	spare := early && (m.ending || m.holds < p.share())
+	if p.closed || !fromBuffers && !spare {
+		if early && !m.waiter.Linked() {
+			p.waiting.add(m)
 		}
 		p.mu.Unlock()
 		return false
 	}
-	if m.waiter.Linked() {
-		m.list().Remove(&m.waiter)
-	}
-	m.slot, p.free = int(p.free[free-1]), p.free[:free-1]
-	p.holders[m.slot] = m
-	m.holds++
+	p.lend(m, fromBuffers)
 	p.mu.Unlock()
 
-	m.op.Buf = p.buffers[m.slot*p.size:][:p.size]
+	if fromBuffers {
+		m.op.Buf = p.buffers[m.slot*p.size:][:p.size]
+	} else {
+		m.op.Buf = make([]byte, q.early.messages.At(0).n)
+	}
 	q.recvs.Push(&m.op)
 	q.receiveEarly()
 	return true
-}
-
-// list returns where m waits, if it does. It needs pool.mu.
-func (m *member) list() *list.List[member] {
-	if m.holds == 0 {
-		return &m.pool.empty
-	}
-	return &m.pool.holding
 }
 
 // stopWaiting does nothing if m is nil.
@@ -172,23 +230,23 @@ func (m *member) stopWaiting() {
 	if m != nil {
 		m.pool.mu.Lock()
 		defer m.pool.mu.Unlock()
-		if m.waiter.Linked() {
-			m.list().Remove(&m.waiter)
-		}
+		m.pool.waiting.remove(m)
 	}
 }
 
 // Complete implements [cm.Completer] for the receive that m has drawn.
 func (m *member) Complete(n int, err error) {
+	buf := m.op.Buf
+	m.op.Buf = nil
 	if err == nil {
-		m.receiver.Received(m.slot, n, m.op.Info)
+		m.receiver.Received(m.slot, buf[:n], m.op.Info)
 		return
 	}
 	p := m.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.takeBack(m.slot)
-	if !p.closed && p.empty.Len()+p.holding.Len() > 0 {
+	if !p.closed && p.waiting.len > 0 {
 		p.serving.Go(func() {
 			p.mu.Lock()
 			p.serve()

@@ -2,6 +2,7 @@ package soft
 
 import (
 	"flag"
+	"fmt"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -52,8 +53,8 @@ func (p *sharedPool) join() *client {
 func (c *client) WithQP(f func(*QP)) { f(&c.qp) }
 func (c *client) Event(e cm.Event)   { c.end = &e }
 
-func (c *client) Received(slot, n int, _ cm.MessageInfo) {
-	c.slots, c.got = append(c.slots, slot), append(c.got, string(c.pool.buffers[slot*slotSize:][:n]))
+func (c *client) Received(slot int, message []byte, _ cm.MessageInfo) {
+	c.slots, c.got = append(c.slots, slot), append(c.got, string(message))
 }
 
 func (c *client) segment(payload string, last bool) (taken bool) {
@@ -103,15 +104,58 @@ func TestUnfinishedMessagesStarveNobody(t *testing.T) {
 
 func TestOneWhoHoldsNothingIsServedFirst(t *testing.T) {
 	p := newSharedPool(t, 3)
-	greedy, other, late := p.join(), p.join(), p.join()
+	greedy, other, third, late := p.join(), p.join(), p.join(), p.join()
 	greedy.send("1", "2", "3", "4")
 	other.send("a")
+	third.send("b")
 	late.send("x")
 	require.Equal(t, []string{"1", "2"}, greedy.got)
 	require.Empty(t, late.got)
 	greedy.release()
 	assert.Equal(t, []string{"x"}, late.got)
 	assert.Len(t, greedy.got, 2)
+}
+
+func TestItTakesAsManyStalledMembersAsBuffersToKeepOneOut(t *testing.T) {
+	const count = 64
+	p := newSharedPool(t, count)
+	var stalled []*client
+	for i := range count {
+		c := p.join()
+		c.send(slices.Repeat([]string{"flood"}, count)...)
+		require.NotEmpty(t, c.got, "beside %d stalled ones", i)
+		stalled = append(stalled, c)
+	}
+	late := p.join()
+	late.send("late")
+	require.Empty(t, late.got)
+	stalled[count-1].qp.Disconnect(nil)
+	stalled[count-1].release()
+	assert.Equal(t, []string{"late"}, late.got)
+}
+
+// The time of a release should not grow with the number of members that wait.
+func BenchmarkRelease(b *testing.B) {
+	for _, waiting := range []int{100, 10_000} {
+		b.Run(fmt.Sprint(waiting, " waiting"), func(b *testing.B) {
+			p := newSharedPool(b, 2*waiting+4)
+			var greedy []*client
+			for range waiting {
+				greedy = append(greedy, p.join())
+				greedy[len(greedy)-1].send("1", "2")
+			}
+			p.join().send("1", "2")
+			for _, c := range greedy {
+				c.send("3")
+			}
+			c := p.join()
+			for b.Loop() {
+				c.send("x")
+				c.got = c.got[:0]
+				c.release()
+			}
+		})
+	}
 }
 
 func TestFloodIsPushedBack(t *testing.T) {
@@ -189,16 +233,24 @@ func TestPoolKeepsItsInvariants(t *testing.T) {
 			}),
 			"": func(t *rapid.T) {
 				var held []int
+				holding := 0
 				for _, c := range clients {
 					held = append(held, c.slots...)
+					holding += min(len(c.slots), 1)
 				}
 				slices.Sort(held)
+				inBuffers, _ := slices.BinarySearch(held, count)
 				require.Len(t, slices.Compact(held), len(held), "a slot is shared")
 				for _, c := range clients {
 					require.True(t, slices.Equal(sent[c][:len(c.got)], c.got), "sent %q, got %q", sent[c], c.got)
+					if c.qp.Closed() {
+						require.Len(t, c.got, len(sent[c]), "a message waits behind the end")
+						continue
+					}
 					require.LessOrEqual(t, len(c.slots), (count+1)/2)
 					if len(c.got) < len(sent[c]) {
-						require.GreaterOrEqual(t, len(c.slots), count-len(held), "a message waits for no reason")
+						require.GreaterOrEqual(t, len(c.slots), count-inBuffers, "a message waits for no reason")
+						require.True(t, len(c.slots) > 0 || holding >= count, "one that holds none is kept out")
 					}
 				}
 			},

@@ -81,8 +81,10 @@ type traffic struct {
 	sendRest             []byte // what is left of its current buffer
 	sendBuffer, sendLeft int    // how many of its further buffers are begun, and its bytes to go
 	reads                fifo.Queue[*cm.Op]
-	passed               fifo.Queue[tally] // for each flush that is in reads and no longer in sends, what had succeeded before it
-	readOffset           int               // how much of the oldest read has arrived
+	answered             int      // how many Reads and atomics in sends have had their responses
+	retired              uint64   // how many transfers have left sends
+	flushes              *flushes // nil before the first
+	readOffset           int      // how much of the oldest read has arrived
 	responses            fifo.Queue[request]
 	delivery             delivery
 
@@ -107,6 +109,7 @@ type traffic struct {
 	respond     bool // it is a response's turn, or one is partly sent
 	midResponse bool // one is partly sent
 	statusDue   bool
+	midBatch    bool // the last transfer that was handed over is Continued
 }
 
 func (q *QP) expectTraffic() {
@@ -144,12 +147,16 @@ func (q *QP) Post(op *cm.Op) error {
 		return fmt.Errorf("%v before the connection is established", op.Kind)
 	}
 	for op := op; op != nil && q.outbound == 0; op = op.Next {
-		if fetches(op) {
+		if fetches(op) || op.Kind == cm.OpFlush {
 			return fmt.Errorf("%w: the peer serves no reads or atomics: %w", cm.ErrLimit, errors.ErrUnsupported)
 		}
 	}
 	for ; op != nil; op = op.Next {
-		q.sends.Push(op)
+		if op.Kind == cm.OpFlush {
+			q.postFlush(op)
+		} else {
+			q.sends.Push(op)
+		}
 	}
 	return nil
 }
@@ -160,10 +167,10 @@ func (q *QP) Closed() bool { return q.closed }
 // Err returns what transfers fail with once the queue pair is closed.
 func (q *QP) Err() error { return cmp.Or(q.cause, cm.ErrDisconnected) }
 
-// Failed reports whether the queue pair was closed by Fail.
+// Failed reports whether the queue pair has closed with a fault that the peer is to be told.
 func (q *QP) Failed() bool { return q.traffic != nil && q.fault != OK }
 
-// Fault returns what Fail was given. The queue pair must have Failed.
+// Fault returns that fault. The queue pair must have Failed.
 func (q *QP) Fault() Fault { return q.fault }
 
 // Release lets go of a closed queue pair's queues. What it knows of delivery stays.
@@ -178,15 +185,33 @@ func (q *QP) Release() {
 // Received reports whether any of the peer's Sends or Writes has come.
 func (q *QP) Received() bool { return q.traffic != nil && (q.sendIn != 0 || q.writeIn != 0) }
 
-// Disconnect closes the queue pair at this side's wish, and drops early messages.
-// Borrowed buffers are flushed by Sent, all others now.
-func (q *QP) Disconnect() {
+// Disconnect closes the queue pair at this side's wish, and drops early messages. The peer gets a
+// Terminate if there is a cause, or a batch has broken off. Borrowed buffers are flushed by Sent,
+// all others now.
+func (q *QP) Disconnect(cause error) {
+	if q.started && !q.closed {
+		q.chooseFault(cause)
+	}
 	if q.traffic != nil {
 		q.early.drop()
 	}
 	q.reported = q.reported || q.traffic == nil || q.early.dropped == 0
 	q.disconnected = true
 	q.close(nil)
+}
+
+func (q *QP) chooseFault(cause error) {
+	if cause == nil && (q.traffic == nil || !q.withinBatch()) {
+		return
+	}
+	q.expectTraffic()
+	q.fault = Aborted
+	if errors.Is(cause, cm.ErrBadMemory) {
+		q.fault = BadMemory
+	}
+	if q.inbox != nil {
+		q.sendIn = 0 // Nobody may have read the stream, so the last mark confirms none of it.
+	}
 }
 
 // End closes the queue pair because the peer has gone: in order if cause is nil.
@@ -211,6 +236,10 @@ func (q *QP) Fail(fault Fault) {
 }
 
 func (q *QP) close(cause error) {
+	if !q.closed && q.member != nil {
+		q.member.ending = true
+		q.refill()
+	}
 	if !q.closed {
 		q.closed, q.cause = true, cause
 		q.cutStream()
@@ -219,9 +248,9 @@ func (q *QP) close(cause error) {
 		q.report(0)
 		return
 	}
+	q.member.stopWaiting()
 	if q.early.messages.Len() == 0 {
 		q.early.drop() // part of a message is of no use
-		q.member.stopWaiting()
 	}
 	q.flush()
 }
@@ -234,16 +263,11 @@ func (q *QP) flush() {
 	if q.lent {
 		return
 	}
-	for q.passed.Len() > 0 {
-		q.passed.Pop()
-		q.reads.Pop().Done.Complete(0, q.Err())
-	}
 	q.issued, q.handed, q.reads = 0, 0, fifo.Queue[*cm.Op]{}
 	for q.sends.Len() > 0 {
-		if op := q.sends.Pop(); op.Done != nil {
-			op.Done.Complete(0, q.Err())
-		}
+		complete(q.sends.Pop(), 0, q.Err())
 	}
+	q.failFlushes()
 	q.settle()
 	if q.disconnected {
 		q.report(q.early.dropped)

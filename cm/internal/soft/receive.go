@@ -227,12 +227,17 @@ func (q *QP) deliverReadResponse(s *Segment) Fault {
 	q.readOffset += n
 	if s.Last {
 		q.readOffset = 0
-		op := q.reads.Pop()
-		if q.passed.Len() > 0 {
-			q.delivery.confirm(q.passed.Pop())
-			op.Done.Complete(0, nil)
-		}
-		q.retire()
+		q.fetched()
 	}
 	return OK
+}
+
+// fetched follows the whole response to the oldest Read, atomic or probe.
+func (q *QP) fetched() {
+	if op := q.reads.Pop(); op == probeOp {
+		q.probeAnswered()
+	} else {
+		q.answered++
+	}
+	q.retire()
 }

@@ -8,6 +8,9 @@ func (q *QP) Pending() bool {
 }
 
 func (q *QP) canIssue() bool {
+	if q.probeIsNext() {
+		return true
+	}
 	if q.issued == q.sends.Len() {
 		return false
 	}
@@ -18,11 +21,8 @@ func (q *QP) canIssue() bool {
 	return !op.Info.Invalidated || !q.fetchesThrough(op.Info.Key)
 }
 
-// fetches reports whether op awaits a response. A flush is an empty Read, which the peer answers
-// only when it has taken all that came before.
-func fetches(op *cm.Op) bool {
-	return op.Kind == cm.OpRead || op.Kind == cm.OpFlush || op.Kind.IsAtomic()
-}
+// fetches reports whether op awaits a response.
+func fetches(op *cm.Op) bool { return op.Kind == cm.OpRead || op.Kind.IsAtomic() }
 
 func (q *QP) markIsNext() bool { return q.statusDue && q.sendOffset == 0 && !q.midResponse }
 
@@ -43,6 +43,9 @@ func (q *QP) Peek() (kind Kind, payload int) {
 	}
 	if q.responseIsNext() {
 		return ReadResponse, int(min(q.responses.At(0).size, maxMessage))
+	}
+	if q.probeIsNext() {
+		return ReadRequest, 0
 	}
 	switch op := *q.sends.At(q.issued); {
 	case op.Kind.IsAtomic():
@@ -72,6 +75,8 @@ func (q *QP) Next(s *Segment, room []byte, minBorrowed int) bool {
 		q.nextAtomicResponse(s, room)
 	case q.responseIsNext():
 		q.nextResponse(s, room)
+	case q.probeIsNext():
+		q.nextProbe(s)
 	default:
 		q.lent = true
 		q.nextTransfer(s, room, minBorrowed)
@@ -171,8 +176,8 @@ func (q *QP) Sent(ok bool) {
 		return
 	}
 	q.lent = false
-	if ok {
-		q.handed = q.issued
+	if ok && q.issued > q.handed {
+		q.handed, q.midBatch = q.issued, (*q.sends.At(q.issued - 1)).Continued
 		q.retire()
 	}
 	if q.closed {
@@ -181,29 +186,37 @@ func (q *QP) Sent(ok bool) {
 }
 
 // retire completes transfers in posting order, up to a Read or atomic that awaits its response.
-// They pass a flush that does.
 func (q *QP) retire() {
-	for q.handed > 0 {
-		op, next := *q.sends.At(0), q.passed.Len()
-		awaited := next < q.reads.Len() && *q.reads.At(next) == op
-		if awaited && op.Kind != cm.OpFlush {
-			return
-		}
-		q.sends.Pop()
+	for q.handed > 0 && (q.answered > 0 || !fetches(*q.sends.At(0))) {
+		op := q.sends.Pop()
 		q.handed--
 		q.issued--
-		switch {
-		case awaited:
-			q.passed.Push(q.delivery.succeeded)
-			continue
-		case fetches(op):
+		q.retired++
+		if fetches(op) {
+			q.answered--
 			q.delivery.confirm(q.delivery.succeeded)
-		default:
+		} else {
 			q.delivery.succeeded.count(op)
 			q.delivery.due = q.CompletesEarly
 		}
-		if op.Done != nil {
-			op.Done.Complete(op.Len(), nil)
+		complete(op, op.Len(), nil)
+	}
+	q.retireFlushes()
+}
+
+// complete gives op its result, unless the next of its chain stands for it.
+func complete(op *cm.Op, n int, err error) {
+	if op.Done != nil {
+		op.Done.Complete(n, err)
+	}
+}
+
+// withinBatch reports whether the peer may have the start of a batch without its end.
+func (q *QP) withinBatch() bool {
+	for i := q.handed; i < q.issued; i++ {
+		if (*q.sends.At(i)).Continued {
+			return true
 		}
 	}
+	return q.midBatch
 }

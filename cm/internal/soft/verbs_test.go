@@ -100,7 +100,7 @@ func FuzzVerbs(f *testing.F) {
 			}
 			require.True(t, bytes.Equal(want, memory), "%+v has left %x", s, memory)
 		}
-		q.Disconnect()
+		q.Disconnect(nil)
 		require.EqualValues(t, len(kinds), done)
 	})
 }

@@ -32,7 +32,7 @@ func TestFaultyStreamsAreCaught(t *testing.T) {
 				return id.Post(op)
 			}
 			op.Done.Complete(len(op.Buf), nil)
-			id.Disconnect()
+			id.Disconnect(nil)
 			return nil
 		},
 	} {

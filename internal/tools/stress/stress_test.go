@@ -125,7 +125,7 @@ func loseSends(id realID, op *cm.Op) error {
 		return id.Post(op)
 	}
 	err := id.Post(standIn(op, nil))
-	id.Disconnect()
+	id.Disconnect(nil)
 	id.sink.Event(cm.Event{Kind: cm.EventEnded})
 	return err
 }

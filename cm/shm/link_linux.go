@@ -54,8 +54,8 @@ type link struct {
 }
 
 // firstRequestTime is how long a new link is safe from eviction and from IdleTimeout
-// while its client has yet to ask for a connection.
-const firstRequestTime = 3 * time.Second
+// while its client has yet to ask for a connection. A test shortens it.
+var firstRequestTime = 3 * time.Second
 
 var (
 	errPeerGone = fmt.Errorf("%w: the peer has exited, or dropped the link", cm.ErrUnreachable)

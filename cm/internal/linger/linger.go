@@ -3,6 +3,7 @@
 package linger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -46,6 +47,9 @@ type Entry struct {
 // Set implements [cm.Lingerer]. Its zero value is ready for use, and it calls nothing with
 // its lock held.
 type Set struct {
+	// ClosePatience, if a test sets it before the first use, replaces closePatience.
+	ClosePatience time.Duration
+
 	mu      sync.Mutex
 	waiting list.List[Entry] // not given up; the longest without progress first
 	present sync.WaitGroup   // added and not yet removed
@@ -167,7 +171,8 @@ func (s *Set) due() (time.Time, error) {
 	case s.hurried:
 		return s.closed.Add(hurriedLimit), ErrClosed
 	}
-	return s.closed.Add(min(max(progressed.Sub(s.closed), 0)+closePatience, CloseLimit)), ErrClosed
+	patience := cmp.Or(s.ClosePatience, closePatience)
+	return s.closed.Add(min(max(progressed.Sub(s.closed), 0)+patience, CloseLimit)), ErrClosed
 }
 
 // arm sets the timer for the first entry. Progress and Remove only ever put that time off,

@@ -9,7 +9,10 @@ import (
 )
 
 // A host that has not answered so many requests is taken to have no port mapper.
-const tries, tryTime = 4, 250 * time.Millisecond
+const tries = 4
+
+// tryTime is how long each request waits for its answer. A test shortens it.
+var tryTime = 250 * time.Millisecond
 
 // Query returns the port at which a connection from client reaches server. That is server's own,
 // unless its host says otherwise.

@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// retryTime is how often the port is asked for while another program has it.
-const retryTime = time.Second
+// retryTime is how often the port is asked for while another program has it. A test shortens it.
+var retryTime = time.Second
 
 // responder answers for all the listeners of the process, since a host has the port only once.
 var responder struct {

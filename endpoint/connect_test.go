@@ -142,6 +142,7 @@ func TestNetBind(t *testing.T) {
 }
 
 func TestNetSilentPeer(t *testing.T) {
+	t.Parallel()
 	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
 		client := n.Provider(t, endpoint.Config{ConnectTimeout: 20 * time.Millisecond})
 		l := n.Listen(t, n.Provider(t, defaults))

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
@@ -166,6 +167,7 @@ func TestNetWriteRefusedAfterFreeIsReported(t *testing.T) {
 }
 
 func TestNetBothSidesLearnOfARefusalBehindAFullQueue(t *testing.T) {
+	t.Parallel()
 	eachThatHolds(t, func(t *testing.T, n *testnet.Net) {
 		for want, refused := range map[error]func(*endpoint.Endpoint) *irp.Request{
 			cm.ErrAccess:  func(ep *endpoint.Endpoint) *irp.Request { return ep.Write([]byte("x"), cm.Remote{Len: 1, Key: 1}) },
@@ -189,24 +191,35 @@ func receiveAll(t *testing.T, ep *endpoint.Endpoint) (n int) {
 	return n
 }
 
-// The pause is longer than Close would wait, and the receiver sends meanwhile.
+// shutDownDuringAPause has a receiver pause for that long, and send meanwhile.
+func shutDownDuringAPause(t *testing.T, n *testnet.Net, pause time.Duration) {
+	n.MayLose = true // what the receiver sends
+	c := n.Pair(t)
+	sent := fill(t, c.Active)
+	c.Active.Free()
+	done := background(func() { assert.NoError(t, c.Client.Shutdown(testnet.Context(t))) })
+	for range 6 {
+		c.Passive.Send(make([]byte, 100_000))
+		time.Sleep(pause / 6)
+	}
+	assert.GreaterOrEqual(t, receiveAll(t, c.Passive), sent)
+	receive(t, done)
+}
+
 func TestNetShutdownWaitsForAReceiverThatPauses(t *testing.T) {
-	eachThatHolds(t, func(t *testing.T, n *testnet.Net) {
-		n.MayLose = true // what the receiver sends
-		c := n.Pair(t)
-		sent := fill(t, c.Active)
-		c.Active.Free()
-		done := background(func() { assert.NoError(t, c.Client.Shutdown(testnet.Context(t))) })
-		for range 6 {
-			c.Passive.Send(make([]byte, 100_000))
-			time.Sleep(time.Second)
-		}
-		assert.GreaterOrEqual(t, receiveAll(t, c.Passive), sent)
-		receive(t, done)
+	t.Parallel()
+	eachThatHolds(t, func(t *testing.T, n *testnet.Net) { shutDownDuringAPause(t, n, time.Second) })
+}
+
+func TestSimShutdownWaitsLongerThanCloseWould(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
+		n.Driver = mux.Driver{Over: n.Driver} // Unlike sim itself, it holds messages.
+		shutDownDuringAPause(t, n, 45*time.Second)
 	})
 }
 
 func TestNetOrderlyEndMeansAllReceived(t *testing.T) {
+	t.Parallel()
 	eachThatHolds(t, func(t *testing.T, n *testnet.Net) {
 		c := n.Pair(t)
 		succeed(t, c.Active.Send(nil), c.Active.Send(nil), c.Active.Send(nil))

@@ -13,7 +13,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
@@ -21,7 +20,7 @@ import (
 	"github.com/wv/wv/tests/testnet"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testnet.Main(m) }
 
 var (
 	defaults endpoint.Config

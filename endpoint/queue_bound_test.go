@@ -17,6 +17,7 @@ import (
 
 // It has one goroutine, and would take half a minute under the race detector.
 func TestSimPastMaxPendingTheConnectionEnds(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		fabric := testnet.Fabric(t, sim.Config{})
 		c := (&testnet.Net{Driver: fabric, Host: "server"}).Pair(t)

@@ -292,9 +292,13 @@ var blows = map[string]blow{
 	"removal": {errs: []error{cm.ErrDeviceRemoved, cm.ErrDisconnected}, strike: func(a *actor) { a.nic.Remove() }},
 }
 
-func TestSimTeardownAtEveryStep(t *testing.T) { strikeEverywhere(t, steps(), blows, setting{}) }
+func TestSimTeardownAtEveryStep(t *testing.T) {
+	t.Parallel()
+	strikeEverywhere(t, steps(), blows, setting{})
+}
 
 func TestSimTeardownAtEveryStepWithPools(t *testing.T) {
+	t.Parallel()
 	steps, blows := steps(), maps.Clone(blows)
 	delete(steps, "server in Post") // it posts nothing
 	blows["pool's Close"] = blow{errs: []error{cm.ErrDisconnected}, strike: func(a *actor) { _ = a.pool.Close() }}
@@ -303,6 +307,7 @@ func TestSimTeardownAtEveryStepWithPools(t *testing.T) {
 
 // The device calls are the link's, so an endpoint is in none but those for its own port.
 func TestSimTeardownAtEveryStepOnALink(t *testing.T) {
+	t.Parallel()
 	steps := steps()
 	for _, unreached := range []string{
 		"client behind a busy worker", "server behind a busy worker", "client waiting its turn",

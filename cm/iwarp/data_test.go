@@ -218,6 +218,7 @@ func TestShutdownWaitsForHeldMessages(t *testing.T) {
 }
 
 func TestRejectedClientThatStaysIsNotWaitedFor(t *testing.T) {
+	t.Parallel()
 	l := listen(t, provider(t, iwarp.Driver{}))
 	client := dial(t, l)
 	client.write(usualRequest.Marshal())
@@ -231,10 +232,10 @@ func TestRejectedClientThatStaysIsNotWaitedFor(t *testing.T) {
 	}, 4*time.Second, 10*time.Millisecond, "a drain that ran to its end would take 5 s")
 }
 
-// The receiver takes so little that TCP shows the sender no progress for over 5 seconds.
+// The receiver takes so little that TCP shows the sender no progress for longer than Close waits.
 func TestCloseWaitsForASlowButSteadyReceiver(t *testing.T) {
 	t.Parallel()
-	c, ctx := (&testnet.Net{Driver: iwarp.Driver{}, Host: "127.0.0.1"}).Pair(t), testnet.Context(t)
+	c, ctx := (&testnet.Net{Driver: iwarp.Hasty{}, Host: "127.0.0.1"}).Pair(t), testnet.Context(t)
 	buf, sent := make([]byte, 1024), 0
 	for blocked := false; !blocked; {
 		select {
@@ -246,10 +247,11 @@ func TestCloseWaitsForASlowButSteadyReceiver(t *testing.T) {
 	}
 	closed := make(chan error)
 	go func() { closed <- c.Client.Close() }()
-	pace, buf := time.Tick(100*time.Millisecond), make([]byte, 1024)
+	const slowReceives = 25
+	pace, buf := time.Tick(iwarp.HastyPatience/20), make([]byte, 1024)
 	for i := range sent {
 		require.NoError(t, c.Passive.Recv(buf).Wait(ctx), "message %d of %d", i, sent)
-		if i < 75 {
+		if i < slowReceives {
 			<-pace
 		}
 	}

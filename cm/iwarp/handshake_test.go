@@ -34,6 +34,7 @@ func Example() {
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	for name, d := range map[string]iwarp.Driver{"default": {}, "revision 1 without CRC": {Revision: 1, NoCRC: true}} {
 		t.Run(name, func(t *testing.T) { cmtest.Run(t, cmtest.Config{Driver: d, Host: "127.0.0.1"}) })
 	}
@@ -182,6 +183,7 @@ func TestBadServersAreNamed(t *testing.T) {
 }
 
 func TestSilentServerTimesOutAndIsHungUpOn(t *testing.T) {
+	t.Parallel()
 	p := (&testnet.Net{Driver: iwarp.Driver{}}).Provider(t, endpoint.Config{ConnectTimeout: 500 * time.Millisecond})
 	_, connect, next := connecting(t, p)
 	next().readToEnd()
@@ -233,6 +235,7 @@ func TestDataBehindTheReplyIsKept(t *testing.T) {
 }
 
 func TestPeerToPeerInitiatorThatStaysSilentIsDropped(t *testing.T) {
+	t.Parallel()
 	request := usualRequest
 	request.PeerToPeer, request.RTRWrite = true, true
 	ep, client, _ := accepted(t, listen(t, provider(t, iwarp.Driver{RequestTimeout: 300 * time.Millisecond})), request)

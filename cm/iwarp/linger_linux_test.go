@@ -81,7 +81,7 @@ func TestFreedConnectionsAreBounded(t *testing.T) {
 
 func TestCloseGivesUpOnAStalledPeerAndSaysSo(t *testing.T) {
 	t.Parallel()
-	p := lossyProvider(t, endpoint.Config{})
+	p := (&testnet.Net{Driver: iwarp.Hasty{}, MayLose: true}).Provider(t, endpoint.Config{})
 	strand(t, listen(t, p))
 	assert.ErrorIs(t, p.Close(), cm.ErrUndelivered)
 }
@@ -95,13 +95,13 @@ func TestStockPeerThatResetsHasLostItsData(t *testing.T) {
 // It takes longer than Close waits without progress, floods meanwhile, and never closes.
 func TestStockPeerShowsProgressThroughTCP(t *testing.T) {
 	t.Parallel()
-	p := provider(t, iwarp.Driver{})
+	p := provider(t, iwarp.Hasty{})
 	client := strand(t, listen(t, p))
 	closed := make(chan error)
 	go func() { closed <- p.Close() }()
 	for range 7 {
 		client.write(message(1, string(make([]byte, 60000))))
-		time.Sleep(time.Second)
+		time.Sleep(iwarp.HastyPatience / 5)
 		_, err := io.ReadFull(client, make([]byte, 2000))
 		require.NoError(t, err)
 	}

@@ -7,10 +7,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/cm/iwarp/internal/ddp"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/endpoint"
@@ -18,9 +16,9 @@ import (
 	"github.com/wv/wv/tests/testnet"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testnet.Main(m) }
 
-func provider(t *testing.T, d iwarp.Driver) *endpoint.Provider {
+func provider(t *testing.T, d cm.Driver) *endpoint.Provider {
 	return (&testnet.Net{Driver: d}).Provider(t, endpoint.Config{})
 }
 

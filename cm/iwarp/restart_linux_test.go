@@ -46,6 +46,7 @@ func TestControlsErrorFailsListen(t *testing.T) {
 }
 
 func TestAClientWaitsInAnInheritedSocketForTheNextServer(t *testing.T) {
+	t.Parallel()
 	other, _ := socketFile(t, "tcp", "127.0.0.1:0")
 	file, addr := socketFile(t, "tcp", "127.0.0.1:0")
 	old, err := inheriting(t, other, file).Listen(addr)

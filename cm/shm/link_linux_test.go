@@ -123,6 +123,9 @@ func TestMaxClients(t *testing.T) {
 }
 
 func TestNewLinkHasTimeForItsFirstRequest(t *testing.T) {
+	usual := firstRequestTime
+	t.Cleanup(func() { firstRequestTime = usual })
+	firstRequestTime = 500 * time.Millisecond
 	for _, idle := range []time.Duration{time.Nanosecond, time.Hour} {
 		t.Run(idle.String(), func(t *testing.T) {
 			t.Parallel()

@@ -209,6 +209,7 @@ var troubles = map[string]func(s scene) []finding{
 }
 
 func TestNetPageAndMetricsNameTheTrouble(t *testing.T) {
+	t.Parallel()
 	cases := map[string][]finding{}
 	for _, transport := range testnet.Transports {
 		for name, arrange := range troubles {

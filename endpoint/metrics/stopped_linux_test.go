@@ -61,6 +61,7 @@ func startPeer(t *testing.T, driver string) (process *os.Process, addr string) {
 }
 
 func TestPageAndMetricsNameAStoppedPeer(t *testing.T) {
+	t.Parallel()
 	if driver := os.Getenv(peerDriver); driver != "" {
 		servePeer(t, netOf(t, driver))
 		return

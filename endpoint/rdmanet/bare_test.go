@@ -32,6 +32,7 @@ func fill(t *testing.T, c *Conn, want []byte, size int) (total int) {
 }
 
 func TestWriteThatTimesOutKeepsNoBuffer(t *testing.T) {
+	t.Parallel()
 	want := random(64 << 20)
 	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
 		for _, size := range []int{3001, 1<<20 + 1} {
@@ -50,6 +51,7 @@ func TestWriteThatTimesOutKeepsNoBuffer(t *testing.T) {
 }
 
 func TestCloseTellsOfAnEndThatIsStillQueued(t *testing.T) {
+	t.Parallel()
 	want := random(64 << 20)
 	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
 		t.Parallel()
@@ -63,6 +65,7 @@ func TestCloseTellsOfAnEndThatIsStillQueued(t *testing.T) {
 }
 
 func TestCloseTellsOfQueuedBytesThatAreLost(t *testing.T) {
+	t.Parallel()
 	want := random(64 << 20)
 	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
 		n.MayLose = true

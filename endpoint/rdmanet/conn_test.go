@@ -24,6 +24,7 @@ import (
 func TestNettest(t *testing.T) {
 	t.Parallel()
 	each(t, func(t *testing.T, n *testnet.Net) {
+		t.Parallel()
 		k := newLink(t, n, ListenConfig{})
 		nettest.TestConn(t, func() (c1, c2 net.Conn, stop func(), err error) {
 			if c1, err = k.dial(t, nil); err == nil {
@@ -110,6 +111,7 @@ func TestCloseWrite(t *testing.T) {
 }
 
 func TestDataOutlivesCloseAndProvider(t *testing.T) {
+	t.Parallel()
 	for name, peerWrites := range map[string]bool{"late reader": false, "writing peer": true} {
 		t.Run(name, func(t *testing.T) {
 			each(t, func(t *testing.T, n *testnet.Net) {

@@ -161,6 +161,7 @@ func TestWriteCloseExit(t *testing.T) {
 }
 
 func TestExitWithoutCloseIsNotEOF(t *testing.T) {
+	t.Parallel()
 	for transport := range carriers {
 		t.Run(transport, func(t *testing.T) {
 			c, open := exitedWriter(t, transport, "dial", "crash")

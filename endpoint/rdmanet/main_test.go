@@ -16,7 +16,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/sim"
@@ -36,7 +35,7 @@ func TestMain(m *testing.M) {
 		}
 		os.Exit(0)
 	}
-	goleak.VerifyTestMain(m)
+	testnet.Main(m)
 }
 
 // child returns a command that plays a role. The test's end kills it.

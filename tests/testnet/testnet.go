@@ -3,8 +3,11 @@
 package testnet
 
 import (
+	"flag"
 	"sync"
 	"testing"
+
+	"go.uber.org/goleak"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
@@ -36,6 +39,13 @@ const loopback = "127.0.0.1"
 
 // Fabric is [endpointtest.Fabric].
 var Fabric = endpointtest.Fabric
+
+// Main is a TestMain that checks for leaked goroutines. It lets more parallel tests run at once
+// than there are processors, because the tests that call t.Parallel mostly wait.
+func Main(m *testing.M) {
+	_ = flag.Set("test.parallel", "16") // The command line is parsed later, and so has the last word.
+	goleak.VerifyTestMain(m)
+}
 
 // Each runs test as a subtest on each transport.
 func Each(t *testing.T, test func(*testing.T, *Net)) {

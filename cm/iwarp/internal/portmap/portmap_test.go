@@ -38,6 +38,13 @@ func read(t *testing.T, socket *net.UDPConn) (message, netip.AddrPort) {
 	return m, from
 }
 
+// shorten changes a timeout until the test ends.
+func shorten(t *testing.T, timeout *time.Duration) {
+	usual := *timeout
+	t.Cleanup(func() { *timeout = usual })
+	*timeout = 10 * time.Millisecond
+}
+
 func TestLayout(t *testing.T) {
 	address := "7f000001" + strings.Repeat("00", 12)
 	got := message{request, 0x0102030405060708, client, server}.marshal()
@@ -71,11 +78,14 @@ func TestQuery(t *testing.T) {
 }
 
 func TestQueryOfASilentHost(t *testing.T) {
+	shorten(t, &tryTime)
 	mapper(t)
 	port, err := Query(t.Context(), client, server)
 	require.NoError(t, err)
 	assert.Equal(t, server.Port(), port)
+}
 
+func TestCancelledQuery(t *testing.T) {
 	socket := mapper(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	var wg sync.WaitGroup
@@ -106,6 +116,7 @@ func TestAnswersOnlyForWhatIsPublished(t *testing.T) {
 }
 
 func TestResponderTakesThePortWhenItIsFree(t *testing.T) {
+	shorten(t, &retryTime)
 	other := mapper(t)
 	defer Publish(server)()
 	require.NoError(t, other.Close())

@@ -1,4 +1,4 @@
-//go:build !race && !guest
+//go:build !race
 
 package endpoint_test
 

@@ -22,14 +22,23 @@ import (
 	"github.com/wv/wv/tests/testnet"
 )
 
-const cycles = 1000
+// scaled returns a benchmark's count. With -short it is enough to show that the benchmark works,
+// and too little for a figure.
+func scaled(count int) int {
+	if testing.Short() {
+		return count / 5
+	}
+	return count
+}
+
+func cycles() int { return scaled(1000) }
 
 // cmtimeSeconds returns the sum of all cmtime's steps.
 func cmtimeSeconds(b *testing.B, n *testnet.Net) (seconds float64) {
 	addr, port := unusedAddr(n)
 	exited, stop := start(b, "cmtime -b", n.Host, "-p", port)
 	awaitListener(b, n, addr)
-	output := run(b, "cmtime -s", n.Host, "-p", port, "-c", strconv.Itoa(cycles))
+	output := run(b, "cmtime -s", n.Host, "-p", port, "-c", strconv.Itoa(cycles()))
 	stop()
 	exited()
 	require.NotRegexp(b, "(?i)fail|error", output)
@@ -75,7 +84,7 @@ func wvSeconds(b *testing.B, n *testnet.Net, mode string) (seconds float64, thre
 
 	bench := load.Bench{Driver: n.Driver, Config: endpoint.Config{Sync: mode == "sync"}, InFlight: 64, Connect: addr}
 	idle := countResources(b, n).QP
-	for _, bench.Cycles = range []int64{cycles / 10, cycles} { // the first run pages the code in
+	for _, bench.Cycles = range []int64{int64(cycles() / 10), int64(cycles())} { // the first run pages the code in
 		// The server must have finished with the last run.
 		require.Eventually(b, func() bool { return countResources(b, n).QP <= idle }, testnet.Patience, 200*time.Millisecond)
 		began := time.Now()
@@ -109,7 +118,7 @@ func BenchmarkCyclesBesideCmtime(b *testing.B) {
 	}
 	rates := map[string]float64{}
 	for name, s := range seconds {
-		rates[name] = float64(b.N*cycles) / s
+		rates[name] = float64(b.N*cycles()) / s
 		b.ReportMetric(rates[name], name+"-cycles/s")
 	}
 	b.ReportMetric(0, "ns/op")

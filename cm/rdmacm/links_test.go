@@ -68,7 +68,8 @@ func linkRate(b *testing.B, device *testnet.Net, mode string) (perSecond float64
 	awaitListener(b, device, addr)
 
 	bench := load.Bench{Driver: onLinks(device).Driver, Config: endpoint.Config{Sync: mode == "sync"}, InFlight: 64, Connect: addr}
-	for _, bench.Cycles = range []int64{linkConnections / 10, linkConnections} { // the first run pages the code in
+	count := int64(scaled(linkConnections))
+	for _, bench.Cycles = range []int64{count / 10, count} { // the first run pages the code in
 		began := time.Now()
 		r, err := bench.Run(b.Context(), new(atomic.Int64))
 		require.NoError(b, err)
@@ -85,7 +86,7 @@ func BenchmarkLinksBesideCmtime(b *testing.B) {
 	}
 	var cmtime, async, sync float64
 	for b.Loop() {
-		cmtime += cycles / cmtimeSeconds(b, device)
+		cmtime += float64(cycles()) / cmtimeSeconds(b, device)
 		async += linkRate(b, device, "async")
 		sync += linkRate(b, device, "sync")
 	}

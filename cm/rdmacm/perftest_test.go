@@ -23,12 +23,13 @@ import (
 
 const (
 	messageSize = 64
-	roundTrips  = 3000
 	batchSize   = 32
-	writes      = 500 * batchSize
 	// echoAddr, set in the environment, makes the test binary the benchmark's server.
 	echoAddr = "WV_TEST_ECHO_ADDR"
 )
+
+func roundTrips() int { return scaled(3000) }
+func writes() int     { return scaled(500) * batchSize }
 
 // perftest runs one of its programs as server and client, and returns a column of the result.
 func perftest(b *testing.B, n *testnet.Net, program string, count, column int) float64 {
@@ -69,13 +70,13 @@ func serveEchoes(b *testing.B, n *testnet.Net, addr string) {
 
 func roundTripRate(b *testing.B, ep *endpoint.Endpoint, buffers []byte) float64 {
 	ctx, began := b.Context(), time.Now()
-	for range roundTrips {
+	for range roundTrips() {
 		recv, send := ep.Recv(buffers[messageSize:]), ep.Send(buffers[:messageSize])
 		if err := irp.WaitAll(ctx, send, recv); err != nil {
 			b.Fatal(err)
 		}
 	}
-	return roundTrips / time.Since(began).Seconds()
+	return float64(roundTrips()) / time.Since(began).Seconds()
 }
 
 // writeRate keeps two batches in flight.
@@ -83,7 +84,7 @@ func writeRate(b *testing.B, ep *endpoint.Endpoint, piece []byte, to cm.Remote) 
 	batches := [...]*endpoint.Batch{ep.NewBatch(), ep.NewBatch()}
 	var posted [len(batches)]*irp.Request
 	ctx, began := b.Context(), time.Now()
-	for i := range writes / batchSize {
+	for i := range writes() / batchSize {
 		i %= len(batches)
 		if posted[i] != nil {
 			require.NoError(b, posted[i].Wait(ctx))
@@ -94,7 +95,7 @@ func writeRate(b *testing.B, ep *endpoint.Endpoint, piece []byte, to cm.Remote) 
 		posted[i] = batches[i].Post()
 	}
 	require.NoError(b, irp.WaitAll(ctx, posted[:]...))
-	return writes / time.Since(began).Seconds()
+	return float64(writes()) / time.Since(began).Seconds()
 }
 
 // BenchmarkRatesBesidePerftest takes turns with perftest, each with its server in a second
@@ -122,9 +123,9 @@ func BenchmarkRatesBesidePerftest(b *testing.B) {
 	const averageMicroseconds, millionsPerSecond = 5, 4 // perftest's columns; a latency is one way
 	figures := map[string][]float64{}
 	for b.Loop() {
-		theirTrips := 1e6 / 2 / perftest(b, n, "ib_send_lat -e", roundTrips, averageMicroseconds)
+		theirTrips := 1e6 / 2 / perftest(b, n, "ib_send_lat -e", roundTrips(), averageMicroseconds)
 		ourTrips := roundTripRate(b, ep, buffers)
-		theirWrites := 1e6 * perftest(b, n, "ib_write_bw", writes, millionsPerSecond)
+		theirWrites := 1e6 * perftest(b, n, "ib_write_bw", writes(), millionsPerSecond)
 		ourWrites := writeRate(b, ep, buffers[:messageSize], remote)
 		b.Logf("round trips/s: %.0f beside %.0f; Writes/s: %.0f beside %.0f", ourTrips, theirTrips, ourWrites, theirWrites)
 		for unit, value := range map[string]float64{

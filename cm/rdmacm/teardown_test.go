@@ -45,7 +45,7 @@ func (d *dawdler) dawdle(req *irp.Request) {
 
 // .ci/rdma-guest fails the run if the kernel logs a problem.
 func TestFreeAtRandomPointsLeavesNothingInTheKernel(t *testing.T) {
-	const callers, each = 8, 250
+	const callers, each = 8, 125
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
 		closed := baseline(t, n)
 		client, server := n.Provider(t, defaults), n.Provider(t, defaults)

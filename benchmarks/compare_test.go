@@ -4,12 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
-
-	"github.com/wv/wv/cm"
-	"github.com/wv/wv/endpoint"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -41,16 +36,9 @@ func timed(work func()) batch {
 }
 
 // check is require.NoError for timed code: it costs one comparison.
-func check(b *testing.B, err error) {
+func check(b testing.TB, err error) {
 	if err != nil {
 		b.Helper()
 		b.Fatal(err)
 	}
-}
-
-func open(b *testing.B, driver cm.Driver, config endpoint.Config) *endpoint.Provider {
-	p, err := endpoint.Open(driver, config)
-	require.NoError(b, err)
-	b.Cleanup(func() { assert.NoError(b, p.Close()) })
-	return p
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/tests/testnet"
 )
 
 // BenchmarkFreeUnderLoad measures Free of an idle endpoint on sim with 100,000 other
@@ -36,7 +37,7 @@ func BenchmarkFreeUnderLoad(b *testing.B) {
 	b.ReportMetric(loaded/empty, "loaded/empty-time")
 }
 
-func newEndpoint(b *testing.B, p *endpoint.Provider) *endpoint.Endpoint {
+func newEndpoint(b testing.TB, p *endpoint.Provider) *endpoint.Endpoint {
 	ep, err := p.NewEndpoint()
 	check(b, err)
 	return ep
@@ -47,7 +48,7 @@ func jammed(b *testing.B, queued int) *endpoint.Provider {
 	const workers = 4
 	driver := jam{Driver: sim.NewFabric(sim.Config{}), stuck: make(chan struct{}), release: make(chan struct{})}
 	// No Connect waits its turn off the queue, or times out.
-	p := open(b, driver, endpoint.Config{Workers: workers, MaxHandshakes: workers + queued, ConnectTimeout: 24 * time.Hour})
+	p := (&testnet.Net{Driver: driver}).Provider(b, endpoint.Config{Workers: workers, MaxHandshakes: workers + queued, ConnectTimeout: 24 * time.Hour})
 	for range workers + queued {
 		newEndpoint(b, p).Connect("127.0.0.1:1", cm.Params{})
 	}

@@ -1,20 +1,18 @@
-// Command peers measures wv beside what a programmer might pick instead, prints a
+// Command peers runs wvsim beside what a programmer might pick instead of wv, prints a
 // Markdown table, and can draw the README's charts. Run it in its own directory:
 //
-//	go run .                        everything
-//	go run . -rows sim,shm -runs 9  some rows
-//	go run . -smoke                 everything once at tiny sizes
+//	go run .                        connection rates
+//	go run . -data                  the data path
+//	go run . -conn                  rdmanet beside TCP and Unix sockets
+//	go run . -rows sim,shm -runs 9  some rows; * stands for any text
 //	go run . -chart rates.svg       also draw a chart, of connection rates or with -data
-//	go run . -data                  the data path, in place of connection rates
-//	go run . -data -rows 'shm-*'    some rows of that
-//	go run . -conn                  rdmanet beside TCP and Unix sockets; ./conns takes one figure
+//	go run . -smoke                 everything once at tiny sizes
 //
-// Each figure is a median. The runs are interleaved, and each is a new process; one
-// that uses the network has a new network namespace, so that it inherits no TIME_WAIT
-// sockets. That needs Linux, root, and Debian's gcc, iproute2 and libfabric-dev.
+// Each figure is a median. The runs are interleaved, and each has new processes in a new network
+// namespace, so that it inherits no TIME_WAIT sockets. That needs Linux, root, and Debian's gcc,
+// iproute2 and libfabric-dev. The rivals that are written in Go are in ./probe and ./pools.
 //
-// The data path is measured between two processes, beside Go's net and UCX. Debian's
-// ucx-utils has ucx_perftest, and conda-forge has a newer one:
+// Debian's ucx-utils has the ucx_perftest that -data needs, and conda-forge has a newer one:
 //
 //	micromamba create -y -p ~/.cache/wv/ucx -c conda-forge ucx
 //	go run . -data -ucx ~/.cache/wv/ucx/bin/ucx_perftest
@@ -31,49 +29,52 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"syscall"
 )
 
 func main() {
+	var r runner
 	data := flag.Bool("data", false, "measure the data path, in place of connection rates")
 	conn := flag.Bool("conn", false, "measure rdmanet's net.Conn, in place of connection rates")
-	ucx := flag.String("ucx", "ucx_perftest", "UCX's `program` for -data")
-	names := flag.String("rows", "all", "rows to measure, separated by commas, with * for any text: "+rowNames(allRows)+"\nwith -data: "+rowNames(dataRows)+"\nwith -conn: "+rowNames(connRows(false)))
-	runs := flag.Int("runs", 5, "runs of each measurement; those of 60,000 cycles take part in every other")
-	smoke := flag.Bool("smoke", false, "run everything once at tiny sizes")
-	chart := flag.String("chart", "", "SVG or PNG `file` in which to draw connection rates or the data path")
+	flag.StringVar(&r.ucx, "ucx", "ucx_perftest", "UCX's `program` for -data")
+	names := flag.String("rows", "all", "rows to measure, separated by commas, with * for any text: "+rowNames(rateRows)+"\nwith -data: "+rowNames(dataRows)+"\nwith -conn: "+rowNames(connRows))
+	rounds := flag.Int("runs", 5, "runs of each measurement")
+	flag.BoolVar(&r.smoke, "smoke", false, "run everything once at tiny sizes")
+	chart := flag.String("chart", "", "SVG `file` in which to draw connection rates or the data path")
 	flag.Parse()
-	from, markdown, panels := allRows, table, ratePanels
-	if *data {
-		from, markdown, panels = dataRows, dataTable, dataPanels
-	}
-	if *conn {
-		from, markdown, panels = connRows(*smoke), connTable, nil
+	from, panels := rateRows, ratePanels
+	switch {
+	case flag.NArg() > 0 || *data && *conn || *rounds < 1:
+		exit(2, errors.New("want only flags, at most one of -data and -conn, and at least 1 run"))
+	case *data:
+		from, panels = dataRows, dataPanels
+	case *conn:
+		from, panels = connRows, nil
+	case r.smoke:
+		from = slices.Concat(rateRows, dataRows, connRows)
 	}
 	rows, err := selectRows(from, *names)
-	switch {
-	case flag.NArg() > 0:
-		err = fmt.Errorf("unexpected argument %q", flag.Arg(0))
-	case *data && *conn:
-		err = errors.New("give only one of -data and -conn")
-	case *runs < 1:
-		err = errors.New("-runs must be at least 1")
-	}
 	exit(2, errors.Join(err, checkChart(*chart, panels, rows)))
-	if *smoke {
-		*runs = 1
+	if r.smoke {
+		*rounds = 1
 	}
+
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	ucxNote, err := findUCX(ctx, *ucx, subjectsOf(rows))
+	all, err := r.measureAll(ctx, rows, *rounds)
 	exit(1, err)
-	all, err := measureAll(ctx, subjectsOf(rows), *runs, *smoke)
-	exit(1, err)
-	fmt.Print(markdown(rows, all, *smoke))
-	printNote(*runs, *smoke)
-	fmt.Print(ucxNote)
+	fmt.Println(table(rows, all, r.smoke))
+	if r.smoke {
+		fmt.Println("A smoke run: the sizes are tiny, and the figures mean nothing.")
+	} else {
+		fmt.Printf("Medians and ranges of %d interleaved runs on %s/%s with %d CPUs and %s.\n", *rounds, runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version())
+	}
+	if *data {
+		fmt.Printf("UCX's version is %s.\n", r.ucxVersion(ctx))
+	}
 	if *chart != "" {
-		exit(1, drawChart(*chart, panels, all))
+		exit(1, os.WriteFile(*chart, []byte(drawChart(panels, rows, all)), 0o644))
 	}
 }
 
@@ -82,28 +83,4 @@ func exit(status int, err error) {
 		fmt.Fprintln(os.Stderr, "peers:", err)
 		os.Exit(status)
 	}
-}
-
-func measureAll(ctx context.Context, subjects []subject, runs int, smoke bool) (history, error) {
-	bin, err := os.MkdirTemp("", "peers")
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(bin)
-	if err := prepare(ctx, bin, subjects); err != nil {
-		return nil, err
-	}
-	return interleave(subjects, runs, func(round int, s subject) (sample, error) {
-		fmt.Fprintf(os.Stderr, "run %d of %d: %s\n", round+1, runs, s.command(smoke))
-		return s.measure(ctx, bin, smoke)
-	})
-}
-
-// printNote says how and where a table's figures were taken.
-func printNote(runs int, smoke bool) {
-	if smoke {
-		fmt.Println("\nA smoke run: the sizes are tiny, and the figures mean nothing.")
-		return
-	}
-	fmt.Printf("\nMedians and ranges of %d interleaved runs on %s/%s with %d CPUs and %s.\n", runs, runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version())
 }

@@ -1,8 +1,8 @@
 package main
 
 import (
-	"os"
-	"path/filepath"
+	"encoding/xml"
+	"maps"
 	"slices"
 	"testing"
 
@@ -11,116 +11,109 @@ import (
 )
 
 func TestParse(t *testing.T) {
-	for out, want := range map[string]sample{
-		"12345\n":       {12345, 0},
-		"300000 17.5\n": {300000, 17.5},
-		"cpu: 2.1\nBenchmarkPond-2 \t 500\t 103.5 ns/op\t 24 B/op\t 12 allocs/op\nPASS\n": {103.5, 12},
+	for out, want := range map[string]figures{
+		"12345\n": {rate: 12345},
+		`[{"op": "send", "per_second": 12.5, "p99_us": 3}]`:                               {rate: 12.5, "p99_us": 3},
+		"cpu: 2.1\nBenchmarkPond-2 \t 500\t 103.5 ns/op\t 24 B/op\t 12 allocs/op\nPASS\n": {"ns": 103.5, "allocations": 12},
+		"iterations,lat,rate\n   200, 1.5, 4000\n":                                        {rate: 4000},
 	} {
-		got, err := parse(out)
+		got, err := parse(out, slices.Collect(maps.Keys(want)))
 		require.NoError(t, err)
-		assert.Equal(t, want, got)
+		assert.Subset(t, got, want)
 	}
-	for _, out := range []string{"", "PASS\n", "0\n", "inf\n"} {
-		_, err := parse(out)
+	for _, out := range []string{"", "PASS\n", "0\n", "inf\n", "[]", `[{"op": "send"}]`, `[{"per_second": 1}, {"per_second": 2}]`} {
+		_, err := parse(out, []string{rate})
 		assert.Error(t, err, out)
 	}
 }
 
-func TestInterleaveTakesMedians(t *testing.T) {
-	a, b, slow := subject{label: "a"}, subject{label: "b"}, subject{label: "L", size: long}
+func TestInterleaveAlternatesTheOrder(t *testing.T) {
+	a, b := run{client: "a"}, run{client: "b"}
 	var order string
-	r, err := interleave([]subject{a, b, slow}, 3, func(round int, s subject) (sample, error) {
-		order += s.label
-		return sample{figure: []float64{90, 1, 2}[round]}, nil
+	all, err := interleave([]run{a, b}, 3, func(round int, r run) (figures, error) {
+		order += r.client
+		return figures{rate: []float64{90, 1, 2}[round]}, nil
 	})
 	require.NoError(t, err)
-	assert.Equal(t, "abL"+"ba"+"abL", order)
-	assert.Equal(t, results{a: {figure: 2}, b: {figure: 2}, slow: {figure: 46}}, r.medians())
+	assert.Equal(t, "ab"+"ba"+"ab", order)
+	assert.Equal(t, 2.0, median(all.figures(subject{run: a, field: rate})))
+	assert.Equal(t, 46.0, median([]float64{90, 2}))
 }
 
-// madeUp gives every subject a figure of 10,000, apart from those given.
-func madeUp(r results) results {
-	for _, s := range subjectsOf(allRows) {
-		if _, ok := r[s]; !ok {
-			r[s] = sample{figure: 10_000}
+// set gives s these figures, one for each round.
+func (h history) set(s subject, values ...float64) {
+	for round, value := range values {
+		if round == len(h[s.run]) {
+			h[s.run] = append(h[s.run], figures{})
+		}
+		h[s.run][round][s.field] = value
+	}
+}
+
+// madeUp gives every subject of the chosen rows the figures 100, 200 and 400.
+func madeUp(t *testing.T, from []row, names string) ([]row, history) {
+	rows, err := selectRows(from, names)
+	require.NoError(t, err)
+	all := history{}
+	for _, r := range rows {
+		for _, s := range r.subjects() {
+			all.set(s, 100, 200, 400)
 		}
 	}
-	return r
+	return rows, all
 }
 
-func TestTableJudgesAgainstTheBestRival(t *testing.T) {
-	all := history{}
-	for s, got := range madeUp(results{
-		iwarpShort.wv: {figure: 21_000}, libfabric("net", short): {figure: 20_000},
-		iwarpLong.wv: {figure: 17_000}, kernel(long): {figure: 40_000},
-		pool("workqueue", "WorkQueue"): {5000, 1},
-	}) {
-		all[s] = []sample{got}
-	}
-	for _, s := range subjectsOf([]row{streamsRow}) {
-		all[s] = []sample{{figure: 100}, {figure: 200}, {figure: 400}}
-	}
-	all[streamsRow.wv] = []sample{{figure: 900}, {figure: 1200}, {figure: 1600}}
-	rows, err := selectRows(allRows, "iwarp-*,queue,mux-streams,million-close")
-	require.NoError(t, err)
+func TestTableJudgesEachRoundAgainstTheBestRival(t *testing.T) {
+	rows, all := madeUp(t, rateRows, "iwarp-10k,queue*,mux-streams,million-close")
+	all.set(rows[0].wv, 210, 420, 840)
+	all.set(rows[0].rivals[2], 200, 400, 800)
+	all.set(rows[0].others[0], 900, 900, 900)
+	all.set(rows[1].wv, 50, 100, 200)
+	all.set(rows[2].others[0], 0, 0, 0)
+	all.set(onLink, 900, 1200, 1600)
 	got := table(rows, all, false)
-	assert.Contains(t, got, "| 1200 /s | yamux | 200 /s | 6.00 (4.00 to 9.00) | at least 5 | met |")
-	assert.Contains(t, got, "| 10000.00 s |  |  |  | at most 5 | **missed** |")
-	assert.Contains(t, got, "| 21000 /s | libfabric net | 20000 /s | 1.05 | at least 1.1 | **missed** |")
-	assert.Contains(t, got, "| 17000 /s | Go's net | 10000 /s | 1.70 | at least 1.7 | met |")
-	assert.Contains(t, got, "| 0.50 | at most 1 | met |")
-	assert.Contains(t, got, "| allocations per item | 1 | a buffered channel, pond, errgroup, ants | 0, 0, 0, 0 |  | at most 0 | **missed** |")
+	assert.Contains(t, got, "| 420 /s | at least 1.1: **missed** | libfabric net | 400 /s | 1.05 (1.05 to 1.05) |")
+	assert.Contains(t, got, "| 100.0 ns | at most 1: met | a buffered channel |")
+	assert.Contains(t, got, "| at most 0: **missed** | a buffered channel | 0 |  |")
+	assert.Contains(t, got, "| 1200 /s | at least 5: met | yamux | 200 /s | 6.00 (4.00 to 9.00) |")
+	assert.Contains(t, got, "| 200.00 s (100.00 s to 400.00 s) | at most 5: **missed** | | | |")
+	assert.NotRegexp(t, "met|missed", table(rows, all, true))
+}
+
+func TestUCXCountsBothWaysOfARoundTrip(t *testing.T) {
+	rows, all := madeUp(t, dataRows, "iwarp-trips,iwarp-write-64")
+	assert.Regexp(t, `round trips .* UCX tcp \| 100 /s .*\n.*Writes .* UCX tcp \| 200 /s`, table(rows, all, false))
 }
 
 func TestSelectRows(t *testing.T) {
-	rows, err := selectRows(allRows, "SIM, async-sim")
+	rows, err := selectRows(rateRows, "SIM, async-sim")
 	require.NoError(t, err)
-	assert.Len(t, subjectsOf(rows), 3, "they share the async run")
-	_, err = selectRows(allRows, "tcp")
+	runs, _ := runsOf(rows)
+	assert.Len(t, runs, 3, "they share the async run")
+	_, err = selectRows(rateRows, "tcp")
 	assert.ErrorContains(t, err, "iwarp-10k")
 }
 
-func TestParseField(t *testing.T) {
-	got, err := parseField(`[{"op": "send", "per_second": 12.5, "p99_us": 3}]`, "p99_us")
-	require.NoError(t, err)
-	assert.Equal(t, sample{figure: 3}, got)
-	for _, out := range []string{"", "[]", `[{"op": "send"}]`, `[{"p99_us": 1}, {"p99_us": 2}]`} {
-		_, err := parseField(out, "p99_us")
-		assert.Error(t, err, out)
+func TestEveryFigureHasAFormat(t *testing.T) {
+	for _, r := range slices.Concat(rateRows, dataRows, connRows) {
+		assert.Contains(t, formats, r.wv.field, r.name)
 	}
-}
-
-func TestDataTablePairsTheRunsOfARound(t *testing.T) {
-	rows, err := selectRows(dataRows, "iwarp-trips,SHM-p99-b*,*-pool")
-	require.NoError(t, err)
-	require.Len(t, rows, 3)
-	all := history{}
-	for _, s := range subjectsOf(rows) {
-		all[s] = []sample{{figure: 100}, {figure: 200}, {figure: 400}}
-	}
-	all[rows[0].wv] = []sample{{figure: 300}, {figure: 100}, {figure: 240}}
-	got := dataTable(rows, all, false)
-	assert.Contains(t, got, "| UCX tcp | 200 /s | 240 /s | 0.60 (0.50 to 3.00) | at least 0.8: **missed** | 200 /s | 1.00 (1.00 to 1.00) | at least 0.9: met |")
-	assert.Contains(t, got, "| 200.0 µs | 1.00 (1.00 to 1.00) | at most 2: met |")
-	assert.Contains(t, got, "| 200 B |  | at most 8192: met |")
-	assert.NotRegexp(t, "met|missed", dataTable(rows, all, true))
 }
 
 func TestCharts(t *testing.T) {
-	all := history{}
-	for _, s := range subjectsOf(slices.Concat(allRows, dataRows)) {
-		all[s] = []sample{{figure: 10_000}}
+	for want, c := range map[string]struct {
+		rows   []row
+		panels []panel
+		name   string
+	}{"wv, shm": {rateRows, ratePanels, "shm"}, "wv, batched": {dataRows, dataPanels, "shm-write-4k-batched"}} {
+		rows, all := madeUp(t, c.rows, "all")
+		fast, _ := madeUp(t, c.rows, c.name)
+		all.set(fast[0].wv, 65_400, 65_400, 65_400)
+		svg := drawChart(c.panels, rows, all)
+		assert.NoError(t, xml.Unmarshal([]byte(svg), new(struct{})))
+		assert.Regexp(t, want+`</text>\n.*>65.4k \(327.00`, svg)
+		assert.NotRegexp(t, `\bsim\b`, svg)
+		assert.NoError(t, checkChart("a.svg", c.panels, c.rows))
 	}
-	all[shmRow.wv], all[dataRow("shm-trips").batched] = []sample{{figure: 65_400}}, []sample{{figure: 65_400}}
-	for _, panels := range [][]panel{ratePanels, dataPanels} {
-		path := filepath.Join(t.TempDir(), "chart.svg")
-		require.NoError(t, drawChart(path, panels, all))
-		svg, err := os.ReadFile(path)
-		require.NoError(t, err)
-		assert.Contains(t, string(svg), "65.4k  (6.54")
-		assert.Contains(t, string(svg), "sans-serif")
-		assert.NotRegexp(t, `\bsim\b`, string(svg))
-	}
-	assert.NoError(t, checkChart("a.svg", ratePanels, allRows))
-	assert.ErrorContains(t, checkChart("a.svg", ratePanels, allRows[1:]), "iwarp-10k")
+	assert.ErrorContains(t, checkChart("a.svg", ratePanels, rateRows[1:]), "iwarp-10k")
 }

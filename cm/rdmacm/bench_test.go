@@ -18,7 +18,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/tools/load"
+	"github.com/wv/wv/cmd/wvsim/load"
 	"github.com/wv/wv/tests/testnet"
 )
 

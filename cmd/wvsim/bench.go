@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/wv/wv/cmd/wvsim/load"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/tools/load"
+	"github.com/wv/wv/internal/meter"
 )
 
 const (
@@ -21,13 +21,14 @@ const (
 	leastGain = 1.1
 )
 
-type benchFlags struct {
-	transport                 *transportFlag
-	mode                      *choice
-	cycles, inFlight, workers *number
-	delay, timeout            *duration
-	listen, connect           *address
-	json, sweep               *bool
+type benchCommand struct {
+	transport
+	serverFlags
+	mode                      string
+	cycles, inFlight, workers int
+	timeout                   time.Duration
+	sweep                     bool
+	out                       report[benchRow]
 }
 
 func newBench() *cobra.Command {
@@ -53,163 +54,161 @@ of each step. --workers and --device-delay fix their axis.`,
   wvsim bench --connect 127.0.0.1:7471 --mode async -n 100000 --json`,
 		Args: noArgs,
 	}
-	f := addBenchFlags(cmd)
-	cmd.PreRunE, cmd.RunE = f.check, action(f.run)
+	b := addBenchFlags(cmd)
+	cmd.PreRunE, cmd.RunE = b.check, action(b.run)
 	return cmd
 }
 
-func addBenchFlags(cmd *cobra.Command) *benchFlags {
-	return &benchFlags{
-		transport: addTransportOrSim(cmd),
-		mode:      addChoice(cmd, "mode", "where the work of Connect and Accept runs", "both", "async", "sync"),
-		cycles:    addNumber(cmd, "cycles", "n", 0, maxCount, "cycles in each mode (default 20000, fewer if each has a device delay)"),
-		inFlight:  addNumber(cmd, "inflight", "", 64, 100_000, "cycles under way at once"),
-		workers:   addWorkers(cmd),
-		delay:     addDuration(cmd, "device-delay", duration{most: time.Second}, "modelled time of each Connect and Accept, on sim"),
-		timeout:   addDuration(cmd, "timeout", duration{5 * time.Second, time.Millisecond, time.Hour}, "time to wait for the server's answer"),
-		listen:    addListen(cmd, "", "address of the run's own server (default: a free port on loopback, or on the RDMA device)"),
-		connect:   addConnect(cmd, `address of a "wvsim serve" to use instead`),
-		json:      cmd.Flags().Bool("json", false, "print one JSON array"),
-		sweep:     cmd.Flags().Bool("sweep", false, "draw the rate against workers and device delay, and time each step"),
-	}
+func addBenchFlags(cmd *cobra.Command) *benchCommand {
+	b := &benchCommand{inFlight: 64, timeout: 5 * time.Second}
+	addTransport(cmd, &b.transport, simTransport)
+	b.serverFlags.addTo(cmd)
+	addChoice(cmd, &b.mode, "mode", "where the work of Connect and Accept runs", "both", "async", "sync")
+	addFlag(cmd, &b.cycles, "cycles,n", upTo(maxCount), "cycles in each mode (default 20000, fewer if each has a device delay)")
+	addFlag(cmd, &b.inFlight, "inflight", upTo(100_000), "cycles under way at once")
+	addWorkers(cmd, &b.workers)
+	addFlag(cmd, &b.delay, "device-delay", between(0, time.Second), "modelled time of each Connect and Accept, on sim")
+	addFlag(cmd, &b.timeout, "timeout", between(time.Millisecond, time.Hour), "time to wait for the server's answer")
+	cmd.Flags().BoolVar(&b.sweep, "sweep", false, "draw the rate against workers and device delay, and time each step")
+	b.out.addTo(cmd, "transport", "mode", "cycles", "failed", "leaked", "cycles/s", "p50", "p99", "blocked", "async/sync")
+	return b
 }
 
-func (f *benchFlags) check(cmd *cobra.Command, _ []string) error {
-	switch t := f.transport.chosen(); {
-	case f.listen.value != "" && f.connect.value != "":
-		return errors.New("give --listen or --connect, not both")
-	case t.simulated() && f.connect.value != "":
-		return fmt.Errorf("--connect does not apply to %s, which reaches no other process", t.name())
-	case !t.simulated() && cmd.Flags().Changed("device-delay"):
-		return fmt.Errorf("--device-delay does not apply to %s: add --transport sim", t.name())
+func (b *benchCommand) check(cmd *cobra.Command, _ []string) error {
+	switch {
+	case b.isSim() && b.connect != "":
+		return fmt.Errorf("--connect does not apply to %s, which reaches no other process", b.name())
+	case !b.isSim() && cmd.Flags().Changed("device-delay"):
+		return fmt.Errorf("--device-delay does not apply to %s: add --transport sim", b.name())
 	}
 	return nil
 }
 
-type benchReport = report[benchRow]
-
-func (f *benchFlags) run(cmd *cobra.Command) error {
-	if *f.sweep {
-		return f.runSweep(cmd)
+func (b *benchCommand) run(cmd *cobra.Command) (err error) {
+	if b.sweep {
+		return b.runSweep(cmd)
 	}
-	out := &benchReport{header: []string{"transport", "mode", "cycles", "failed", "leaked", "cycles/s", "p50", "p99", "blocked", "async/sync"}}
-	var err error
-	for _, s := range f.subjects(cmd) {
-		if err = f.compare(cmd, out, s); err != nil {
+	for _, t := range b.transports(cmd) {
+		if err = b.compareModes(cmd, t, b.workers); err != nil {
 			break
 		}
 	}
-	return errors.Join(err, out.print(cmd, *f.json))
+	return errors.Join(err, b.out.print(cmd))
 }
 
-func (f *benchFlags) subjects(cmd *cobra.Command) []subject {
-	s := f.transport.chosen()
-	s.delay = f.delay.value
+func (b *benchCommand) transports(cmd *cobra.Command) []transport {
 	if n := cmd.Flags().NFlag(); n == 0 || n == 1 && cmd.Flags().Changed("json") {
-		shared := s
+		shared := b.transport
 		shared.Mux = true
-		return []subject{s, shared, simSubject(false, nicDelay), simSubject(true, nicDelay)}
+		return []transport{b.transport, shared, simulated(false, nicDelay), simulated(true, nicDelay)}
 	}
-	return []subject{s}
+	return []transport{b.transport}
 }
 
-// compare adds the rows and notes of one transport.
-func (f *benchFlags) compare(cmd *cobra.Command, out *benchReport, s subject) error {
+// compareModes adds the rows and notes of one transport.
+func (b *benchCommand) compareModes(cmd *cobra.Command, t transport, workers int) error {
 	var syncRate float64
 	for _, mode := range []string{"sync", "async"} {
-		if f.mode.value != "both" && f.mode.value != mode || cmd.Context().Err() != nil {
+		if b.mode != "both" && b.mode != mode || cmd.Context().Err() != nil {
 			continue
 		}
-		row, err := f.measure(cmd, s, mode)
-		if mode == "sync" {
+		row, err := b.measure(cmd, t, mode, workers)
+		switch {
+		case err != nil:
+			row.Error = err.Error()
+		case mode == "sync":
 			syncRate = row.PerSecond
-		} else if syncRate > 0 && err == nil && !row.Interrupted {
+		case syncRate > 0 && !row.Interrupted:
 			row.Ratio = row.PerSecond / syncRate
 		}
 		if err == nil || row.Failed > 0 || row.Cycles > 0 {
-			out.rows = append(out.rows, row)
+			b.out.rows = append(b.out.rows, row)
 		}
 		if err != nil {
-			return fmt.Errorf("%s %s: %w", s.name(), mode, err)
+			return fmt.Errorf("%s %s: %w", t.name(), mode, err)
 		}
 		if row.AppliedDelay > 0 {
-			out.note("%s %s: the device delay is modelled. %v was asked for, and %s applied on average.", s.name(), mode, s.delay, brief(row.AppliedDelay))
+			b.out.note("%s %s: the device delay is modelled. %v was asked for, and %v applied on average.", t.name(), mode, t.delay, row.AppliedDelay)
 		}
 		if row.Ratio > 0 && row.Ratio < leastGain {
-			out.note("%s: async gains nothing here. It pays when device calls are slow and can overlap.", s.name())
+			b.out.note("%s: async gains nothing here. It pays when device calls are slow and can overlap.", t.name())
 		}
 	}
 	return nil
 }
 
-func (f *benchFlags) bench(s subject, mode string) load.Bench {
-	return load.Bench{
-		Driver: s.driver(),
+func (b *benchCommand) measure(cmd *cobra.Command, t transport, mode string, workers int) (row benchRow, err error) {
+	driver, fabric := t.driver()
+	bench := load.Bench{
+		Driver: driver,
 		Config: endpoint.Config{
 			Sync:    mode == "sync",
-			Workers: f.workers.value,
+			Workers: workers,
 			// A whole window may queue for a modelled device, at both ends.
-			ConnectTimeout: f.timeout.value + 2*time.Duration(f.inFlight.value)*s.delay,
+			ConnectTimeout: b.timeout + 2*time.Duration(b.inFlight)*t.delay,
 		},
-		Cycles:   cmp.Or(int64(f.cycles.value), defaultCycles(s)),
-		InFlight: f.inFlight.value,
-		Listen:   s.listenAt(f.listen.value),
-		Connect:  f.connect.value,
+		Cycles:   int64(cmp.Or(b.cycles, b.defaultCycles(t, mode, workers))),
+		InFlight: b.inFlight,
+		Listen:   t.listenAt(b.listen),
+		Connect:  b.connect,
 	}
-}
-
-func (f *benchFlags) measure(cmd *cobra.Command, s subject, mode string) (row benchRow, err error) {
-	bench := f.bench(s, mode)
-	var r load.Result
-	withProgress(cmd.ErrOrStderr(), s.name()+" "+mode, bench.Cycles, func(done *atomic.Int64) {
-		r, err = bench.Run(cmd.Context(), done)
+	row = benchRow{Transport: t.name(), Mode: mode, ModelledDelay: meter.Micros(t.delay)}
+	withProgress(cmd.ErrOrStderr(), t.name()+" "+mode, bench.Cycles, func(done *atomic.Int64) {
+		row.Result, err = bench.Run(cmd.Context(), done)
 	})
-	row = benchRow{
-		Transport: s.name(), Mode: mode, Cycles: r.Cycles, Failed: r.Failed, Leaked: r.Leaked,
-		Seconds: r.Elapsed.Seconds(), PerSecond: r.PerSecond(), P50: micros(r.P50), P99: micros(r.P99), Blocked: micros(r.Blocked),
-		ModelledDelay: micros(s.delay), AppliedDelay: micros(r.Delay),
-		Interrupted: cmd.Context().Err() != nil && r.Cycles+r.Failed < bench.Cycles,
+	row.Interrupted = cmd.Context().Err() != nil && row.Cycles+row.Failed < bench.Cycles
+	if fabric != nil {
+		row.AppliedDelay = meter.Mean(fabric.Stats().Delayed, int64(fabric.Stats().Delays))
 	}
-	if err != nil {
-		row.Error = err.Error()
+	if b.sweep {
+		row.Workers = workers
+	}
+	if b.sweep && err == nil {
+		err = row.timeSteps(cmd.Context(), bench)
 	}
 	return row, err
 }
 
-// defaultCycles keeps sync mode to about two seconds. A sleep takes a millisecond or more, and a
-// link sleeps only to be set up.
-func defaultCycles(s subject) int64 {
-	if s.delay == 0 || s.Mux {
+// defaultCycles keeps sync mode to about two seconds, and each bar of a sweep to a third of one.
+// A sleep takes a millisecond or more, and a link sleeps only to be set up.
+func (b *benchCommand) defaultCycles(t transport, mode string, workers int) int {
+	sleeps, sleep := t.delay > 0 && !t.Mux, max(t.delay, time.Millisecond)
+	switch {
+	case !b.sweep && sleeps:
+		return int(2 * time.Second / sleep)
+	case !b.sweep:
 		return 20_000
+	case sleeps && mode == "sync":
+		return max(int(time.Second/3/sleep), 1)
+	case sleeps:
+		return max(int(time.Second/3/sleep), 1) * min(workers, b.inFlight)
+	case t.Mux || t.isSim():
+		return 50_000
 	}
-	return int64(2 * time.Second / max(s.delay, time.Millisecond))
+	return 10_000
 }
 
 type benchRow struct {
-	Transport     string  `json:"transport"`
-	Mode          string  `json:"mode"`
-	Cycles        int64   `json:"cycles"`
-	Failed        int64   `json:"failed"`
-	Leaked        int     `json:"leaked"`
-	Seconds       float64 `json:"seconds"`
-	PerSecond     float64 `json:"per_second"`
-	P50           float64 `json:"p50_us"`
-	P99           float64 `json:"p99_us"`
-	Blocked       float64 `json:"blocked_us"`
-	Ratio         float64 `json:"async_sync_ratio,omitzero"`
-	ModelledDelay float64 `json:"modelled_delay_us,omitzero"`
-	AppliedDelay  float64 `json:"applied_delay_us,omitzero"`
-	Interrupted   bool    `json:"interrupted,omitzero"`
-	Error         string  `json:"error,omitzero"`
+	Transport string `json:"transport"`
+	Mode      string `json:"mode"`
+	load.Result
+	Ratio         float64      `json:"async_sync_ratio,omitzero"`
+	ModelledDelay meter.Micros `json:"modelled_delay_us,omitzero"`
+	AppliedDelay  meter.Micros `json:"applied_delay_us,omitzero"`
+	Interrupted   bool         `json:"interrupted,omitzero"`
+	Error         string       `json:"error,omitzero"`
+	// Only a sweep has these.
+	Workers int         `json:"workers,omitzero"`
+	Steps   []load.Step `json:"steps,omitzero"`
 }
 
-func (r benchRow) cells() []string {
-	ratio := "-"
-	if r.Ratio > 0 {
-		ratio = fmt.Sprintf("%.2fx", r.Ratio)
+func (r benchRow) line() string {
+	return fmt.Sprintf("%s\t%s\t%d\t%d\t%d\t%.0f\t%v\t%v\t%v\t%s", r.Transport, r.Mode, r.Cycles, r.Failed, r.Leaked, r.PerSecond, r.P50, r.P99, r.Blocked, r.ratio())
+}
+
+func (r benchRow) ratio() string {
+	if r.Ratio == 0 {
+		return "-"
 	}
-	return []string{
-		r.Transport, r.Mode, strconv.FormatInt(r.Cycles, 10), strconv.FormatInt(r.Failed, 10), strconv.Itoa(r.Leaked),
-		fmt.Sprintf("%.0f", r.PerSecond), brief(r.P50), brief(r.P99), brief(r.Blocked), ratio,
-	}
+	return fmt.Sprintf("%.2fx", r.Ratio)
 }

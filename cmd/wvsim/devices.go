@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/named"
 	"github.com/wv/wv/cm/rdmacm"
-	"github.com/wv/wv/internal/tools/load"
 )
 
 func newDevices() *cobra.Command {
@@ -18,11 +18,12 @@ func newDevices() *cobra.Command {
 		Short: "List the transports and RDMA devices, and why any is not usable",
 		Args:  noArgs,
 	}
-	asJSON := cmd.Flags().Bool("json", false, "print one JSON array")
+	var out report[deviceRow]
+	out.addTo(cmd, "transport", "device", "kind", "addresses", "usable")
 	cmd.RunE = action(func(cmd *cobra.Command) error {
-		out := report[deviceRow]{header: []string{"transport", "device", "kind", "addresses", "usable"}}
-		for _, t := range load.Transports {
-			out.rows = append(out.rows, deviceRow{Transport: t.Name}.verdict(tryOpen(t.Driver(load.Options{}))))
+		for _, name := range []string{"iwarp", simTransport, "shm"} {
+			driver, _ := transport{Driver: named.Driver{Transport: name}}.driver()
+			out.rows = append(out.rows, deviceRow{Transport: name}.verdict(tryOpen(driver)))
 		}
 		devices, err := rdmacm.Devices()
 		if err != nil {
@@ -34,7 +35,7 @@ func newDevices() *cobra.Command {
 			}
 			out.rows = append(out.rows, deviceRow{Transport: deviceTransport, Device: d.Name, Kind: d.Kind, Addrs: d.Addrs}.verdict(d.Err))
 		}
-		return out.print(cmd, *asJSON)
+		return out.print(cmd)
 	})
 	return cmd
 }
@@ -63,7 +64,7 @@ func (r deviceRow) verdict(err error) deviceRow {
 	return r
 }
 
-func (r deviceRow) cells() []string {
+func (r deviceRow) line() string {
 	var addrs []string
 	for _, a := range r.Addrs {
 		addrs = append(addrs, a.String())
@@ -72,5 +73,5 @@ func (r deviceRow) cells() []string {
 	if !r.Usable {
 		usable = "no: " + r.Reason
 	}
-	return []string{r.Transport, cmp.Or(r.Device, "-"), cmp.Or(r.Kind, "-"), cmp.Or(strings.Join(addrs, ","), "-"), usable}
+	return strings.Join([]string{r.Transport, cmp.Or(r.Device, "-"), cmp.Or(r.Kind, "-"), cmp.Or(strings.Join(addrs, ","), "-"), usable}, "\t")
 }

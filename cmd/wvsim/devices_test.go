@@ -5,8 +5,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/wv/wv/internal/tools/load"
 )
 
 func TestDevicesListsEveryTransport(t *testing.T) {
@@ -17,7 +15,7 @@ func TestDevicesListsEveryTransport(t *testing.T) {
 		listed[row["transport"]] = true
 		assert.Equal(t, row["reason"] == nil, row["usable"], row)
 	}
-	assert.Len(t, listed, len(load.Transports)+1)
+	assert.Len(t, listed, 4)
 	assert.Regexp(t, `(?m)^iwarp .* yes$`, wvsim(t.Context(), "devices").stdout)
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,107 +12,174 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/wv/wv/cmd/wvsim/internal/perf"
 	"github.com/wv/wv/internal/hostport"
 )
 
 // maxCount bounds cycles, trials and rounds.
 const maxCount = math.MaxInt32
 
-// choice is a flag that takes one of some words, in any letter case.
-type choice struct {
-	value string
-	words []string
+// syntax is what a flag accepts. Its name is shown in the help.
+type syntax[T any] struct {
+	name  string
+	parse func(string) (T, error)
 }
 
-// addChoice adds a flag whose default is the first word.
-func addChoice(cmd *cobra.Command, name, usage string, words ...string) *choice {
-	c := &choice{value: words[0], words: words}
-	cmd.Flags().Var(c, name, usage)
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
-	return c
+// flagValue is a flag that sets a variable. What the variable holds at first is its default.
+type flagValue[T any] struct {
+	syntax[T]
+	to *T
 }
 
-func (c *choice) Type() string   { return strings.Join(c.words, "|") }
-func (c *choice) String() string { return c.value }
+// addFlag takes the flag's name, which a comma and its short form may follow.
+func addFlag[T any](cmd *cobra.Command, to *T, names string, s syntax[T], usage string) {
+	name, short, _ := strings.Cut(names, ",")
+	cmd.Flags().VarP(flagValue[T]{s, to}, name, short, usage)
+}
 
-func (c *choice) Set(s string) error {
-	if s = strings.ToLower(s); !slices.Contains(c.words, s) {
-		return fmt.Errorf("want %s", strings.Join(c.words, " or "))
+func (f flagValue[T]) Type() string   { return f.name }
+func (f flagValue[T]) String() string { return fmt.Sprint(*f.to) }
+
+func (f flagValue[T]) Set(s string) (err error) {
+	*f.to, err = f.parse(s)
+	return err
+}
+
+// addChoice adds a flag that takes one of some words in any letter case, and by default the first.
+func addChoice(cmd *cobra.Command, to *string, name, usage string, words ...string) {
+	*to = words[0]
+	addFlag(cmd, to, name, syntax[string]{strings.Join(words, "|"), func(s string) (string, error) {
+		_, err := findWord(words, s)
+		return strings.ToLower(s), err
+	}}, usage)
+	complete(cmd, name, words)
+}
+
+func findWord(words []string, s string) (int, error) {
+	if i := slices.Index(words, strings.ToLower(s)); i >= 0 {
+		return i, nil
 	}
-	c.value = s
-	return nil
+	return 0, fmt.Errorf("want %s", strings.Join(words, " or "))
 }
 
-// number is a flag that takes a whole number from 1 up to a limit.
-type number struct{ value, most int }
-
-func addNumber(cmd *cobra.Command, name, short string, value, most int, usage string) *number {
-	n := &number{value, most}
-	cmd.Flags().VarP(n, name, short, usage)
-	return n
+func complete(cmd *cobra.Command, flag string, words []string) {
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
 }
 
-func addWorkers(cmd *cobra.Command) *number {
-	return addNumber(cmd, "workers", "", 0, 10_000, "workers of each provider (default: the library's)")
+// upTo is a whole number from 1 up to a limit.
+func upTo(most int) syntax[int] {
+	return syntax[int]{"N", func(s string) (int, error) {
+		if n, err := strconv.Atoi(s); err == nil && n >= 1 && n <= most {
+			return n, nil
+		}
+		return 0, fmt.Errorf("want a whole number from 1 to %d", most)
+	}}
 }
 
-func (n *number) Type() string   { return "N" }
-func (n *number) String() string { return strconv.Itoa(n.value) }
+// between is a time within limits.
+func between(least, most time.Duration) syntax[time.Duration] {
+	return syntax[time.Duration]{"duration", func(s string) (time.Duration, error) {
+		if d, err := time.ParseDuration(strings.ToLower(s)); err == nil && d >= least && d <= most {
+			return d, nil
+		}
+		return 0, fmt.Errorf("want a time with its unit, such as 500us or 1ms, from %v to %v", least, most)
+	}}
+}
 
-func (n *number) Set(s string) (err error) {
-	if n.value, err = strconv.Atoi(s); err != nil || n.value < 1 || n.value > n.most {
-		return fmt.Errorf("want a whole number from 1 to %d", n.most)
+var localAddress, remoteAddress = address(0), address(1)
+
+func address(leastPort uint16) syntax[string] {
+	return syntax[string]{"host:port", func(s string) (string, error) {
+		_, port, err := hostport.Split(s)
+		switch {
+		case err != nil:
+			return "", fmt.Errorf("%w; an address looks like 127.0.0.1:7471, [::1]:7471 or localhost:7471", err)
+		case port < leastPort:
+			return "", errors.New("want a port from 1 to 65535")
+		}
+		return s, nil
+	}}
+}
+
+// list is the values of a flag that takes several.
+type list[T fmt.Stringer] []T
+
+func (l list[T]) String() string {
+	var words []string
+	for _, v := range l {
+		words = append(words, v.String())
 	}
-	return nil
+	return strings.Join(words, ",")
 }
 
-// duration is a flag that takes a time within limits.
-type duration struct{ value, least, most time.Duration }
-
-func addDuration(cmd *cobra.Command, name string, d duration, usage string) *duration {
-	cmd.Flags().Var(&d, name, usage)
-	return &d
+// listOf is values separated by commas, in any letter case. A flag that is given again adds to them.
+func listOf[T fmt.Stringer](parse func(string) (T, error)) syntax[list[T]] {
+	var given list[T]
+	return syntax[list[T]]{"list", func(s string) (list[T], error) {
+		for word := range strings.SplitSeq(s, ",") {
+			v, err := parse(strings.ToLower(strings.TrimSpace(word)))
+			if err != nil {
+				return nil, fmt.Errorf("%q: %w", word, err)
+			}
+			given = append(given, v)
+		}
+		return given, nil
+	}}
 }
 
-func (d *duration) Type() string   { return "duration" }
-func (d *duration) String() string { return d.value.String() }
+func parseOp(s string) (perf.Op, error) {
+	i, err := findWord(perf.OpNames, strings.Replace(s, "net.conn", "conn", 1))
+	return perf.Op(i), err
+}
 
-func (d *duration) Set(s string) (err error) {
-	if d.value, err = time.ParseDuration(strings.ToLower(s)); err != nil || d.value < d.least || d.value > d.most {
-		return fmt.Errorf("want a time with its unit, such as 500us or 1ms, from %v to %v", d.least, d.most)
+// byteSize is a number of bytes. Its units are powers of 1,024, however they are spelled.
+type byteSize int
+
+var (
+	sizeSyntax = regexp.MustCompile(`^([\d.]+) *(?:([kmg])i?)?b?$`)
+	sizeUnits  = map[string]float64{"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+	errSize    = errors.New("want a whole number of bytes from 1 to " + byteSize(perf.MaxSize).String() + ", such as 64, 4K or 1MiB")
+)
+
+func parseSize(s string) (byteSize, error) {
+	m := sizeSyntax.FindStringSubmatch(s)
+	if m == nil {
+		return 0, errSize
 	}
-	return nil
-}
-
-// address is a flag that takes host:port.
-type address struct {
-	value  string
-	remote bool
-}
-
-func addListen(cmd *cobra.Command, value, usage string) *address {
-	a := &address{value: value}
-	cmd.Flags().Var(a, "listen", usage)
-	return a
-}
-
-func addConnect(cmd *cobra.Command, usage string) *address {
-	a := &address{remote: true}
-	cmd.Flags().Var(a, "connect", usage)
-	return a
-}
-
-func (a *address) Type() string   { return "host:port" }
-func (a *address) String() string { return a.value }
-
-func (a *address) Set(s string) error {
-	_, port, err := hostport.Split(s)
-	switch {
-	case err != nil:
-		return fmt.Errorf("%w; an address looks like 127.0.0.1:7471, [::1]:7471 or localhost:7471", err)
-	case a.remote && port == 0:
-		return errors.New("want a port from 1 to 65535")
+	n, err := strconv.ParseFloat(m[1], 64)
+	n *= sizeUnits[m[2]]
+	if err != nil || n < 1 || n > perf.MaxSize || n != math.Trunc(n) {
+		return 0, errSize
 	}
-	a.value = s
-	return nil
+	return byteSize(n), nil
 }
+
+func (b byteSize) String() string {
+	unit := ""
+	for _, next := range []string{"K", "M", "G"} {
+		if b%1024 == 0 {
+			b, unit = b/1024, next
+		}
+	}
+	return strconv.Itoa(int(b)) + unit
+}
+
+func addWorkers(cmd *cobra.Command, to *int) {
+	addFlag(cmd, to, "workers", upTo(10_000), "workers of each provider (default: the library's)")
+}
+
+// serverFlags choose between a run's own server and a "wvsim serve".
+type serverFlags struct{ listen, connect string }
+
+func (f *serverFlags) addTo(cmd *cobra.Command) {
+	addFlag(cmd, &f.listen, "listen", localAddress, "address of the run's own server"+defaultListen)
+	addFlag(cmd, &f.connect, "connect", remoteAddress, `address of a "wvsim serve" to use instead`)
+	cmd.Args = cobra.MatchAll(cmd.Args, func(*cobra.Command, []string) error {
+		if f.listen != "" && f.connect != "" {
+			return errors.New("give --listen or --connect, not both")
+		}
+		return nil
+	})
+}
+
+const defaultListen = " (default: a free port on loopback, or on the RDMA device)"

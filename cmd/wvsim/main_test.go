@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"os/exec"
 	"runtime"
 	"strings"
 	"syscall"
@@ -19,6 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/wv/wv/internal/child"
 )
 
 // asCommand, set in the environment, makes the test binary act as wvsim.
@@ -153,7 +154,7 @@ func TestBenchJSON(t *testing.T) {
 		require.Len(t, rows, 2)
 		for i, mode := range []string{"sync", "async"} {
 			assert.Subset(t, rows[i], map[string]any{"transport": transport, "mode": mode, "cycles": 100.0, "failed": 0.0, "leaked": 0.0})
-			for _, field := range []string{"per_second", "p50_us", "p99_us", "blocked_us"} {
+			for _, field := range []string{"per_second", "p50_us", "p99_us", "blocked_us", "seconds", "allocations"} {
 				assert.Contains(t, rows[i], field)
 			}
 		}
@@ -182,11 +183,12 @@ func TestBenchWithNoFlagsShowsIwarpAndSim(t *testing.T) {
 		"--mux":           {"mux+iwarp 0s"},
 		"--transport sim": {"sim 0s"},
 	} {
-		cmd := new(cobra.Command)
+		cmd := &cobra.Command{Args: noArgs}
 		f := addBenchFlags(cmd)
 		require.NoError(t, cmd.ParseFlags(strings.Fields(args)))
+		require.NoError(t, cmd.ValidateArgs(nil))
 		var got []string
-		for _, s := range f.subjects(cmd) {
+		for _, s := range f.transports(cmd) {
 			got = append(got, s.name()+" "+s.delay.String())
 		}
 		assert.Equal(t, want, got, args)
@@ -290,22 +292,16 @@ func TestServeUntilSignalled(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("Windows cannot signal a child")
 	}
-	self, err := os.Executable()
-	require.NoError(t, err)
 	for _, signal := range []os.Signal{os.Interrupt, syscall.SIGTERM} {
-		server := exec.CommandContext(t.Context(), self, "serve")
-		server.Env = append(os.Environ(), asCommand+"=1", "GORACE=atexit_sleep_ms=0")
-		pipe, err := server.StdoutPipe()
+		cmd := child.Self("serve")
+		server, addr, err := child.StartServer(cmd)
 		require.NoError(t, err)
-		require.NoError(t, server.Start())
-		stdout := bufio.NewReader(pipe)
-
-		r := wvsim(t.Context(), "bench -n 50 --connect "+readAddr(t, stdout))
+		r := wvsim(t.Context(), "bench -n 50 --connect "+addr)
 		assert.Zero(t, r.status, r.stderr)
 
-		require.NoError(t, server.Process.Signal(signal))
-		rest, _ := io.ReadAll(stdout)
+		require.NoError(t, cmd.Process.Signal(signal))
+		last, _ := server.Receive()
 		assert.NoError(t, server.Wait())
-		assert.Regexp(t, `^served \d+ connections and echoed 0 messages\n$`, string(rest))
+		assert.Regexp(t, `^served \d+ connections and echoed 0 messages$`, last)
 	}
 }

@@ -16,8 +16,11 @@ import (
 )
 
 // serveMetrics serves the figures of p and of this process, and the page of p's endpoints, at
-// addr until stop.
+// addr until stop. If addr is empty, it does nothing.
 func serveMetrics(p *endpoint.Provider, addr string) (url string, stop func() error, _ error) {
+	if addr == "" {
+		return "", func() error { return nil }, nil
+	}
 	ln, err := net.Listen("tcp", addr)
 	if err != nil {
 		return "", nil, fmt.Errorf("--metrics: %w", err)

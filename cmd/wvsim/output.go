@@ -2,9 +2,9 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"strings"
 	"sync"
@@ -16,6 +16,35 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 )
+
+// checkedWriter is standard output. It keeps its first error and stops the command, so that no
+// caller need check a write.
+type checkedWriter struct {
+	to   io.Writer
+	stop func()
+
+	mu  sync.Mutex
+	err error
+}
+
+// Write never fails, and drops whatever follows a failure.
+func (w *checkedWriter) Write(b []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err == nil {
+		_, w.err = w.to.Write(b)
+	}
+	if w.err != nil {
+		w.stop()
+	}
+	return len(b), nil
+}
+
+func (w *checkedWriter) failure() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
+}
 
 func isTerminal(w io.Writer) bool {
 	if checked, ok := w.(*checkedWriter); ok {
@@ -53,19 +82,31 @@ func withProgress(w io.Writer, label string, total int64, work func(done *atomic
 	drawing.Wait()
 }
 
+// row is one result of a command. Its line has a table's cells, separated by tabs.
+type row interface{ line() string }
+
 // report is a command's results: an array in JSON, or else a table with notes below.
-type report[Row interface{ cells() []string }] struct {
-	header []string
+type report[Row row] struct {
+	json   bool
+	header string
 	rows   []Row
 	notes  []string
+}
+
+// addTo adds the flag --json, and sets the table's header.
+func (r *report[Row]) addTo(cmd *cobra.Command, columns ...string) {
+	r.header = strings.Join(columns, "\t")
+	cmd.Flags().BoolVar(&r.json, "json", false, "print one JSON array")
 }
 
 func (r *report[Row]) note(format string, args ...any) {
 	r.notes = append(r.notes, fmt.Sprintf(format, args...))
 }
 
-func (r *report[Row]) print(cmd *cobra.Command, asJSON bool) error {
-	if asJSON {
+const interruptedNote = "Interrupted: this is what had been measured."
+
+func (r *report[Row]) print(cmd *cobra.Command) error {
+	if r.json {
 		enc := json.NewEncoder(cmd.OutOrStdout())
 		enc.SetIndent("", "  ")
 		return enc.Encode(append([]Row{}, r.rows...))
@@ -74,34 +115,21 @@ func (r *report[Row]) print(cmd *cobra.Command, asJSON bool) error {
 		return nil
 	}
 	if cmd.Context().Err() != nil {
-		r.note("Interrupted: this is what had been measured.")
+		r.note(interruptedNote)
 	}
-	lines := []string{strings.Join(r.header, "\t")}
+	lines := []string{r.header}
 	for _, row := range r.rows {
-		lines = append(lines, strings.Join(row.cells(), "\t"))
+		lines = append(lines, row.line())
 	}
 	if len(r.notes) > 0 {
 		lines = append(append(lines, ""), r.notes...)
 	}
+	return printTable(cmd, lines)
+}
+
+// printTable aligns the cells of lines, which are separated by tabs.
+func printTable(cmd *cobra.Command, lines []string) error {
 	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	if _, err := fmt.Fprintln(table, strings.Join(lines, "\n")); err != nil {
-		return err
-	}
-	return table.Flush()
-}
-
-// announce returns the function that tells the user, or a script, where cmd listens.
-func announce(cmd *cobra.Command) func(net.Addr) {
-	return func(addr net.Addr) { cmd.Printf("listening on %v\n", addr) }
-}
-
-func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
-
-// brief gives a time in microseconds to three digits.
-func brief(us float64) string {
-	d, unit := time.Duration(us*float64(time.Microsecond)), time.Duration(1)
-	for d/unit >= 1000 {
-		unit *= 10
-	}
-	return d.Round(unit).String()
+	_, err := fmt.Fprintln(table, strings.Join(lines, "\n"))
+	return errors.Join(err, table.Flush())
 }

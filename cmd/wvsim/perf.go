@@ -5,24 +5,24 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/wv/wv/internal/tools/perf"
+	"github.com/wv/wv/cmd/wvsim/internal/perf"
+	"github.com/wv/wv/internal/child"
+	"github.com/wv/wv/internal/meter"
 )
 
-type perfFlags struct {
-	transport                     *transportFlag
-	ops                           *list[perf.Op]
-	sizes                         *list[byteSize]
-	measure, calls                *choice
-	connections, inFlight, pieces *number
-	duration                      *duration
-	listen, connect               *address
-	json                          *bool
+type perfCommand struct {
+	transport
+	serverFlags
+	ops            list[perf.Op]
+	sizes          list[byteSize]
+	measure, calls string
+	shared         perf.Test // what all its tests have in common
+	out            report[perfRow]
 }
 
 func newPerf() *cobra.Command {
@@ -44,52 +44,49 @@ receive pools and completion ports. A net.Conn has only single calls.`,
   wvsim perf --connect 127.0.0.1:7471 --json`,
 		Args: noArgs,
 	}
-	f := &perfFlags{
-		transport:   addTransport(cmd),
-		ops:         addList(cmd, "op", "operations to measure", parseOp, perf.Send, perf.Write, perf.Read, perf.Conn),
-		sizes:       addList(cmd, "size", "bytes in an operation", parseSize, 64, 4<<10, 1<<20),
-		measure:     addChoice(cmd, "measure", "round trips, or a stream", "both", "latency", "bandwidth"),
-		calls:       addChoice(cmd, "calls", "the calls that both sides make", "both", "single", "batched"),
-		connections: addNumber(cmd, "connections", "", 1, perf.MaxConnections, "connections that work at once"),
-		inFlight:    addNumber(cmd, "inflight", "", 32, perf.MaxInFlight, "operations under way in each stream; if batched, at least two batches"),
-		pieces:      addNumber(cmd, "pieces", "", 0, perf.MaxPieces, "operations in each batch of a stream (default: up to 128, and up to 1 MiB)"),
-		duration:    addDuration(cmd, "duration", duration{200 * time.Millisecond, time.Millisecond, time.Hour}, "time of each test, without its warm-up"),
-		listen:      addListen(cmd, "", "address of the run's own server (default: a free port on loopback, or on the RDMA device)"),
-		connect:     addConnect(cmd, `address of a "wvsim serve" to use instead`),
-		json:        cmd.Flags().Bool("json", false, "print one JSON array"),
+	p := &perfCommand{
+		ops:    list[perf.Op]{perf.Send, perf.Write, perf.Read, perf.Conn},
+		sizes:  list[byteSize]{64, 4 << 10, 1 << 20},
+		shared: perf.Test{Connections: 1, InFlight: 32, Duration: 200 * time.Millisecond},
 	}
-	cmd.PreRunE, cmd.RunE = f.check, action(profiled(f.run))
+	addTransport(cmd, &p.transport)
+	p.serverFlags.addTo(cmd)
+	addFlag(cmd, &p.ops, "op", listOf(parseOp), "operations to measure")
+	addFlag(cmd, &p.sizes, "size", listOf(parseSize), "bytes in an operation")
+	addChoice(cmd, &p.measure, "measure", "round trips, or a stream", "both", "latency", "bandwidth")
+	addChoice(cmd, &p.calls, "calls", "the calls that both sides make", "both", "single", "batched")
+	addFlag(cmd, &p.shared.Connections, "connections", upTo(perf.MaxConnections), "connections that work at once")
+	addFlag(cmd, &p.shared.InFlight, "inflight", upTo(perf.MaxInFlight), "operations under way in each stream; if batched, at least two batches")
+	addFlag(cmd, &p.shared.Pieces, "pieces", upTo(perf.MaxPieces), "operations in each batch of a stream (default: up to 128, and up to 1 MiB)")
+	addFlag(cmd, &p.shared.Duration, "duration", between(time.Millisecond, time.Hour), "time of each test, without its warm-up")
+	p.out.addTo(cmd, "measure", "op", "size", "calls", "in flight", "ops/s", "MB/s", "p50", "p99")
+	cmd.PreRunE, cmd.RunE = p.check, action(profiled(p.run))
 	return cmd
 }
 
-func (f *perfFlags) check(*cobra.Command, []string) error {
-	switch {
-	case f.listen.value != "" && f.connect.value != "":
-		return errors.New("give --listen or --connect, not both")
-	case len(f.tests()) == 0:
+func (p *perfCommand) check(*cobra.Command, []string) error {
+	if len(p.tests()) == 0 {
 		return errors.New("--calls batched does not apply to conn: a net.Conn has only single calls")
 	}
 	return nil
 }
 
 // either returns the values of a switch that a choice of "both", off or on asks for.
-func either(c *choice, on string) []bool {
-	if c.value == "both" {
+func either(choice, on string) []bool {
+	if choice == "both" {
 		return []bool{false, true}
 	}
-	return []bool{c.value == on}
+	return []bool{choice == on}
 }
 
-func (f *perfFlags) tests() (tests []perf.Test) {
-	for _, stream := range either(f.measure, "bandwidth") {
-		for _, op := range f.ops.values {
-			for _, size := range f.sizes.values {
-				for _, batched := range either(f.calls, "batched") {
-					tests = append(tests, perf.Test{
-						Op: op, Stream: stream, Batched: batched, Size: int(size),
-						Connections: f.connections.value, InFlight: f.inFlight.value,
-						Pieces: cmp.Or(f.pieces.value, perf.DefaultPieces(int(size))), Duration: f.duration.value,
-					})
+func (p *perfCommand) tests() (tests []perf.Test) {
+	t := p.shared
+	for _, t.Stream = range either(p.measure, "bandwidth") {
+		for _, t.Op = range p.ops {
+			for _, size := range p.sizes {
+				t.Size, t.Pieces = int(size), cmp.Or(p.shared.Pieces, perf.DefaultPieces(int(size)))
+				for _, t.Batched = range either(p.calls, "batched") {
+					tests = append(tests, t)
 				}
 			}
 		}
@@ -97,15 +94,15 @@ func (f *perfFlags) tests() (tests []perf.Test) {
 	return slices.DeleteFunc(tests, func(t perf.Test) bool { return t.Op == perf.Conn && t.Batched })
 }
 
-func (f *perfFlags) run(cmd *cobra.Command) error {
-	if f.connect.value != "" {
-		return f.runAgainst(cmd, f.connect.value)
+func (p *perfCommand) run(cmd *cobra.Command) error {
+	if p.connect != "" {
+		return p.runAgainst(cmd, p.connect)
 	}
-	server, err := perf.StartChild("serve", "--"+childFlag, "--listen="+f.transport.chosen().listenAt(f.listen.value), f.transport.arg())
+	server, addr, err := child.StartServer(child.Self("serve", "--"+childFlag, "--listen="+p.listenAt(p.listen), p.arg()))
 	if err != nil {
 		return err
 	}
-	err = f.runAgainst(cmd, server.Addr)
+	err = p.runAgainst(cmd, addr)
 	stopped := server.Stop()
 	if cmd.Context().Err() != nil {
 		return err // A terminal's interrupt reaches the server too, and may kill it.
@@ -114,23 +111,21 @@ func (f *perfFlags) run(cmd *cobra.Command) error {
 }
 
 // runAgainst stops at the first test that fails or is interrupted, and prints the earlier ones.
-func (f *perfFlags) runAgainst(cmd *cobra.Command, addr string) (err error) {
-	out := &report[perfRow]{header: []string{"measure", "op", "size", "calls", "in flight", "ops/s", "MB/s", "p50", "p99"}}
-	s := f.transport.chosen()
-	out.note("On %s, with --connections %d. Latency is of whole round trips.", s.name(), f.connections.value)
-	driver, tests := s.driver(), f.tests()
-	withProgress(cmd.ErrOrStderr(), s.name(), int64(len(tests)), func(done *atomic.Int64) {
+func (p *perfCommand) runAgainst(cmd *cobra.Command, addr string) (err error) {
+	out, tests := &p.out, p.tests()
+	out.note("On %s, with --connections %d. Latency is of whole round trips.", p.name(), p.shared.Connections)
+	withProgress(cmd.ErrOrStderr(), p.name(), int64(len(tests)), func(done *atomic.Int64) {
 		for _, t := range tests {
-			result, failed := perf.Run(cmd.Context(), driver, addr, t)
-			row := newPerfRow(s.name(), t, result)
-			name := fmt.Sprintf("%s of %s, size %v, %s calls", row.Measure, row.Op, byteSize(t.Size), row.Calls)
+			result, failed := perf.Run(cmd.Context(), p.Driver, addr, t)
+			row := newPerfRow(p.name(), t, result)
+			name := fmt.Sprintf("%s of %s, size %v, %s calls", row.Measure, row.Op, row.Size, row.Calls)
 			switch {
 			case cmd.Context().Err() != nil:
 				for i := range out.rows {
 					out.rows[i].Interrupted = true
 				}
 				return
-			case errors.Is(failed, perf.ErrNoPools) && f.calls.value == "both":
+			case errors.Is(failed, perf.ErrNoPools) && p.calls == "both":
 				out.note("Left out the %s: %v.", name, failed)
 			case failed != nil:
 				err = fmt.Errorf("%s: %w", name, failed)
@@ -141,32 +136,27 @@ func (f *perfFlags) runAgainst(cmd *cobra.Command, addr string) (err error) {
 			done.Add(1)
 		}
 	})
-	return errors.Join(err, out.print(cmd, *f.json))
+	return errors.Join(err, out.print(cmd))
 }
 
 type perfRow struct {
-	Transport      string  `json:"transport"`
-	Measure        string  `json:"measure"`
-	Op             string  `json:"op"`
-	Size           int     `json:"size"`
-	Calls          string  `json:"calls"`
-	Connections    int     `json:"connections"`
-	InFlight       int     `json:"in_flight"`
-	Pieces         int     `json:"pieces,omitzero"`
-	Operations     int64   `json:"operations"`
-	Seconds        float64 `json:"seconds"`
-	PerSecond      float64 `json:"per_second"`
+	Transport   string   `json:"transport"`
+	Measure     string   `json:"measure"`
+	Op          string   `json:"op"`
+	Size        byteSize `json:"size"`
+	Calls       string   `json:"calls"`
+	Connections int      `json:"connections"`
+	InFlight    int      `json:"in_flight"`
+	Pieces      int      `json:"pieces,omitzero"`
+	meter.Result
 	BytesPerSecond float64 `json:"bytes_per_second"`
-	P50            float64 `json:"p50_us,omitzero"`
-	P99            float64 `json:"p99_us,omitzero"`
 	Interrupted    bool    `json:"interrupted,omitzero"`
 }
 
-func newPerfRow(transport string, t perf.Test, r perf.Result) perfRow {
+func newPerfRow(transport string, t perf.Test, r meter.Result) perfRow {
 	row := perfRow{
-		Transport: transport, Measure: "latency", Op: t.Op.String(), Size: t.Size, Calls: "single",
-		Connections: t.Connections, InFlight: t.Window(), Operations: r.Operations, Seconds: r.Elapsed.Seconds(),
-		PerSecond: r.PerSecond(), BytesPerSecond: r.PerSecond() * float64(t.Size), P50: micros(r.P50), P99: micros(r.P99),
+		Transport: transport, Measure: "latency", Op: t.Op.String(), Size: byteSize(t.Size), Calls: "single",
+		Connections: t.Connections, InFlight: t.Window(), Result: r, BytesPerSecond: r.PerSecond * float64(t.Size),
 	}
 	if t.Stream {
 		row.Measure = "bandwidth"
@@ -180,13 +170,10 @@ func newPerfRow(transport string, t perf.Test, r perf.Result) perfRow {
 	return row
 }
 
-func (r perfRow) cells() []string {
-	p50, p99 := "-", "-"
+func (r perfRow) line() string {
+	percentiles := "-\t-"
 	if r.Measure == "latency" {
-		p50, p99 = brief(r.P50), brief(r.P99)
+		percentiles = fmt.Sprintf("%v\t%v", r.P50, r.P99)
 	}
-	return []string{
-		r.Measure, r.Op, byteSize(r.Size).String(), r.Calls, strconv.Itoa(r.InFlight),
-		fmt.Sprintf("%.0f", r.PerSecond), fmt.Sprintf("%.1f", r.BytesPerSecond/1e6), p50, p99,
-	}
+	return fmt.Sprintf("%s\t%s\t%v\t%s\t%d\t%.0f\t%.1f\t%s", r.Measure, r.Op, r.Size, r.Calls, r.InFlight, r.PerSecond, r.BytesPerSecond/1e6, percentiles)
 }

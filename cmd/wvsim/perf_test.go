@@ -2,28 +2,26 @@ package main
 
 import (
 	"context"
-	"os"
-	"os/exec"
 	"path/filepath"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wv/wv/internal/tools/load"
+	"github.com/wv/wv/internal/child"
 )
 
 func TestPerfStartsItsOwnServer(t *testing.T) {
-	t.Setenv(asCommand, "1")
-	for _, transport := range load.Transports {
-		if transport.Simulated {
+	for _, transport := range []string{"iwarp", "shm"} {
+		if transport == "shm" && runtime.GOOS != "linux" {
 			continue
 		}
-		r := wvsim(t.Context(), "perf --op send,write,conn --size 4k --duration 1ms --connections 2 --json --transport "+transport.Name)
+		r := wvsim(t.Context(), "perf --op send,write,conn --size 4k --duration 1ms --connections 2 --json --transport "+transport)
 		require.Zero(t, r.status, r.stderr)
 		rows := r.rows(t)
 		require.Greater(t, len(rows), 2)
-		assert.Subset(t, rows[0], map[string]any{"transport": transport.Name, "measure": "latency", "op": "send", "size": 4096.0, "calls": "single", "connections": 2.0})
+		assert.Subset(t, rows[0], map[string]any{"transport": transport, "measure": "latency", "op": "send", "size": 4096.0, "calls": "single", "connections": 2.0})
 		assert.Subset(t, rows[len(rows)-2], map[string]any{"measure": "bandwidth", "op": "write", "calls": "batched", "pieces": 128.0, "in_flight": 256.0})
 		for _, row := range rows {
 			assert.Positive(t, row["bytes_per_second"])
@@ -32,7 +30,6 @@ func TestPerfStartsItsOwnServer(t *testing.T) {
 }
 
 func TestPerfSaysWhyItsServerDidNotStart(t *testing.T) {
-	t.Setenv(asCommand, "1")
 	r := wvsim(t.Context(), "perf --listen "+silent(t))
 	assert.Equal(t, 1, r.status)
 	assert.Regexp(t, `(?s)the server did not start.*wvsim serve: listen`, r.stderr)
@@ -54,10 +51,10 @@ func TestServeAnswersPerfBesideItsOtherClients(t *testing.T) {
 
 func TestChildEndsWithItsInputAndLeavesAProfile(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "cpu")
-	child := exec.CommandContext(t.Context(), os.Args[0], "serve", "--"+childFlag)
-	child.Env = append(os.Environ(), asCommand+"=1", profileVariable+"="+path)
-	out, err := child.CombinedOutput()
-	require.NoError(t, err, "%s", out)
+	t.Setenv(profileVariable, path)
+	server, _, err := child.StartServer(child.Self("serve", "--"+childFlag))
+	require.NoError(t, err)
+	require.NoError(t, server.Stop())
 	assert.FileExists(t, path+".serve")
 }
 
@@ -81,7 +78,7 @@ func TestPerfWrongUsage(t *testing.T) {
 }
 
 func TestSizesAsPeopleTypeThem(t *testing.T) {
-	sizes := list[byteSize]{parse: parseSize, values: []byteSize{1}}
+	sizes := flagValue[list[byteSize]]{listOf(parseSize), &list[byteSize]{1}}
 	require.NoError(t, sizes.Set("64, 64B,4k,4 KiB,4KB,1.5K"))
 	require.NoError(t, sizes.Set("1048576,1m,1G"))
 	assert.Equal(t, "64,64,4K,4K,4K,1536,1M,1M,1G", sizes.String())

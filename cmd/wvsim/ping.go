@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/wv/wv/cmd/wvsim/internal/harness"
 	"github.com/wv/wv/cmd/wvsim/rping"
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/child"
+	"github.com/wv/wv/internal/meter"
 )
 
 const (
@@ -17,10 +21,10 @@ const (
 	defaultSize   = 64
 )
 
-type pingFlags struct {
-	transport       *transportFlag
-	rounds, size    *number
-	listen, connect *address
+type pingCommand struct {
+	transport
+	serverFlags
+	rounds, size int
 }
 
 func newPing() *cobra.Command {
@@ -36,50 +40,47 @@ fewer rounds than -n, or if the peer takes more than 10 seconds over a round.`,
   wvsim ping --connect 127.0.0.1:7174 -n 1000 --size 65535`,
 		Args: noArgs,
 	}
-	f := &pingFlags{
-		transport: addTransport(cmd),
-		rounds:    addNumber(cmd, "rounds", "n", 0, maxCount, fmt.Sprintf("rounds to run (default %d); for a server, the fewest to expect (default 1)", defaultRounds)),
-		size:      addNumber(cmd, "size", "", 0, rping.MaxSize, fmt.Sprintf("bytes in a round (default %d); for a server, the most to allow (default %d)", defaultSize, rping.MaxSize)),
-		listen:    addListen(cmd, "", "be the server, at this address"),
-		connect:   addConnect(cmd, "be the client of this address"),
-	}
-	cmd.PreRunE, cmd.RunE = f.check, action(f.run)
+	p := new(pingCommand)
+	addTransport(cmd, &p.transport)
+	addFlag(cmd, &p.rounds, "rounds,n", upTo(maxCount), fmt.Sprintf("rounds to run (default %d); for a server, the fewest to expect (default 1)", defaultRounds))
+	addFlag(cmd, &p.size, "size", upTo(rping.MaxSize), fmt.Sprintf("bytes in a round (default %d); for a server, the most to allow (default %d)", defaultSize, rping.MaxSize))
+	addFlag(cmd, &p.listen, "listen", localAddress, "be the server, at this address")
+	addFlag(cmd, &p.connect, "connect", remoteAddress, "be the client of this address")
+	cmd.PreRunE, cmd.RunE = p.check, action(p.run)
 	return cmd
 }
 
-func (f *pingFlags) check(*cobra.Command, []string) error {
-	if (f.listen.value == "") == (f.connect.value == "") {
+func (p *pingCommand) check(*cobra.Command, []string) error {
+	if (p.listen == "") == (p.connect == "") {
 		return errors.New("give either --listen or --connect")
 	}
 	return nil
 }
 
-func (f *pingFlags) run(cmd *cobra.Command) error {
-	p, err := endpoint.Open(f.transport.chosen().driver(), endpoint.Config{})
-	if err != nil {
-		return err
+func (p *pingCommand) run(cmd *cobra.Command) error {
+	role := p.client
+	if p.listen != "" {
+		role = p.server
 	}
-	role := f.client
-	if f.listen.value != "" {
-		role = f.server
+	_, err := harness.WithProvider(p.Driver, endpoint.Config{}, func(provider *endpoint.Provider) error { return role(cmd, provider) })
+	if err != nil && cmd.Context().Err() != nil {
+		return errors.New("interrupted")
 	}
-	if err = role(cmd, p); err != nil && cmd.Context().Err() != nil {
-		err = errors.New("interrupted")
-	}
-	return errors.Join(err, p.Close())
-}
-
-func (f *pingFlags) client(cmd *cobra.Command, p *endpoint.Provider) error {
-	rounds, size, begin := cmp.Or(f.rounds.value, defaultRounds), cmp.Or(f.size.value, defaultSize), time.Now()
-	done, err := rping.Ping(cmd.Context(), p, f.connect.value, rounds, size)
-	cmd.Printf("%d of %d rounds of %d bytes came back intact in %s\n", done, rounds, size, brief(micros(time.Since(begin))))
 	return err
 }
 
-func (f *pingFlags) server(cmd *cobra.Command, p *endpoint.Provider) error {
-	served, err := rping.ServeOne(cmd.Context(), p, f.listen.value, cmp.Or(f.size.value, rping.MaxSize), announce(cmd))
+func (p *pingCommand) client(cmd *cobra.Command, provider *endpoint.Provider) error {
+	rounds, size, begin := cmp.Or(p.rounds, defaultRounds), cmp.Or(p.size, defaultSize), time.Now()
+	done, err := rping.Ping(cmd.Context(), provider, p.connect, rounds, size)
+	cmd.Printf("%d of %d rounds of %d bytes came back intact in %v\n", done, rounds, size, meter.Micros(time.Since(begin)))
+	return err
+}
+
+func (p *pingCommand) server(cmd *cobra.Command, provider *endpoint.Provider) error {
+	announce := func(addr net.Addr) { child.Announce(cmd.OutOrStdout(), addr) }
+	served, err := rping.ServeOne(cmd.Context(), provider, p.listen, cmp.Or(p.size, rping.MaxSize), announce)
 	cmd.Printf("served %d rounds\n", served)
-	if least := cmp.Or(f.rounds.value, 1); err == nil && served < least {
+	if least := cmp.Or(p.rounds, 1); err == nil && served < least {
 		return fmt.Errorf("the client left after %d rounds, want at least %d", served, least)
 	}
 	return err

@@ -5,16 +5,24 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"strconv"
+	"os/exec"
 	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/tools/stress"
+	"github.com/wv/wv/cmd/wvsim/internal/stress"
+	"github.com/wv/wv/internal/child"
 )
+
+type stressCommand struct {
+	transport
+	seed   uint64
+	length time.Duration
+	listen string
+	out    report[stressRow]
+}
 
 func newStress() *cobra.Command {
 	cmd := &cobra.Command{
@@ -34,41 +42,46 @@ The seed is printed first, on standard error with --json. It fixes what is attem
 but not the interleaving, so a failure may take several runs to come back.`,
 		Args: noArgs,
 	}
-	transport := addTransportOrSim(cmd)
-	seed := cmd.Flags().Uint64("seed", 0, "the seed, a whole number (default: a random one)")
-	length := addDuration(cmd, "duration", duration{10 * time.Second, time.Millisecond, 1000 * time.Hour}, "how long to run")
-	listen := addListen(cmd, "", "its own server's address (default: a free port on loopback or the device)")
-	asJSON := cmd.Flags().Bool("json", false, "print one JSON array")
-	cmd.RunE = action(func(cmd *cobra.Command) error {
-		if !cmd.Flags().Changed("seed") {
-			*seed = uint64(rand.Uint32())
-		}
-		first := cmd.OutOrStdout()
-		if *asJSON {
-			first = cmd.ErrOrStderr()
-		}
-		_, _ = fmt.Fprintln(first, "seed", *seed)
-
-		t := transport.chosen()
-		s := stress.Stress{Driver: t.driver, Listen: t.listenAt(listen.value), Seed: *seed}
-		if !t.simulated() {
-			self, err := os.Executable()
-			if err != nil {
-				return err
-			}
-			s.Peer = []string{self, peerCommand, transport.arg()}
-		}
-		row, err := runStress(cmd, t.name(), s, length.value)
-		out := &report[stressRow]{
-			header: []string{"transport", "seconds", "rounds", "connections", "requests", "transfers", "bytes", "disruptions", "faults", "peers", "stops", "kills", "losses"},
-			rows:   []stressRow{row},
-		}
-		if err == nil {
-			out.note("No promise was broken.")
-		}
-		return errors.Join(err, out.print(cmd, *asJSON))
-	})
+	s := &stressCommand{length: 10 * time.Second}
+	addTransport(cmd, &s.transport, simTransport)
+	cmd.Flags().Uint64Var(&s.seed, "seed", 0, "the seed, a whole number (default: a random one)")
+	addFlag(cmd, &s.length, "duration", between(time.Millisecond, 1000*time.Hour), "how long to run")
+	addFlag(cmd, &s.listen, "listen", localAddress, "its own server's address"+defaultListen)
+	s.out.addTo(cmd, "transport", "seconds", "rounds", "connections", "requests", "transfers", "bytes", "disruptions", "faults", "peers", "stops", "kills", "losses")
+	cmd.RunE = action(s.run)
 	return cmd
+}
+
+func (s *stressCommand) run(cmd *cobra.Command) (err error) {
+	if !cmd.Flags().Changed("seed") {
+		s.seed = uint64(rand.Uint32())
+	}
+	first := cmd.OutOrStdout()
+	if s.out.json {
+		first = cmd.ErrOrStderr()
+	}
+	_, _ = fmt.Fprintln(first, "seed", s.seed)
+
+	run := stress.Stress{Listen: s.listenAt(s.listen), Seed: s.seed}
+	if !s.isSim() {
+		run.Peer = func() *exec.Cmd { return child.Self(peerCommand, s.arg()) }
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), s.length)
+	defer cancel()
+	counts, begin := new(stress.Counts), time.Now()
+	withProgress(cmd.ErrOrStderr(), "seconds", max(int64(s.length.Seconds()), 1), func(done *atomic.Int64) {
+		run.Driver = func() cm.Driver { // once in each round
+			done.Store(int64(time.Since(begin).Seconds()))
+			driver, _ := s.driver()
+			return driver
+		}
+		err = run.Run(ctx, counts)
+	})
+	s.out.rows = []stressRow{{s.name(), s.seed, time.Since(begin).Seconds(), counts, err != nil, cmd.Context().Err() != nil}}
+	if err == nil {
+		s.out.note("No promise was broken.")
+	}
+	return errors.Join(err, s.out.print(cmd))
 }
 
 const peerCommand = "stress-peer"
@@ -76,57 +89,25 @@ const peerCommand = "stress-peer"
 // newStressPeer is the second process of stress, which starts it and is its only user.
 func newStressPeer() *cobra.Command {
 	cmd := &cobra.Command{Use: peerCommand, Hidden: true, Args: noArgs}
-	transport := addTransport(cmd)
-	cmd.RunE = action(func(*cobra.Command) error {
-		return stress.RunPeer(transport.chosen().driver())
-	})
+	var t transport
+	addTransport(cmd, &t)
+	cmd.RunE = action(func(*cobra.Command) error { return stress.RunPeer(t.Driver) })
 	return cmd
 }
 
-func runStress(cmd *cobra.Command, transport string, s stress.Stress, length time.Duration) (_ stressRow, err error) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), length)
-	defer cancel()
-	var c stress.Counts
-	begin := time.Now()
-	withProgress(cmd.ErrOrStderr(), "seconds", max(int64(length.Seconds()), 1), func(done *atomic.Int64) {
-		driver := s.Driver
-		s.Driver = func() cm.Driver { // once in each round
-			done.Store(int64(time.Since(begin).Seconds()))
-			return driver()
-		}
-		err = s.Run(ctx, &c)
-	})
-	return stressRow{
-		Transport: transport, Seed: s.Seed, Seconds: time.Since(begin).Seconds(), Rounds: c.Rounds.Load(),
-		Connections: c.Connections.Load(), Requests: c.Requests.Load(), Transfers: c.Transfers.Load(), Bytes: c.Bytes.Load(),
-		Disruptions: c.Disruptions.Load(), Faults: c.Faults.Load(), Peers: c.Peers.Load(), Stops: c.Stops.Load(),
-		Kills: c.Kills.Load(), Losses: c.Losses.Load(), Failed: err != nil, Interrupted: cmd.Context().Err() != nil,
-	}, err
-}
-
 type stressRow struct {
-	Transport   string  `json:"transport"`
-	Seed        uint64  `json:"seed"`
-	Seconds     float64 `json:"seconds"`
-	Rounds      int64   `json:"rounds"`
-	Connections int64   `json:"connections"`
-	Requests    int64   `json:"requests"`
-	Transfers   int64   `json:"transfers"`
-	Bytes       int64   `json:"bytes"`
-	Disruptions int64   `json:"disruptions"`
-	Faults      int64   `json:"faults"`
-	Peers       int64   `json:"peers"`
-	Stops       int64   `json:"stops"`
-	Kills       int64   `json:"kills"`
-	Losses      int64   `json:"losses"`
-	Failed      bool    `json:"failed"`
-	Interrupted bool    `json:"interrupted,omitzero"`
+	Transport string  `json:"transport"`
+	Seed      uint64  `json:"seed"`
+	Seconds   float64 `json:"seconds"`
+	*stress.Counts
+	Failed      bool `json:"failed"`
+	Interrupted bool `json:"interrupted,omitzero"`
 }
 
-func (r stressRow) cells() []string {
-	cells := []string{r.Transport, fmt.Sprintf("%.1f", r.Seconds)}
-	for _, n := range [...]int64{r.Rounds, r.Connections, r.Requests, r.Transfers, r.Bytes, r.Disruptions, r.Faults, r.Peers, r.Stops, r.Kills, r.Losses} {
-		cells = append(cells, strconv.FormatInt(n, 10))
+func (r stressRow) line() string {
+	line := fmt.Sprintf("%s\t%.1f", r.Transport, r.Seconds)
+	for _, n := range []*stress.Count{&r.Rounds, &r.Connections, &r.Requests, &r.Transfers, &r.Bytes, &r.Disruptions, &r.Faults, &r.Peers, &r.Stops, &r.Kills, &r.Losses} {
+		line += fmt.Sprint("\t", n.Load())
 	}
-	return cells
+	return line
 }

@@ -2,7 +2,10 @@ package main
 
 import (
 	"context"
+	"maps"
 	"net"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,10 +21,12 @@ func TestStressPrintsItsSeedFirst(t *testing.T) {
 	require.Zero(t, r.status, r.stderr)
 	assert.Equal(t, "seed 0\n", r.stderr)
 	assert.Subset(t, r.rows(t)[0], map[string]any{"transport": "iwarp", "seed": 0.0, "failed": false})
+	assert.ElementsMatch(t, strings.Fields("transport seed seconds rounds connections requests transfers bytes disruptions faults peers stops kills losses failed"),
+		slices.Collect(maps.Keys(r.rows(t)[0])))
 }
 
 func TestStressStartsItselfAsAPeer(t *testing.T) {
-	r := wvsim(t.Context(), "stress --seed 1 --duration 1s --json")
+	r := wvsim(t.Context(), "stress --seed 1 --duration 300ms --json")
 	require.Zero(t, r.status, r.stderr)
 	assert.Positive(t, r.rows(t)[0]["peers"])
 	assert.NotContains(t, wvsim(t.Context(), "help").stdout, peerCommand)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -35,6 +36,7 @@ const (
 )
 
 func TestImportsRunOneWay(t *testing.T) {
+	t.Parallel()
 	for name, env := range map[string][]string{
 		"linux":   {"GOOS=linux", "CGO_ENABLED=0"},
 		"rdma":    {"GOOS=linux", "CGO_ENABLED=1", "GOFLAGS=-tags=rdma"},
@@ -42,7 +44,8 @@ func TestImportsRunOneWay(t *testing.T) {
 		"windows": {"GOOS=windows", "GOARCH=amd64"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			deps := dependencies(t, env)
+			t.Parallel()
+			deps := dependencies(t, env, "-deps", "./cm/...", "./endpoint/...", "./irp/...", "./workqueue/...")
 			require.Contains(t, deps["endpoint"], "workqueue")
 			require.Contains(t, deps["cm/iwarp"], "cm")
 			for pkg := range deps {
@@ -60,14 +63,24 @@ func TestImportsRunOneWay(t *testing.T) {
 	}
 }
 
+// The top-level internal directory has only what lies below package endpoint, or beside it.
+func TestNothingInInternalImportsEndpoint(t *testing.T) {
+	t.Parallel()
+	deps := dependencies(t, []string{"GOOS=linux"}, "-test", "-tags=guest,netns", "./internal/...")
+	require.Contains(t, deps["internal/guard.test"], "cm", "the tests are covered")
+	for pkg := range deps {
+		assert.False(t, slices.Contains(deps[pkg], "endpoint"), "%s depends on endpoint", pkg)
+	}
+}
+
 func matches(pattern, s string) bool { return regexp.MustCompile(`^(` + pattern + `)$`).MatchString(s) }
 
-// dependencies has a key for each package outside the standard library that the
-// library's packages need, with all that it depends on.
-func dependencies(t *testing.T, env []string) map[string][]string {
+// dependencies has a key for each package outside the standard library that "go list" gives for
+// args, with all that it depends on.
+func dependencies(t *testing.T, env []string, args ...string) map[string][]string {
+	const format = `{{if not .Standard}}{{.ImportPath}} {{join .Deps " "}}{{end}}`
 	var stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", `{{if not .Standard}}{{.ImportPath}} {{join .Deps " "}}{{end}}`,
-		"./cm/...", "./endpoint/...", "./irp/...", "./workqueue/...")
+	cmd := exec.CommandContext(t.Context(), "go", append([]string{"list", "-f", format}, args...)...)
 	cmd.Dir, cmd.Env, cmd.Stderr = "../..", append(os.Environ(), env...), &stderr
 	out, err := cmd.Output()
 	require.NoError(t, err, stderr.String())
@@ -75,7 +88,7 @@ func dependencies(t *testing.T, env []string) map[string][]string {
 	short := strings.NewReplacer(module, "", " internal/", " std/internal/")
 	for line := range strings.Lines(short.Replace(string(out))) {
 		names := strings.Fields(line)
-		deps[names[0]] = names[1:]
+		deps[names[0]] = append(deps[names[0]], names[1:]...) // A package is listed again as its tests have it.
 	}
 	return deps
 }

@@ -1,81 +1,93 @@
-// Command probe takes one measurement of wv or of a rival, and prints it.
+// Command probe takes one measurement for which wvsim has no command, and prints it as wvsim
+// would, in a JSON array of one row. Its server is in the same process, unless it is given that of
+// another:
 //
-//	probe -n CYCLES TRANSPORT-MODE   cycles per second, and this process's allocations per cycle
-//	probe -n CONNECTIONS idle-iwarp  bytes for one end of an idle connection
-//	probe -n CONNECTIONS idle-net    the same for Go's net
-//	probe -n CONNECTIONS idle-pool   the same for iwarp, with one receive pool for all
-//	probe -n MILLISECONDS net latency|bandwidth SIZE CONNECTIONS
-//	                                 transfers on Go's net between two processes, in JSON
-//	probe -n ITERATIONS ucx TLS TEST [OPTION...]
-//	                                 operations per second of a test of ucx_perftest
+//	probe -net yamux -work cycles -n 30000
+//	probe -net iwarp -work grpc -conns 16 -serve   # serves until its input ends
+//	probe -net iwarp -work grpc -conns 16 -connect ADDR
 //
-// The cycles are those of "wvsim bench". On shm the server is a second process.
+// The networks are iwarp, shm and mux+iwarp through rdmanet, tcp and unix through Go's net, and
+// the streams of yamux and smux on one TCP connection. The works are listed in this file.
 package main
 
 import (
 	"context"
+	"encoding/json"
 	"flag"
-	"fmt"
 	"log"
 	"net"
-	"runtime"
-	"slices"
-	"strings"
-	"sync/atomic"
+	"os"
 	"time"
 
-	"github.com/wv/wv/cm/shm"
-	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/tools/load"
-	"github.com/wv/wv/internal/tools/perf"
+	"github.com/wv/wv/internal/child"
+	"github.com/wv/wv/internal/meter"
 )
 
-const anyPort = "127.0.0.1:0"
+// probe is the settings of a measurement, which its client and server share.
+type probe struct {
+	meter.Conns
+	network
+	n    int
+	addr string // the server's, or for a relay what is behind it
+}
+
+// figures are what a measurement gives, by name.
+type figures map[string]float64
+
+// work is the two sides of a measurement. Its serve starts a server that ends with the process.
+// One that has none makes both ends of its connections itself.
+type work struct {
+	measure func(probe) (figures, error)
+	serve   func(probe) net.Addr
+}
+
+var works = map[string]work{
+	"trips":      {measureConns, serveEach(answer)},
+	"stream":     {measureConns, serveEach(answer)},
+	"buffered":   {measureConns, serveEach(answerBuffered)},
+	"copy":       {measureConns, serveEach(answerByCopy)},
+	"dial":       {measureDials, serveEach(answer)},
+	"cycles":     {measureCycles, serveEach(answer)},
+	"http":       {measureHTTP, serveHTTP},
+	"grpc":       {measureGRPC, serveGRPC},
+	"crowd":      {measureCrowd, serveCrowd},
+	"neighbours": {measureNeighbours, serveNeighbours},
+	"idle":       {measure: idleConns(false)},
+	"idle-read":  {measure: idleConns(true)},
+	"idle-recv":  {measure: idleEndpoints},
+	"idle-pool":  {measure: idlePool},
+	"relay":      {serve: serveRelay},
+}
 
 func main() {
-	n := flag.Int("n", 10_000, "cycles, connections, milliseconds or iterations")
+	var p probe
+	networkName := flag.String("net", "tcp", "the network")
+	workName := flag.String("work", "trips", "what to measure")
+	flag.IntVar(&p.Size, "size", 64, "`bytes` in a Write or a body")
+	flag.IntVar(&p.Count, "conns", 1, "connections or callers that work at once")
+	flag.IntVar(&p.n, "n", 10_000, "cycles, or connections that stay open")
+	flag.DurationVar(&p.Duration, "duration", 400*time.Millisecond, "time to measure or to be idle, or what a relay adds to a round trip")
+	flag.StringVar(&p.addr, "connect", "", "the server's `address`")
+	serve := flag.Bool("serve", false, "be the server")
 	flag.Parse()
-	switch job := flag.Arg(0); job {
-	case "idle-iwarp":
-		idleIwarp(*n)
-	case "idle-net":
-		idleNet(*n)
-	case "idle-pool":
-		idlePool(*n)
-	case "net":
-		measureNet(flag.Args()[1:], time.Duration(*n)*time.Millisecond)
-	case "ucx":
-		measureUCX(flag.Arg(1), flag.Args()[2:], *n)
-	case "serve-net":
-		serveNet(flag.Args()[1:])
-	case "serve-shm":
-		must(load.Serve(perf.UntilOrphaned(context.Background()), shm.Driver{}, endpoint.Config{}, anyPort, announce))
-	default:
-		name, mode, _ := strings.Cut(job, "-")
-		i := slices.IndexFunc(load.Transports, func(t load.Transport) bool { return t.Name == name })
-		if i < 0 || mode != "sync" && mode != "async" {
-			log.Fatalf("unknown measurement %q", job)
-		}
-		cycles(load.Transports[i], mode == "sync", *n)
+	w := works[*workName]
+	if *serve && w.serve == nil || !*serve && w.measure == nil || flag.NArg() > 0 || min(p.Size, p.Count, p.n) < 1 {
+		log.Fatalf("wrong usage: %q", os.Args)
 	}
-}
+	p.Stream = *workName == "stream" || *workName == "buffered" || *workName == "copy"
+	p.network = openNetwork(*networkName)
 
-func cycles(t load.Transport, sync bool, n int) {
-	bench := load.Bench{Driver: t.Driver(load.Options{}), Config: endpoint.Config{Sync: sync}, Cycles: int64(n), InFlight: 64}
-	if t.Name == "shm" {
-		server := must(perf.StartChild("serve-shm"))
-		defer func() { check(server.Stop()) }()
-		bench.Connect = server.Addr
+	if *serve {
+		child.Announce(os.Stdout, w.serve(p))
+		orphaned, _ := child.Orders(context.Background())
+		<-orphaned.Done()
+		return
 	}
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	r := must(bench.Run(context.Background(), new(atomic.Int64)))
-	runtime.ReadMemStats(&after)
-	fmt.Printf("%.0f %.2f\n", r.PerSecond(), float64(after.Mallocs-before.Mallocs)/float64(n))
+	if p.addr == "" && w.serve != nil {
+		p.addr = w.serve(p).String()
+	}
+	check(json.NewEncoder(os.Stdout).Encode([]figures{must(w.measure(p))}))
 }
-
-// announce tells the parent where its server listens.
-func announce(addr net.Addr) { fmt.Println("listening on", addr) }
 
 func check(err error) {
 	if err != nil {

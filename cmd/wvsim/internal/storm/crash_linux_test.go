@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"syscall"
+	"sync"
 	"testing"
 	"time"
 
@@ -14,10 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/cm/iwarp"
-	"github.com/wv/wv/cm/mux"
+	"github.com/wv/wv/cm/named"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/tools/load"
 	"github.com/wv/wv/irp"
 	"github.com/wv/wv/tests/testnet"
 )
@@ -26,7 +24,7 @@ func init() { roles["puppet"] = puppet }
 
 // puppet has one endpoint, and does one thing for each order.
 func puppet(ctx context.Context, args []string, orders <-chan string) error {
-	p, err := endpoint.Open(processDrivers()[args[0]], endpoint.Config{})
+	p, err := endpoint.Open(driverNamed(args[0]), endpoint.Config{})
 	if err != nil {
 		return err
 	}
@@ -60,11 +58,11 @@ func puppet(ctx context.Context, args []string, orders <-chan string) error {
 }
 
 // eachPuppet runs test with a peer in another process, as the client and as the server.
-func eachPuppet(t *testing.T, test func(t *testing.T, p *endpoint.Provider, ep *endpoint.Endpoint, peer *child)) {
+func eachPuppet(t *testing.T, test func(t *testing.T, p *endpoint.Provider, ep *endpoint.Endpoint, peer *actor)) {
 	eachProcessTransport(t, func(t *testing.T, name string, n *testnet.Net) {
 		n.MayLose = true
 		t.Run("client", func(t *testing.T) {
-			p, peer := n.Provider(t, endpoint.Config{}), startChild(t, "puppet "+name, nil)
+			p, peer := n.Provider(t, endpoint.Config{}), startActor(t, "puppet "+name, nil)
 			ln := n.Listen(t, p)
 			accepted := make(chan *endpoint.Endpoint, 1)
 			go func() {
@@ -76,7 +74,7 @@ func eachPuppet(t *testing.T, test func(t *testing.T, p *endpoint.Provider, ep *
 			test(t, p, <-accepted, peer)
 		})
 		t.Run("server", func(t *testing.T) {
-			p, peer := n.Provider(t, endpoint.Config{}), startChild(t, "puppet "+name, nil)
+			p, peer := n.Provider(t, endpoint.Config{}), startActor(t, "puppet "+name, nil)
 			ep, connect := call(t, p, peer)
 			peer.ask("accept")
 			require.NoError(t, connect.Wait(testnet.Context(t)))
@@ -87,25 +85,24 @@ func eachPuppet(t *testing.T, test func(t *testing.T, p *endpoint.Provider, ep *
 
 const onLinks = "mux+iwarp"
 
-// processDrivers returns those that reach another process, by name.
-func processDrivers() map[string]cm.Driver {
-	drivers := map[string]cm.Driver{onLinks: mux.Driver{Over: iwarp.Driver{}}}
-	for _, transport := range load.Transports {
-		if !transport.Simulated {
-			drivers[transport.Name] = transport.Driver(load.Options{})
-		}
-	}
-	return drivers
+func driverNamed(name string) cm.Driver {
+	transport, shared := strings.CutPrefix(name, "mux+")
+	return named.Driver{Transport: transport, Mux: shared}
 }
 
+// eachProcessTransport runs test on all the transports that reach another process, at once.
 func eachProcessTransport(t *testing.T, test func(t *testing.T, name string, n *testnet.Net)) {
-	for name, driver := range processDrivers() {
-		t.Run(name, func(t *testing.T) { test(t, name, &testnet.Net{Driver: driver, Host: "127.0.0.1"}) })
+	var running sync.WaitGroup
+	defer running.Wait()
+	for _, name := range []string{"iwarp", "shm", onLinks} {
+		running.Go(func() {
+			t.Run(name, func(t *testing.T) { test(t, name, &testnet.Net{Driver: driverNamed(name), Host: "127.0.0.1"}) })
+		})
 	}
 }
 
 // call returns when the peer's application has the request.
-func call(t *testing.T, p *endpoint.Provider, peer *child) (*endpoint.Endpoint, *irp.Request) {
+func call(t *testing.T, p *endpoint.Provider, peer *actor) (*endpoint.Endpoint, *irp.Request) {
 	ep, err := p.NewEndpoint()
 	require.NoError(t, err)
 	connect := ep.Connect(peer.ask("address"), cm.Params{})
@@ -113,14 +110,7 @@ func call(t *testing.T, p *endpoint.Provider, peer *child) (*endpoint.Endpoint, 
 	return ep, connect
 }
 
-// stop returns once SIGSTOP has stopped every thread.
-func (c *child) stop() {
-	require.NoError(c.t, c.Signal(syscall.SIGSTOP))
-	_, err := syscall.Wait4(c.Pid, nil, syscall.WUNTRACED, nil)
-	require.NoError(c.t, err)
-}
-
-func exchange(t *testing.T, ep *endpoint.Endpoint, peer *child) {
+func exchange(t *testing.T, ep *endpoint.Endpoint, peer *actor) {
 	require.NoError(t, ep.Send(nil).Wait(testnet.Context(t)))
 	peer.ask("recv")
 	peer.ask("send")
@@ -128,15 +118,15 @@ func exchange(t *testing.T, ep *endpoint.Endpoint, peer *child) {
 }
 
 func TestCrashIsNoOrderlyEnd(t *testing.T) {
-	for name, before := range map[string]func(*testing.T, *endpoint.Endpoint, *child){
-		"at once":       func(*testing.T, *endpoint.Endpoint, *child) {},
-		"idle":          func(*testing.T, *endpoint.Endpoint, *child) { time.Sleep(20 * time.Millisecond) },
+	for name, before := range map[string]func(*testing.T, *endpoint.Endpoint, *actor){
+		"at once":       func(*testing.T, *endpoint.Endpoint, *actor) {},
+		"idle":          func(*testing.T, *endpoint.Endpoint, *actor) { time.Sleep(20 * time.Millisecond) },
 		"after traffic": exchange,
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachPuppet(t, func(t *testing.T, p *endpoint.Provider, ep *endpoint.Endpoint, peer *child) {
+			eachPuppet(t, func(t *testing.T, p *endpoint.Provider, ep *endpoint.Endpoint, peer *actor) {
 				before(t, ep, peer)
-				require.NoError(t, peer.Kill())
+				peer.Kill()
 				require.ErrorIs(t, ep.NotifyDisconnect().Wait(testnet.Context(t)), cm.ErrDisconnected)
 				assert.NotZero(t, p.Stats().Failures)
 				assert.Zero(t, p.Stats().Undelivered, "the peer had everything")
@@ -146,10 +136,9 @@ func TestCrashIsNoOrderlyEnd(t *testing.T) {
 }
 
 func TestExitStraightAfterFreeIsOrderly(t *testing.T) {
-	eachPuppet(t, func(t *testing.T, p *endpoint.Provider, ep *endpoint.Endpoint, peer *child) {
+	eachPuppet(t, func(t *testing.T, p *endpoint.Provider, ep *endpoint.Endpoint, peer *actor) {
 		in := ep.Recv(nil)
-		_, err := fmt.Fprint(peer.in, "send\nleave\n")
-		require.NoError(t, err)
+		require.NoError(t, peer.Send("send\nleave"))
 		require.NoError(t, in.Wait(testnet.Context(t)))
 		if p.Limits().Network != onLinks { // where only Close waits for the end mark to leave
 			require.NoError(t, ep.NotifyDisconnect().Wait(testnet.Context(t)))
@@ -159,9 +148,9 @@ func TestExitStraightAfterFreeIsOrderly(t *testing.T) {
 
 func TestRefusedMeansNeverSeen(t *testing.T) {
 	eachProcessTransport(t, func(t *testing.T, name string, n *testnet.Net) {
-		peer := startChild(t, "puppet "+name, nil)
+		peer := startActor(t, "puppet "+name, nil)
 		_, connect := call(t, n.Provider(t, endpoint.Config{}), peer)
-		require.NoError(t, peer.Kill())
+		peer.Kill()
 		require.Error(t, connect.Wait(testnet.Context(t)))
 		require.NotErrorIs(t, connect.Err(), cm.ErrRefused)
 	})
@@ -169,13 +158,17 @@ func TestRefusedMeansNeverSeen(t *testing.T) {
 
 func TestShutdownWaitsForAStoppedPeer(t *testing.T) {
 	for name, c := range map[string]struct {
-		signal syscall.Signal // or else the context ends
-		want   error
-	}{"continued": {syscall.SIGCONT, nil}, "killed": {syscall.SIGKILL, cm.ErrUndelivered}, "left": {0, cm.ErrUndelivered}} {
+		then func(*actor, context.CancelFunc)
+		want error
+	}{
+		"continued": {func(peer *actor, _ context.CancelFunc) { peer.Resume() }, nil},
+		"killed":    {func(peer *actor, _ context.CancelFunc) { peer.Kill() }, cm.ErrUndelivered},
+		"left":      {func(_ *actor, leave context.CancelFunc) { leave() }, cm.ErrUndelivered},
+	} {
 		t.Run(name, func(t *testing.T) {
-			eachPuppet(t, func(t *testing.T, p *endpoint.Provider, ep *endpoint.Endpoint, peer *child) {
+			eachPuppet(t, func(t *testing.T, p *endpoint.Provider, ep *endpoint.Endpoint, peer *actor) {
 				exchange(t, ep, peer)
-				peer.stop()
+				peer.Pause()
 				require.NoError(t, ep.Send(nil).Wait(testnet.Context(t)))
 				ep.Free()
 				ctx, cancel := context.WithCancel(testnet.Context(t))
@@ -183,10 +176,7 @@ func TestShutdownWaitsForAStoppedPeer(t *testing.T) {
 				result := make(chan error, 1)
 				go func() { result <- p.Shutdown(ctx) }()
 				require.Never(t, func() bool { return len(result) > 0 }, 50*time.Millisecond, 10*time.Millisecond)
-				if c.signal == 0 {
-					cancel()
-				}
-				require.NoError(t, peer.Signal(c.signal))
+				c.then(peer, cancel)
 				require.ErrorIs(t, <-result, c.want)
 				if c.want == nil {
 					peer.ask("recv")

@@ -19,17 +19,18 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cmd/wvsim/internal/harness"
+	"github.com/wv/wv/cmd/wvsim/internal/serve"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/tools/load"
 	"github.com/wv/wv/irp"
 	"github.com/wv/wv/tests/testnet"
 )
 
-func init() { roles["server"] = serve }
+func init() { roles["server"] = serveWithFewDescriptors }
 
-// serve is an echo server with a limit on descriptors. It waits for no bad client to
-// time out, so good ones are served beside them and not after them.
-func serve(ctx context.Context, args []string, orders <-chan string) error {
+// serveWithFewDescriptors is an echo server that waits for no bad client to time out,
+// so good ones are served beside them and not after them.
+func serveWithFewDescriptors(_ context.Context, args []string, orders <-chan string) error {
 	limit, err := strconv.ParseUint(args[0], 10, 64)
 	if err != nil {
 		return err
@@ -37,27 +38,27 @@ func serve(ctx context.Context, args []string, orders <-chan string) error {
 	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: limit, Max: limit}); err != nil {
 		return err
 	}
-	_, err = load.Serve(ctx, iwarp.Driver{RequestTimeout: time.Hour}, endpoint.Config{}, "127.0.0.1:0", func(addr net.Addr) {
-		go func() {
-			for order := range orders {
-				var used syscall.Rusage
-				_ = syscall.Getrusage(syscall.RUSAGE_SELF, &used) // fails only for a wrong argument
-				fmt.Println(map[string]fmt.Stringer{"addr": addr, "cpu": time.Duration(used.Utime.Nano() + used.Stime.Nano())}[order])
-			}
-		}()
-	})
-	return err
+	s, err := serve.Start(iwarp.Driver{RequestTimeout: time.Hour}, endpoint.Config{}, harness.AnyPort)
+	if err != nil {
+		return err
+	}
+	for order := range orders {
+		var used syscall.Rusage
+		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &used) // fails only for a wrong argument
+		fmt.Println(map[string]string{"addr": s.Addr(), "cpu": time.Duration(used.Utime.Nano() + used.Stime.Nano()).String()}[order])
+	}
+	return s.Close()
 }
 
-// server is a child that runs serve, and a provider for its good clients.
+// server is an echo server in another process, and a provider for its good clients.
 type server struct {
-	*child
+	*actor
 	addr   string
 	client *endpoint.Provider
 }
 
 func startServer(t *testing.T, descriptors int) server {
-	c := startChild(t, fmt.Sprint("server ", descriptors), nil)
+	c := startActor(t, fmt.Sprint("server ", descriptors), nil)
 	return server{c, c.ask("addr"), (&testnet.Net{Driver: iwarp.Driver{}}).Provider(t, endpoint.Config{})}
 }
 
@@ -84,7 +85,7 @@ func (s server) crowd(n int) (conns []net.Conn) {
 }
 
 func (s server) descriptors() int {
-	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.Pid))
+	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.Pid()))
 	assert.NoError(s.t, err)
 	return len(open)
 }
@@ -121,12 +122,14 @@ func TestListenerServesBesideBadClients(t *testing.T) {
 const fewDescriptors = 64
 
 func TestSilentClientsCannotUseUpTheDescriptors(t *testing.T) {
+	t.Parallel()
 	s := startServer(t, size(fewDescriptors, 1024))
 	s.crowd(size(3*fewDescriptors, 5000))
 	s.echo()
 }
 
 func TestListenerRecoversFromRunningOutOfDescriptors(t *testing.T) {
+	t.Parallel()
 	s := startServer(t, fewDescriptors)
 	var endpoints []*endpoint.Endpoint
 	var connects []*irp.Request
@@ -159,6 +162,7 @@ func TestListenerRecoversFromRunningOutOfDescriptors(t *testing.T) {
 
 // Each client stays, and takes no echo, so its connection lingers once the server frees it.
 func TestLingeringConnectionsCannotUseUpTheDescriptors(t *testing.T) {
+	t.Parallel()
 	s := startServer(t, fewDescriptors)
 	request := mpaRequest(0)
 	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {

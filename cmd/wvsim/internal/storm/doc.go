@@ -1,4 +1,4 @@
-// Package storm has only tests: of bursts, long runs, crowds of bad clients, and links
+// Package storm has only tests: of long runs, crowds of bad clients, and links
 // that are cut.
 //
 //	go test ./cmd/wvsim/internal/storm                         # small sizes

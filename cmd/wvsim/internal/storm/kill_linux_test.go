@@ -23,7 +23,7 @@ func init() { roles["churn"] = churnUntilKilled }
 
 // churnUntilKilled is a client of the address that it is sent, or else a server.
 func churnUntilKilled(ctx context.Context, _ []string, orders <-chan string) error {
-	p, err := endpoint.Open(processDrivers()[onLinks], endpoint.Config{})
+	p, err := endpoint.Open(driverNamed(onLinks), endpoint.Config{})
 	if err != nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (f footprint) within(limit footprint) bool {
 func TestAKilledPeerLeavesNothingOfItsLink(t *testing.T) {
 	for _, victim := range []string{"client", "server"} {
 		t.Run(victim, func(t *testing.T) {
-			n := &testnet.Net{Driver: processDrivers()[onLinks], Host: "127.0.0.1", MayLose: true}
+			n := &testnet.Net{Driver: driverNamed(onLinks), Host: "127.0.0.1", MayLose: true}
 			p := n.Provider(t, endpoint.Config{})
 			ln := n.Listen(t, p)
 			var serving sync.WaitGroup
@@ -124,7 +124,7 @@ func TestAKilledPeerLeavesNothingOfItsLink(t *testing.T) {
 }
 
 func killAfter(t *testing.T, delay time.Duration, p *endpoint.Provider, ln *endpoint.Listener, victim string) {
-	peer := startChild(t, "churn", nil)
+	peer := startActor(t, "churn", nil)
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	if victim == "client" {
@@ -134,5 +134,5 @@ func killAfter(t *testing.T, delay time.Duration, p *endpoint.Provider, ln *endp
 		clients.Go(func() { assert.NotErrorIs(t, churn(testnet.Context(t), p, addr), context.DeadlineExceeded) })
 	}
 	time.Sleep(delay)
-	require.NoError(t, peer.Kill())
+	peer.Kill()
 }

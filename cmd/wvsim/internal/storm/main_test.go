@@ -1,19 +1,18 @@
 package storm
 
 import (
-	"bufio"
 	"context"
 	"flag"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/wv/wv/internal/child"
 )
 
 var full = flag.Bool("full", false, "run the storms at their full sizes")
@@ -38,48 +37,35 @@ func TestMain(m *testing.M) {
 		goleak.VerifyTestMain(m)
 		return
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	orders := make(chan string)
-	go func() {
-		defer close(orders)
-		defer stop()
-		for in := bufio.NewScanner(os.Stdin); in.Scan(); {
-			orders <- in.Text()
-		}
-	}()
+	ctx, orders := child.Orders(context.Background())
 	if err := roles[args[0]](ctx, args[1:], orders); err != nil {
 		fmt.Fprintln(os.Stderr, args, err)
 		os.Exit(1)
 	}
 }
 
-// child is a process that plays a role until the test ends.
-type child struct {
-	*os.Process
-	t   *testing.T
-	in  io.Writer
-	out *bufio.Scanner
+// actor is a process that plays a role until the test ends.
+type actor struct {
+	*child.Process
+	t *testing.T
 }
 
-func startChild(t *testing.T, role string, attr *syscall.SysProcAttr, files ...*os.File) *child {
-	cmd := exec.CommandContext(t.Context(), os.Args[0])
-	cmd.Env, cmd.Stderr, cmd.SysProcAttr = append(os.Environ(), asRole+"="+role), os.Stderr, attr
-	cmd.ExtraFiles = files
-	in, err := cmd.StdinPipe()
+func startActor(t *testing.T, role string, attr *syscall.SysProcAttr, files ...*os.File) *actor {
+	cmd := child.Self()
+	cmd.Env, cmd.Stderr, cmd.SysProcAttr, cmd.ExtraFiles = append(cmd.Env, asRole+"="+role), os.Stderr, attr, files
+	p, err := child.Start(cmd)
 	require.NoError(t, err)
-	out, err := cmd.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() }) // it has been killed
-	lines := bufio.NewScanner(out)
-	lines.Buffer(nil, 16<<20)
-	return &child{cmd.Process, t, in, lines}
+	t.Cleanup(func() {
+		p.Kill()
+		_ = p.Wait() // It reports the kill.
+	})
+	return &actor{p, t}
 }
 
-// ask sends the child a line, and returns its next.
-func (c *child) ask(order string) string {
-	_, err := fmt.Fprintln(c.in, order)
-	require.NoError(c.t, err)
-	require.True(c.t, c.out.Scan(), "the child did not answer %q", order)
-	return c.out.Text()
+// ask sends the actor a line, and returns its next.
+func (a *actor) ask(order string) string {
+	require.NoError(a.t, a.Send(order))
+	answer, err := a.Receive()
+	require.NoError(a.t, err, "the child did not answer %q", order)
+	return answer
 }

@@ -20,7 +20,9 @@ import (
 
 // Each case runs in a process with a network namespace of its own, the near side, and
 // starts its peer in another, the far side. The namespaces end with the processes.
-var isolated = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
+func isolated() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
+}
 
 // inNamespace, set in the environment, tells the test binary that it is a near side.
 const inNamespace = "WV_STORM_IN_NAMESPACE"
@@ -39,7 +41,7 @@ func runIsolated(t *testing.T, cases map[string]func(*testing.T)) {
 
 func rerunIsolated(t *testing.T) {
 	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=2m", "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$")
-	cmd.Env, cmd.SysProcAttr = append(os.Environ(), inNamespace+"=1"), isolated
+	cmd.Env, cmd.SysProcAttr = append(os.Environ(), inNamespace+"=1"), isolated()
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	assert.Contains(t, string(out), "--- PASS: "+t.Name())
@@ -94,12 +96,12 @@ func farRole(serve func(ctx context.Context, args []string, ready func()) error)
 	}
 }
 
-func startFar(t *testing.T, role string) *child {
-	c := startChild(t, role, isolated)
-	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", c.Pid)) // so that the host outlives a killed peer
+func startFar(t *testing.T, role string) *actor {
+	c := startActor(t, role, isolated())
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", c.Pid())) // so that the host outlives a killed peer
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = namespace.Close() })
-	require.NoError(t, ip(fmt.Sprintf("link add name %s type veth peer name %s netns %d; %s", near.device, far.device, c.Pid, near.up())))
+	require.NoError(t, ip(fmt.Sprintf("link add name %s type veth peer name %s netns %d; %s", near.device, far.device, c.Pid(), near.up())))
 	require.Equal(t, "ok", c.ask(far.up()))
 	return c
 }

@@ -151,9 +151,13 @@ func (v *visitors) visit(p *endpoint.Provider, n int64) {
 }
 
 func TestAnOverlappingRestartLosesNoClient(t *testing.T) {
+	t.Parallel()
 	for _, transport := range []string{"iwarp", onLinks} {
 		for _, way := range []string{"reuseport", "inherited"} {
-			t.Run(transport+" "+way, func(t *testing.T) { restarts(t, transport, way) })
+			t.Run(transport+" "+way, func(t *testing.T) {
+				t.Parallel()
+				restarts(t, transport, way)
+			})
 		}
 	}
 }
@@ -168,9 +172,9 @@ func restarts(t *testing.T, transport, way string) {
 		defer file.Close()
 		addr, files = ln.Addr().String(), append(files, file)
 	}
-	start := func(generation int) *child {
+	start := func(generation int) *actor {
 		mood := []string{"busy", "idle"}[generation%2]
-		return startChild(t, strings.Join([]string{"restarting", transport, way, addr, mood}, " "), nil, files...)
+		return startActor(t, strings.Join([]string{"restarting", transport, way, addr, mood}, " "), nil, files...)
 	}
 	server := start(0)
 	addr = server.ask("where")

@@ -4,7 +4,6 @@ package storm
 
 import (
 	"context"
-	"net"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -16,8 +15,9 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cmd/wvsim/internal/serve"
+	"github.com/wv/wv/cmd/wvsim/load"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/tools/load"
 	"github.com/wv/wv/tests/testnet"
 )
 
@@ -42,13 +42,13 @@ var activities = map[string]struct{ near, far habit }{
 	"both_blocked":      {habit{sends: true}, habit{sends: true}},
 }
 
-var faults = map[string]func(*testing.T, *child){
-	"cut": func(t *testing.T, peer *child) {
+var faults = map[string]func(*testing.T, *actor){
+	"cut": func(t *testing.T, peer *actor) {
 		require.Equal(t, "ok", peer.ask(far.misdirect(near)))
 		require.NoError(t, ip(near.misdirect(far)))
 	},
-	"link_down": func(t *testing.T, _ *child) { require.NoError(t, ip("link set near down")) },
-	"killed":    func(t *testing.T, peer *child) { require.NoError(t, peer.Kill()) },
+	"link_down": func(t *testing.T, _ *actor) { require.NoError(t, ip("link set near down")) },
+	"killed":    func(t *testing.T, peer *actor) { peer.Kill() },
 }
 
 func TestNetns(t *testing.T) {
@@ -168,8 +168,13 @@ func init() {
 		return nil
 	})
 	roles["echo"] = farRole(func(ctx context.Context, _ []string, ready func()) error {
-		_, err := load.Serve(ctx, iwarp.Driver{}, endpoint.Config{}, farAddr, func(net.Addr) { ready() })
-		return err
+		s, err := serve.Start(iwarp.Driver{}, endpoint.Config{}, farAddr)
+		if err != nil {
+			return err
+		}
+		ready()
+		<-ctx.Done()
+		return s.Close()
 	})
 }
 
@@ -182,5 +187,5 @@ func cyclesWithoutPortReuse(t *testing.T) {
 	r, err := load.Bench{Driver: iwarp.Driver{}, Cycles: cycles, InFlight: 64, Connect: farAddr}.Run(t.Context(), new(atomic.Int64))
 	require.NoError(t, err)
 	assert.EqualValues(t, cycles, r.Cycles)
-	t.Logf("measured: %d cycles and %d failed in %v", r.Cycles, r.Failed, r.Elapsed)
+	t.Logf("measured: %d cycles and %d failed in %.1f s", r.Cycles, r.Failed, r.Seconds)
 }

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"net"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+)
+
+var echoService = grpc.ServiceDesc{ServiceName: "Echo", Methods: []grpc.MethodDesc{{
+	MethodName: "Call",
+	Handler: func(_ any, _ context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
+		m := new(wrapperspb.BytesValue)
+		return m, decode(m)
+	},
+}}}
+
+func measureGRPC(p probe) (figures, error) {
+	client, err := grpc.NewClient("passthrough:///localhost",
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return p.connect() }))
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	return rates(p.MeasureCalls(func(request, reply []byte) error {
+		var echo wrapperspb.BytesValue
+		if err := client.Invoke(forever, "/Echo/Call", wrapperspb.Bytes(request), &echo); err != nil {
+			return err
+		}
+		if len(echo.GetValue()) != len(reply) {
+			return fmt.Errorf("the reply has %d bytes, want %d", len(echo.GetValue()), len(reply))
+		}
+		copy(reply, echo.GetValue())
+		return nil
+	}))
+}
+
+func serveGRPC(p probe) net.Addr {
+	server, ln := grpc.NewServer(grpc.MaxRecvMsgSize(math.MaxInt32)), must(p.listen())
+	server.RegisterService(&echoService, nil)
+	go func() { _ = server.Serve(ln) }() // The client reports a failure.
+	return ln.Addr()
+}

@@ -1,0 +1,189 @@
+package perf
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/endpoint/rdmanet"
+	"github.com/wv/wv/internal/hostport"
+	"github.com/wv/wv/internal/meter"
+)
+
+// patience is how much longer than its Duration a test may take.
+const patience = time.Minute
+
+// ErrNoPools means that a test of batched Sends cannot run on the transport.
+var ErrNoPools = errors.New("the transport has no receive pools")
+
+// Run runs the test on a provider of its own, against the [Server] at addr.
+func Run(ctx context.Context, driver cm.Driver, addr string, t Test) (meter.Result, error) {
+	if err := t.check(); err != nil {
+		return meter.Result{}, err
+	}
+	p, err := endpoint.Open(driver, endpoint.Config{})
+	if err != nil {
+		return meter.Result{}, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, t.Duration+patience, fmt.Errorf("the test is still not done %v after its time", patience))
+	defer cancel()
+	// Closing the provider ends every wait. The Close below joins this one, and has its error.
+	defer context.AfterFunc(ctx, func() { _ = p.Close() })()
+
+	c := &client{Test: t, provider: p}
+	result, err := c.run(ctx, addr)
+	closed := p.Close()
+	switch {
+	case err == nil:
+		return result, closed
+	case ctx.Err() != nil:
+		return meter.Result{}, context.Cause(ctx)
+	}
+	return meter.Result{}, err
+}
+
+// client is the active side of a test. Closing its provider releases all that it has made.
+type client struct {
+	Test
+	provider *endpoint.Provider
+	offer    offer
+	addr     string // where the test's connections go
+	links    []*link
+}
+
+func (c *client) run(ctx context.Context, addr string) (meter.Result, error) {
+	if c.pooled() && !c.provider.Limits().RecvPools {
+		return meter.Result{}, ErrNoPools
+	}
+	guest := rand.Uint64() | 1
+	if err := c.ask(ctx, addr, guest); err != nil {
+		return meter.Result{}, err
+	}
+	if c.Op == Conn {
+		dialer := rdmanet.Dialer{PrivateData: guestData(guest)}
+		return c.conns().Measure(func() (net.Conn, error) { return dialer.Dial(ctx, c.provider, c.addr) })
+	}
+	if err := c.makeLinks(); err != nil {
+		return meter.Result{}, err
+	}
+	loops, err := c.loops()
+	if err != nil {
+		return meter.Result{}, err
+	}
+	for _, l := range c.links {
+		if err := l.ep.Connect(c.addr, cm.Params{PrivateData: guestData(guest)}).Wait(ctx); err != nil {
+			return meter.Result{}, err
+		}
+	}
+	return meter.Workload{Loops: loops, Reset: c.reset, Verify: c.verify}.Measure(c.Duration)
+}
+
+// ask makes the control connection, and takes the server's offer.
+func (c *client) ask(ctx context.Context, addr string, guest uint64) error {
+	control, err := c.provider.Dial(ctx, addr, cm.Params{PrivateData: encodeRequest(c.Test, guest)})
+	if rejected, ok := errors.AsType[*cm.RejectError](err); ok {
+		return fmt.Errorf("%s declined the test: %q", addr, bytes.TrimRight(rejected.Data, "\x00"))
+	}
+	if err != nil {
+		return err
+	}
+	offered, ok := decode[offer](offerMark, control.PrivateData())
+	if !ok {
+		return fmt.Errorf(`%s is not a "wvsim serve" that knows perf`, addr)
+	}
+	host, port, err := hostport.Split(control.RemoteAddr().String())
+	c.offer, c.addr = offered, net.JoinHostPort(host, strconv.Itoa(int(cmp.Or(offered.Port, port))))
+	return err
+}
+
+func (c *client) makeLinks() error {
+	// Each link's buffers start on a cache line, as those of a program that cares would.
+	stride := (c.Size + 63) &^ 63
+	region, err := c.provider.Alloc(2*c.Connections*stride, cm.Local)
+	if err != nil {
+		return err
+	}
+	for i := range c.Connections {
+		ep, err := c.provider.NewEndpoint()
+		if err != nil {
+			return err
+		}
+		c.links = append(c.links, &link{
+			op: c.Op, ep: ep,
+			out:    part(region.Bytes(), 2*i, stride)[:c.Size],
+			in:     part(region.Bytes(), 2*i+1, stride)[:c.Size],
+			remote: c.offer.Memory.Slice(uint64(i*c.Size), uint64((i+1)*c.Size)),
+		})
+	}
+	if c.Op == Send && c.Stream {
+		return c.expectReceipts()
+	}
+	return nil
+}
+
+func (c *client) expectReceipts() error {
+	const each = maxReceipts * meter.ReceiptSize
+	region, err := c.provider.Alloc(c.Connections*each, cm.Local)
+	if err != nil {
+		return err
+	}
+	for i, l := range c.links {
+		l.flow = newFlow(l.ep, part(region.Bytes(), i, each), c.offer.Credits)
+	}
+	return nil
+}
+
+// loops comes before the links are connected, since a pool must.
+func (c *client) loops() (loops []meter.Loop, _ error) {
+	if c.Batched && c.Stream {
+		return []meter.Loop{c.newStream(c.links...).run}, nil
+	}
+	if c.pooled() {
+		p, err := c.newPinger()
+		return []meter.Loop{p.run}, err
+	}
+	for _, l := range c.links {
+		if c.Stream {
+			loops = append(loops, c.newStream(l).run)
+		} else {
+			loops = append(loops, meter.RoundTrips(c.newSlot(l).roundTrip))
+		}
+	}
+	return loops, nil
+}
+
+func (c *client) reset(seed int) {
+	for i, l := range c.links {
+		clear(l.in)
+		if c.Op == Read {
+			meter.Fill(l.out, i) // This is what the server has for the link.
+		} else {
+			meter.Fill(l.out, i+seed)
+		}
+	}
+}
+
+func (c *client) verify() error {
+	if c.Op == Send && c.Stream {
+		return nil // The last receipt has done it.
+	}
+	for _, l := range c.links {
+		if c.Op == Write {
+			if err := l.ep.Read(l.in, l.remote).Wait(forever); err != nil {
+				return err
+			}
+		}
+		if !bytes.Equal(l.in, l.out) {
+			return meter.ErrCorrupt
+		}
+	}
+	return nil
+}

@@ -115,8 +115,8 @@ func newRogue(t *testing.T, as side, victim *endpoint.Provider) (*rogue, *endpoi
 }
 
 func (r *rogue) tell(index int, n signals) {
-	_, _ = r.outbox.post(index, n) // it may meet its own damage
-	_, _ = r.socket.Write(wakeUp)  // the victim may have hung up
+	_, _ = r.outbox.post(index, n)   // it may meet its own damage
+	_, _ = r.socket.Write([]byte{0}) // the victim may have hung up
 }
 
 // record sends a record with any first word.

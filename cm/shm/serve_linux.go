@@ -5,13 +5,11 @@ import (
 	"os"
 	"slices"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // serve handles the peer's signals until the link fails or is shut.
 func (l *link) serve() error {
-	var wakeUps [64]byte
+	sleeper := newSleeper(l)
 	for gone := false; !l.isShut(); {
 		if err := l.collect(); err != nil {
 			return err
@@ -22,10 +20,7 @@ func (l *link) serve() error {
 		if hit := l.spin(); hit {
 			continue
 		}
-		if asleep := l.inbox.sleep(); !asleep {
-			continue
-		}
-		_, err := l.socket.Read(wakeUps[:])
+		err := sleeper.sleep()
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			l.shutIfUnused()
 			err = l.socket.SetReadDeadline(time.Time{})
@@ -99,9 +94,3 @@ func (l *link) tell(c *conn, n signals) {
 		_ = l.raw.Control(sendWakeUp)
 	}
 }
-
-var wakeUp = []byte{0}
-
-// sendWakeUp never waits, and ignores failure: a full socket wakes the peer anyway,
-// and serve notices a closed one.
-func sendWakeUp(fd uintptr) { _ = unix.Send(int(fd), wakeUp, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) }

@@ -68,8 +68,8 @@ type jam struct {
 	stuck, release chan struct{}
 }
 
-func (j jam) Open() (cm.Transport, error) {
-	t, err := j.Driver.Open()
+func (j jam) Open(options cm.Options) (cm.Transport, error) {
+	t, err := j.Driver.Open(options)
 	return jamTransport{t, j}, err
 }
 

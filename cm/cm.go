@@ -3,7 +3,9 @@
 //
 // A service needs only [Params], [Access], [Remote], the errors, and a [Driver]
 // from one of the packages below this one. The rest is for whoever writes a
-// transport, which package cmtest then checks.
+// transport, which package cmtest then checks. No method is optional, so a driver that wraps another
+// embeds its Transport and ID and loses nothing. What a transport lacks, it declines with
+// [errors.ErrUnsupported].
 //
 // A handshake goes like this. The steps in brackets are optional for a transport.
 //
@@ -11,7 +13,7 @@
 //	Resolve
 //	[EventResolved]
 //	Connect           ---------->  ListenSink.Request
-//	[EventReply]      <----------  Accept (or Reject)
+//	[EventReply]      <----------  Accept (or Reject, or Refuse)
 //	[Establish]       ---------->
 //	EventEstablished               EventEstablished
 //
@@ -22,13 +24,24 @@
 package cm
 
 import (
+	"context"
 	"net"
 	"time"
 )
 
 // Driver opens a transport. It holds settings only, and may be opened many times.
 type Driver interface {
-	Open() (Transport, error)
+	Open(Options) (Transport, error)
+}
+
+// Options are what a transport needs to know of the provider that opens it. Each may be zero.
+type Options struct {
+	// ConnectTimeout is how long the caller waits for a handshake. A transport that tries each
+	// address of a name gives one that is silent only its share of that.
+	ConnectTimeout time.Duration
+	// MaxLingering is how many connections may linger, if that is more than 1,024. Beyond that,
+	// the one that has gone longest without progress is given up, and gets its EventSettled.
+	MaxLingering int
 }
 
 // Transport is one device and one protection domain. Its methods are safe for
@@ -43,41 +56,36 @@ type Transport interface {
 	Listen(addr string, sink ListenSink) (Listener, error)
 	// Register makes b, which is not empty, usable as access says.
 	Register(b []byte, access Access) (Registration, error)
+	// NewRecvPool divides buffers, which memory covers, into slots of size bytes. They are
+	// numbered from 0, and all start out posted. See [Limits.RecvPools].
+	NewRecvPool(buffers []byte, size int, memory Registration) (RecvPool, error)
+	// Links counts the links that connections share, if they do. It also works after Close.
+	Links() Links
 	// Close releases the device and joins the transport's goroutines. It is called
-	// once, after every listener, id and registration has ended. It waits, for a
-	// bounded time, only for connections that linger. No event follows it.
-	Close() error
-}
-
-// Lingerer is an optional method set of a Transport whose connections linger. Each one
-// that is given up gets its EventSettled.
-type Lingerer interface {
-	// LimitLingering sets how many connections may linger. Beyond that, the one that has
-	// gone longest without progress is given up.
-	LimitLingering(n int)
-	// Hurry cuts Close's wait for them down to a moment. It may be called at any time.
-	Hurry()
-}
-
-// Budgeter is an optional method set of a Transport that tries each address of a name.
-type Budgeter interface {
-	// SetConnectTimeout tells it, before any id is made, how long the caller waits for a
-	// handshake. An address that is silent then gets only its share of that.
-	SetConnectTimeout(time.Duration)
+	// once, after every listener, id, pool and registration has ended. It waits only for connections
+	// that linger: for a bounded time, and only for a moment more once ctx has ended. No event follows it.
+	Close(ctx context.Context) error
 }
 
 // ID is one end of one connection. It is not reused after a failure.
 //
-// The calls from Bind to Reject are made one at a time. They may be slow, as a
+// The calls from Bind to Refuse are made one at a time. They may be slow, as a
 // device is, but don't wait for the network. After an error from any of them but
-// Bind, the caller disconnects or destroys the id.
+// the first three, the caller disconnects or destroys the id.
 //
-// Post and Disconnect may overlap those calls and each other, and don't wait for
+// The calls from Post to Disconnect may overlap those calls and each other, and don't wait for
 // them. A call that comes after the connection has ended returns an error.
 // Destroy overlaps no call and is the last.
 type ID interface {
 	// Bind picks the local address, before Resolve, and returns it.
 	Bind(addr string) (net.Addr, error)
+	// RecvFrom has the id take its receives from a pool of the same transport, so that it is never
+	// given one of its own. It comes before Resolve or Accept. Every message goes to the receiver
+	// before EventEnded, unless Disconnect drops it.
+	RecvFrom(RecvPool, Receiver) error
+	// RecvStream has the id's messages go to an inbox as one stream of bytes, in place of receives.
+	// It comes before Resolve or Accept. Only a transport that pushes back by itself can do that.
+	RecvStream(Inbox) (Stream, error)
 	// Resolve finds the way to addr. If it is not done on return, EventResolved or
 	// EventEnded follows.
 	Resolve(addr string) (done bool, err error)
@@ -90,6 +98,8 @@ type ID interface {
 	Accept(Params) error
 	// Reject declines a request. The peer gets a *RejectError.
 	Reject(data []byte) error
+	// Refuse declines a request that no application has seen. The peer gets ErrRefused.
+	Refuse() error
 
 	// Post starts a transfer or a chain. Each completes once unless Post returns an error:
 	// ErrLimit, which changes nothing, or else why the connection has ended. The caller
@@ -99,6 +109,14 @@ type ID interface {
 	// Receives complete in posting order, and so do the others among themselves.
 	// None succeeds before EventEstablished.
 	Post(*Op) error
+	// Grant opens b, which is not empty and which memory covers, to this id's peer. It may also be
+	// called before the handshake. The key works by the time that it can reach the peer in private
+	// data or a Send, and is not soon used again. See [Limits.Grants].
+	Grant(memory Registration, b []byte, access Access) (Window, error)
+	// Poller returns nil if waiters cannot make the id's progress. The result never changes.
+	Poller() Poller
+	// Flow changes nothing. It is zero unless messages can wait ([Limits.EarlyMessages]).
+	Flow() Flow
 	// Disconnect ends the connection or handshake without waiting for the peer. An
 	// unanswered request is rejected with no data. On return every transfer is
 	// complete, and no event but EventSettled follows. If it drops messages that had
@@ -114,8 +132,8 @@ type ID interface {
 	Destroy()
 }
 
-// Poller is an optional method set of an ID, with which a goroutine that waits for a
-// transfer makes the progress itself. Its calls may overlap others as Post does.
+// Poller lets a goroutine that waits for one of an id's transfers make the progress itself. Its
+// calls may overlap the id's as Post does.
 type Poller interface {
 	// Poll takes in what has arrived and sends what is due, without waiting, and reports
 	// whether there was any. From then on the transport may count on further calls, and need
@@ -142,6 +160,6 @@ type Params struct {
 	PrivateData []byte
 	// AllowDiscard is for a protocol whose last messages need not arrive, such as credits
 	// or heartbeats. What this side has sent is then not reported as [ErrUndelivered] if
-	// the peer ends the connection in order without it. The peer does not see the setting.
+	// the peer ends the connection in order without it ([ErrDiscarded]). The peer does not see the setting.
 	AllowDiscard bool
 }

@@ -28,6 +28,9 @@ var (
 	// ErrUndelivered means that Sends or Writes have succeeded which the peer does not
 	// have, or has not confirmed.
 	ErrUndelivered = errors.New("completed transfers may not have been delivered")
+	// ErrDiscarded is a reason for ErrUndelivered: the peer ended the connection in order without
+	// them. [Params.AllowDiscard] excuses that.
+	ErrDiscarded = errors.New("the peer ended the connection without receiving them")
 	// ErrUnreceived means that messages have arrived which no receive has taken.
 	ErrUnreceived = errors.New("messages are unreceived")
 	// ErrBadMemory means that touching memory faulted, as it does in a mapping that is

@@ -19,9 +19,12 @@ type Sink interface {
 type ListenSink interface {
 	// Request offers the id of an incoming connection, with an EventRequest.
 	// Returning a Sink takes the id, which other goroutines may then call even
-	// before Request has returned. Returning nil refuses it: the transport releases
-	// the id, and the peer gets ErrRefused.
+	// before Request has returned. Returning nil stands for the id's Refuse and
+	// Destroy, which a sink may not call.
 	Request(ID, Event) Sink
+	// Dropped tells of a client that the transport has turned away without a Request, such as
+	// one that speaks another protocol. remote is nil if the client has no address.
+	Dropped(remote net.Addr, cause error)
 	// Fail reports that no more requests will come. Destroy is still needed.
 	Fail(error)
 }

@@ -1,17 +1,8 @@
 package cm
 
 import (
-	"net"
 	"time"
 )
-
-// The method sets in this file are optional, and serve only to show what a transport is doing.
-
-// FlowReporter is an optional method of an ID whose messages can wait ([Limits.EarlyMessages]).
-type FlowReporter interface {
-	// Flow may overlap other calls as Post does, and changes nothing.
-	Flow() Flow
-}
 
 // Flow is one connection's flow control at one moment.
 type Flow struct {
@@ -29,19 +20,6 @@ type Flow struct {
 	// OnLink is the connection's number on a link whose addresses it shares with others, or 0.
 	// Both ends have the same.
 	OnLink uint64
-}
-
-// DropSink is an optional method of a [ListenSink], and has the same rules.
-type DropSink interface {
-	// Dropped tells of a client that the transport has turned away without a Request, such as
-	// one that speaks another protocol. remote is nil if the client has no address.
-	Dropped(remote net.Addr, cause error)
-}
-
-// LinkReporter is an optional method of a Transport whose connections share links.
-type LinkReporter interface {
-	// Links may be called at any time, also after Close.
-	Links() Links
 }
 
 // Links counts the links of a transport.

@@ -21,9 +21,9 @@ type Limits struct {
 	// MaxChain is the most transfers in one Post, and MaxBuffers the most buffers in one Send.
 	// Zero means one. An endpoint posts a longer batch in parts, and copies more buffers into one.
 	MaxChain, MaxBuffers int
-	// RecvPools is true if the transport is a [Pooler].
+	// RecvPools is true if [Transport.NewRecvPool] works.
 	RecvPools bool
-	// Grants is true if the transport is a [Granter].
+	// Grants is true if [ID.Grant] works.
 	Grants bool
 	// SendInvalidate is true if a Send can end one of the peer's keys.
 	SendInvalidate bool

@@ -73,3 +73,13 @@ func (r *Remote) UnmarshalBinary(b []byte) error {
 	r.Key = binary.BigEndian.Uint32(b[16:])
 	return nil
 }
+
+// Window is memory that one id's peer may reach. It ends with its Close, with the id's Destroy, or
+// just before a message that invalidates its key completes a receive. memory may be closed after that.
+type Window interface {
+	// Remote returns what the peer needs.
+	Remote() Remote
+	// Close waits for no peer, and afterwards none touches the bytes. It is called at most once, as
+	// Grant is, and perhaps after the peer has invalidated the key.
+	Close() error
+}

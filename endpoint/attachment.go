@@ -29,13 +29,11 @@ func (ep *Endpoint) RecvFrom(pool *RecvPool) error {
 }
 
 func (ep *Endpoint) attach(pool *RecvPool) error {
-	switch {
-	case pool == nil || pool.provider != ep.provider:
+	if pool == nil || pool.provider != ep.provider {
 		return errors.New("the pool is not one of this provider's")
-	case ep.state != Idle && ep.state != Requested:
-		return ep.refusal()
-	case ep.binding || ep.attachment.Load() != nil || ep.recvs.requests.Load() > 0:
-		return fmt.Errorf("%w: the endpoint has a pool or receives already, or a Bind is under way", ErrState)
+	}
+	if err := ep.checkNoReceives(); err != nil {
+		return err
 	}
 	if open := pool.gate.Enter(); !open {
 		return fmt.Errorf("the pool is closed: %w", net.ErrClosed)
@@ -45,7 +43,7 @@ func (ep *Endpoint) attach(pool *RecvPool) error {
 	ep.attachment.Store(a)
 	ep.binding = true
 	ep.enter()
-	err := pool.inner.Attach(ep.id, a)
+	err := ep.id.RecvFrom(pool.inner, a)
 	ep.leave()
 	ep.binding = false
 	if err != nil {
@@ -57,6 +55,17 @@ func (ep *Endpoint) attach(pool *RecvPool) error {
 	pool.endpoints.PushBack(&a.member, a)
 	pool.arrivals.Expect(ep.pollSource())
 	pool.arrivals.Feed(ep.pollSource(), 1)
+	return nil
+}
+
+// checkNoReceives returns an error unless it is still open where the endpoint's messages go.
+func (ep *Endpoint) checkNoReceives() error {
+	switch {
+	case ep.state != Idle && ep.state != Requested:
+		return ep.refusal()
+	case ep.binding || ep.attachment.Load() != nil || ep.stream.Load() != nil || ep.recvs.requests.Load() > 0:
+		return fmt.Errorf("%w: the endpoint has a pool, a stream or receives already, or a Bind is under way", ErrState)
+	}
 	return nil
 }
 

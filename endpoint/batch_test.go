@@ -351,8 +351,8 @@ type fewBuffers struct {
 
 type fewBuffersID struct{ cm.ID }
 
-func (d fewBuffers) Open() (_ cm.Transport, err error) {
-	d.Transport, err = d.Driver.Open()
+func (d fewBuffers) Open(options cm.Options) (_ cm.Transport, err error) {
+	d.Transport, err = d.Driver.Open(options)
 	return d, err
 }
 

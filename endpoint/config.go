@@ -7,8 +7,6 @@ import (
 	"log/slog"
 	"math"
 	"time"
-
-	"github.com/wv/wv/internal/hook"
 )
 
 // Config tunes a provider. A field left at zero takes its default.
@@ -40,8 +38,6 @@ type Config struct {
 	// takes effect within 20 ms, also on connections that exist. Its handler runs on a goroutine
 	// that Close waits for, so it must not close the provider. The default is none.
 	Logger *slog.Logger
-	// Hooks is for this module's own tools and test helpers. Leave it at zero.
-	Hooks hook.Set
 }
 
 // complete checks c and fills in the defaults.

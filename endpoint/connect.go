@@ -25,9 +25,6 @@ func (h *handshake) failure(err error) error {
 	if err == nil || h != nil && h.op == "accept" {
 		return disconnected(err)
 	}
-	if isUntaken(err) {
-		return errUntaken
-	}
 	return err
 }
 
@@ -114,15 +111,27 @@ func (ep *Endpoint) Reject(data []byte) error {
 	err := ep.answer(onReject, &data, ep.provider.limits.RejectData)
 	if err == nil {
 		ep.provider.totals.add(func(t *Totals) { t.Rejects++ })
-		err = ep.reject(data)
+		err = ep.decline(func() error { return ep.id.Reject(data) })
 	}
 	return ep.opError("reject", err)
 }
 
-// reject calls the device after the move to Disconnecting. It needs ep.mu, and releases it meanwhile.
-func (ep *Endpoint) reject(data []byte) error {
+// Refuse is like Reject for a request on which the server has not acted, as when it sheds load. The
+// peer gets [cm.ErrRefused], and so knows that it is safe to try again.
+func (ep *Endpoint) Refuse() error {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	err := ep.answer(onReject, new([]byte), 0)
+	if err == nil {
+		err = ep.decline(ep.id.Refuse)
+	}
+	return ep.opError("refuse", err)
+}
+
+// decline gives the answer after the move to Disconnecting. It needs ep.mu, and releases it meanwhile.
+func (ep *Endpoint) decline(answer func() error) error {
 	ep.enter()
-	err := ep.id.Reject(data)
+	err := answer()
 	if err != nil {
 		err = disconnected(err)
 	}
@@ -165,7 +174,7 @@ func (ep *Endpoint) startHandshake(op string, params cm.Params) *irp.Request {
 // submit is all that sync mode changes. If the work is refused, Free has begun, and
 // completes the request.
 func (ep *Endpoint) submit() {
-	if ep.provider.config.Sync || ep.inbox.Load() != nil {
+	if ep.provider.config.Sync {
 		ep.work.Run(&ep.step)
 	} else {
 		ep.work.Insert(&ep.step)

@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/irp"
 )
 
@@ -107,7 +106,7 @@ func (ep *Endpoint) settled(loss error) {
 // lost reports whether there is a loss that the caller has not excused.
 func (ep *Endpoint) lost() bool {
 	d := &ep.delivery
-	return d.loss != nil && (!d.allowDiscard || !errors.Is(d.loss, cmerr.ErrDiscarded))
+	return d.loss != nil && (!d.allowDiscard || !errors.Is(d.loss, cm.ErrDiscarded))
 }
 
 // flushResult is that of a Flush on a connection that has ended and is settled.

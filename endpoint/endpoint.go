@@ -11,7 +11,6 @@ import (
 	"github.com/wv/wv/internal/hostport"
 	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/internal/poll"
-	"github.com/wv/wv/internal/stream"
 	"github.com/wv/wv/irp"
 	"github.com/wv/wv/workqueue"
 )
@@ -38,9 +37,9 @@ type Endpoint struct {
 	// The data plane.
 	sends, recvs queue
 	outstanding  outstanding
-	done         Traffic                      // Recvs is guarded by recvs.mu, and the rest by sends.mu
-	inbox        atomic.Pointer[stream.Inbox] // see carrier.Attach; constant from Connect or Accept on
-	mirror       atomic.Uint32                // of state
+	done         Traffic // Recvs is guarded by recvs.mu, and the rest by sends.mu
+	stream       atomic.Pointer[Stream]
+	mirror       atomic.Uint32 // of state
 	attachment   atomic.Pointer[attachment]
 	poller       cm.Poller // id, or nil
 	source       poll.Source

@@ -163,7 +163,7 @@ func (ep *Endpoint) broke(err error) {
 	ep.provider.fail(message, ep.identity(), err)
 }
 
-// Dropped implements [cm.DropSink].
+// Dropped implements [cm.ListenSink].
 func (l *listenSink) Dropped(remote net.Addr, cause error) {
 	l.mu.Lock()
 	local := l.addr

@@ -25,7 +25,7 @@ func (ep *Endpoint) free() {
 		return // another call has done the rest
 	}
 	ep.gate.Close()
-	if !ep.provider.config.Hooks.NoFlush {
+	if !ep.provider.noFlush {
 		ep.flush()
 	}
 	if ep.dropped {

@@ -65,7 +65,7 @@ func (r *Region) grant(ep *Endpoint, low, high int, access cm.Access) (*Grant, e
 	}
 	ep.granting++
 	ep.enter() // releases ep.mu
-	window, err := p.transport.(cm.Granter).Grant(ep.id, r.inner.Local(), r.bytes[low:high:high], access)
+	window, err := ep.id.Grant(r.inner.Local(), r.bytes[low:high:high], access)
 	ep.leave()
 	ep.granting--
 	if err != nil {

@@ -128,8 +128,8 @@ func (l *Listener) Hold(ep *Endpoint) (release func() bool) {
 	}
 }
 
-// Close frees the address, fails GetRequest with [net.ErrClosed], and rejects the
-// requests that nobody has taken, whose error also matches [cm.ErrRefused]. It leaves the
+// Close frees the address, fails GetRequest with [net.ErrClosed], and refuses the
+// requests that nobody has taken, with [cm.ErrRefused]. It leaves the
 // others alone. It may be called again, and each call returns only when all that is done.
 func (l *Listener) Close() error {
 	l.close()
@@ -145,7 +145,7 @@ func (l *Listener) close() {
 		for len(l.backlog) > 0 {
 			select {
 			case ep := <-l.backlog:
-				ep.rejectUntaken()
+				_ = ep.Refuse() // The client may have gone.
 				untaken = append(untaken, ep)
 			default: // a GetRequest was quicker
 			}

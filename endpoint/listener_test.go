@@ -71,8 +71,7 @@ func TestNetListenerCloseRejectsOnlyTheUntaken(t *testing.T) {
 			assert.Equal(t, endpoint.Alive{Endpoints: 2, IDs: 2}, c.Server.Stats().Alive)
 		}
 		together(closeIt, closeIt, closeIt)
-		require.ErrorAs(t, result(t, untaken), new(*cm.RejectError))
-		require.ErrorIs(t, untaken.Err(), cm.ErrRefused)
+		require.ErrorIs(t, result(t, untaken), cm.ErrRefused)
 		_, err := c.Listener.GetRequest(t.Context())
 		require.ErrorIs(t, err, net.ErrClosed)
 		names(t, err, "get request", c.Listener.Addr().String())

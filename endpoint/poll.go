@@ -12,7 +12,7 @@ type poller Endpoint
 func (ep *Endpoint) setID(id cm.ID) {
 	ep.id = id
 	ep.hasID.Store(true)
-	ep.poller, _ = id.(cm.Poller)
+	ep.poller = id.Poller()
 	ep.source.Poller = (*poller)(ep)
 }
 

@@ -110,8 +110,8 @@ type pollableID struct {
 	*pollable
 }
 
-func (d *pollable) Open() (_ cm.Transport, err error) {
-	d.Transport, err = d.Driver.Open()
+func (d *pollable) Open(options cm.Options) (_ cm.Transport, err error) {
+	d.Transport, err = d.Driver.Open(options)
 	return d, err
 }
 
@@ -119,6 +119,8 @@ func (d *pollable) NewID(sink cm.Sink) (cm.ID, error) {
 	id, err := d.Transport.NewID(sink)
 	return pollableID{id, d}, err
 }
+
+func (id pollableID) Poller() cm.Poller { return id.pollable }
 
 func (d *pollable) Poll() bool {
 	d.polls.Add(1)

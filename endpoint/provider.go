@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -24,7 +25,10 @@ type Provider struct {
 	limits     cm.Limits
 	stages     bool // the transport needs registered memory
 	maxBuffers int
-	ledger     *hook.Ledger // nil unless a test looks for leaks
+	ledger     *hook.Ledger    // nil unless a test looks for leaks
+	noFlush    bool            // see hook.Driver
+	hurried    context.Context // ends when Close is to wait no longer for peers
+	hurry      context.CancelFunc
 	queue      *workqueue.Queue
 	memory     *regpool.Pool
 	log        *logQueue
@@ -57,19 +61,24 @@ const (
 
 // Open opens the driver's transport and starts the workers.
 func Open(driver cm.Driver, config Config) (*Provider, error) {
+	hooks, hooked := driver.(hook.Driver)
+	if hooked {
+		driver = hooks.Driver
+	}
 	if v := reflect.ValueOf(driver); driver == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errors.New("open provider: the driver is nil")
 	}
 	if err := config.complete(); err != nil {
 		return nil, fmt.Errorf("open provider: %w", err)
 	}
-	t, err := driver.Open()
+	t, err := driver.Open(cm.Options{ConnectTimeout: config.ConnectTimeout, MaxLingering: config.MaxEndpoints})
 	if err != nil {
 		return nil, fmt.Errorf("open provider: %w", err)
 	}
 	p := &Provider{
 		config:    config,
-		ledger:    config.Hooks.Ledger,
+		ledger:    hooks.Ledger,
+		noFlush:   hooks.NoFlush,
 		transport: t,
 		limits:    t.Limits(),
 		queue:     workqueue.New(config.Workers),
@@ -78,16 +87,7 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 	}
 	p.quiet.L = &p.mu
 	p.handshakes.init(config)
-	if l, ok := t.(cm.Lingerer); ok {
-		l.LimitLingering(config.MaxEndpoints)
-	}
-	if b, ok := t.(cm.Budgeter); ok {
-		b.SetConnectTimeout(config.ConnectTimeout)
-	}
-	_, pools := t.(cm.Pooler) // a wrapper may hide the method
-	p.limits.RecvPools = p.limits.RecvPools && pools
-	_, grants := t.(cm.Granter)
-	p.limits.Grants = p.limits.Grants && grants
+	p.hurried, p.hurry = context.WithCancel(context.Background())
 	p.stages, p.maxBuffers = p.limits.MaxUnregistered < p.limits.MaxMessage, max(p.limits.MaxBuffers, 1)
 	return p, nil
 }

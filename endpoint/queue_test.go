@@ -88,8 +88,8 @@ type smallNIC struct {
 
 const smallDepth, smallMessage, smallBounce = 4, 1000, 100
 
-func (d *smallNIC) Open() (_ cm.Transport, err error) {
-	d.Transport, err = d.Device.Open()
+func (d *smallNIC) Open(options cm.Options) (_ cm.Transport, err error) {
+	d.Transport, err = d.Device.Open(options)
 	return d, err
 }
 

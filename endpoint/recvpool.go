@@ -103,7 +103,7 @@ func (p *Provider) newRecvPool(count, size int) (*RecvPool, error) {
 	if pool.region, err = p.memory.Open(buffers, cm.Local); err != nil {
 		return nil, err
 	}
-	if pool.inner, err = p.transport.(cm.Pooler).NewRecvPool(buffers, size, pool.region.Local()); err != nil {
+	if pool.inner, err = p.transport.NewRecvPool(buffers, size, pool.region.Local()); err != nil {
 		return nil, errors.Join(err, pool.region.Close())
 	}
 	p.mu.Lock()

@@ -456,16 +456,14 @@ func TestNetPoolTeardownUnderTraffic(t *testing.T) {
 	})
 }
 
-// withoutPools has the method of a [cm.Pooler], and limits that deny it.
+// withoutPools has limits that deny its pools.
 type withoutPools struct {
 	cm.Driver
 	cm.Transport
-	cm.Pooler
 }
 
-func (d withoutPools) Open() (_ cm.Transport, err error) {
-	d.Transport, err = d.Driver.Open()
-	d.Pooler, _ = d.Transport.(cm.Pooler)
+func (d withoutPools) Open(options cm.Options) (_ cm.Transport, err error) {
+	d.Transport, err = d.Driver.Open(options)
 	return d, err
 }
 

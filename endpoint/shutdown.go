@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/wv/wv/cm"
 	"github.com/wv/wv/irp"
 )
 
@@ -26,7 +25,7 @@ func (p *Provider) Close() error {
 		p.handshakes.timer.Stop()
 		err := errors.Join(p.closePools(), p.memory.Close())
 		p.queue.Close()
-		err = errors.Join(err, p.transport.Close(), p.deliveries.err())
+		err = errors.Join(err, p.transport.Close(p.hurried), p.deliveries.err())
 		p.log.close()
 		return p.opError("close", nil, err)
 	})
@@ -39,10 +38,8 @@ func (p *Provider) Close() error {
 //
 // If ctx ends first, Close gives delivery only a moment more, and the error also matches ctx's.
 func (p *Provider) Shutdown(ctx context.Context) error {
-	if l, ok := p.transport.(cm.Lingerer); ok {
-		stop := context.AfterFunc(ctx, l.Hurry)
-		defer stop()
-	}
+	stop := context.AfterFunc(ctx, p.hurry)
+	defer stop()
 	p.closeListeners(draining)
 	err := p.drain(ctx)
 	return errors.Join(p.opError("shutdown", nil, err), p.Close())

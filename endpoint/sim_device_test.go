@@ -183,8 +183,8 @@ type needsMemory struct {
 	posted cm.Op // the last one
 }
 
-func (d *needsMemory) Open() (_ cm.Transport, err error) {
-	d.Transport, err = d.driver.Open()
+func (d *needsMemory) Open(options cm.Options) (_ cm.Transport, err error) {
+	d.Transport, err = d.driver.Open(options)
 	return d, err
 }
 

@@ -103,8 +103,8 @@ func TestSimTrapsFreeWithoutTheFlush(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				fabric := sim.NewFabric(sim.Config{DeviceDelay: time.Millisecond})
-				n := &testnet.Net{Driver: struct{ cm.Driver }{fabric}, Sync: c.sync}
-				p := n.Provider(t, endpoint.Config{Hooks: hook.Set{NoFlush: c.noFlush}})
+				n := &testnet.Net{Driver: hook.Driver{Driver: fabric, NoFlush: c.noFlush}, Sync: c.sync}
+				p := n.Provider(t, defaults)
 				ep, _ := call(t, p, n.Listen(t, p))
 				synctest.Wait()
 				ep.Free()

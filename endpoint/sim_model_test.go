@@ -501,6 +501,10 @@ func (h *modelHost) closeListener() {
 		h.deaf = net.ErrClosed
 	}
 	for _, e := range h.backlog {
+		if e.state == endpoint.Requested {
+			e.peer.end(cm.ErrRefused)
+			e.end(nil)
+		}
 		e.free()
 	}
 	h.backlog = nil

@@ -122,9 +122,7 @@ func (p *Provider) Stats() (s Stats) {
 	for _, pool := range pools {
 		s.Pools.add(pool)
 	}
-	if t, ok := p.transport.(cm.LinkReporter); ok {
-		s.Links = t.Links()
-	}
+	s.Links = p.transport.Links()
 	return s
 }
 

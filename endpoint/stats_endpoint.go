@@ -110,13 +110,9 @@ func (ep *Endpoint) flow() (f cm.Flow) {
 	if !ep.hasID.Load() {
 		return f
 	}
-	id, ok := ep.id.(cm.FlowReporter)
-	if !ok {
-		return f
-	}
 	if open := ep.gate.Enter(); open {
 		defer ep.gate.Leave()
-		f = id.Flow()
+		f = ep.id.Flow()
 	}
 	return f
 }

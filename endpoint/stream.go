@@ -1,43 +1,87 @@
 package endpoint
 
 import (
-	"github.com/wv/wv/internal/poll"
-	"github.com/wv/wv/internal/stream"
+	"context"
+
+	"github.com/wv/wv/cm"
 )
 
-// Carrier is for package rdmanet alone. It returns nil if the transport does not carry streams by
-// itself, and a nil source if it cannot be polled.
-func (ep *Endpoint) Carrier() (stream.Carrier, *poll.Source) {
-	if _, ok := ep.id.(stream.Carrier); !ok {
-		return nil, nil
+// Inbox is where a [Stream]'s bytes go. Its methods are called with locks held, so they must not
+// call the endpoint, and only Sleep may block.
+type Inbox interface {
+	cm.Inbox
+	// Ready reports whether there are bytes to read, or an end.
+	Ready() bool
+	// Sleep returns when the inbox is Ready or ctx has ended.
+	Sleep(ctx context.Context)
+	// Arrived returns how often Put has taken bytes, and how many in all.
+	Arrived() (pieces, bytes int64)
+}
+
+// Stream is an endpoint that receives one stream of bytes. It is what package rdmanet builds a
+// net.Conn on, and most programs want that instead. Its methods are safe for concurrent use, also
+// after the endpoint's Free.
+type Stream struct {
+	ep    *Endpoint
+	inner cm.Stream
+	inbox Inbox
+}
+
+// RecvStream has the peer's messages go to an inbox as they arrive, and an empty one end the stream.
+// It comes before Connect or Accept, and in place of any Recv. The error matches
+// [errors.ErrUnsupported] on a transport that does not push back by itself.
+func (ep *Endpoint) RecvStream(inbox Inbox) (*Stream, error) {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	if err := ep.checkNoReceives(); err != nil {
+		return nil, ep.opError("receive stream", err)
 	}
-	return (*carrier)(ep), ep.pollSource()
+	ep.binding = true
+	ep.enter()
+	inner, err := ep.id.RecvStream(inbox)
+	ep.leave()
+	ep.binding = false
+	if err != nil {
+		return nil, ep.opError("receive stream", err)
+	}
+	s := &Stream{ep: ep, inner: inner, inbox: inbox}
+	ep.stream.Store(s)
+	return s, nil
 }
 
-// carrier passes the calls of [stream.Carrier] to the endpoint's id, inside the gate.
-type carrier Endpoint
-
-// Attach also has the handshake's steps run in their caller, who is about to wait for them. A
-// carrier has no slow ones.
-func (c *carrier) Attach(in *stream.Inbox) {
-	c.inbox.Store(in)
-	c.do(func(id stream.Carrier) { id.Attach(in) })
+// Await returns when the inbox is Ready or ctx has ended. Like a request's Wait, it polls first.
+func (s *Stream) Await(ctx context.Context) {
+	if source := s.ep.pollSource(); source != nil {
+		if hit := source.Spin(s.inbox.Ready, ctx.Done()); hit {
+			return
+		}
+		source.Sleep(1)
+		defer source.Sleep(-1)
+		source.Rest()
+	}
+	s.inbox.Sleep(ctx)
 }
 
-func (c *carrier) Cork()   { c.do(stream.Carrier.Cork) }
-func (c *carrier) Resume() { c.do(stream.Carrier.Resume) }
+// Resume says that the inbox, which was full, has room again.
+func (s *Stream) Resume() { s.call(cm.Stream.Resume) }
 
-// Recall waits for a Free that has begun, which gives the buffers back too.
-func (c *carrier) Recall() {
-	if open := c.do(stream.Carrier.Recall); !open {
-		(*Endpoint)(c).free()
+// Cork says that the endpoint will be freed as soon as the next Send has succeeded, so that the peer
+// can hear of both at once.
+func (s *Stream) Cork() { s.call(cm.Stream.Cork) }
+
+// Recall gives back the buffers of the pending Sends, which go on from a copy.
+func (s *Stream) Recall() {
+	if open := s.call(cm.Stream.Recall); !open {
+		s.ep.free() // which has begun, and gives the buffers back too
 	}
 }
 
-func (c *carrier) do(call func(stream.Carrier)) (open bool) {
-	if open = c.gate.Enter(); open {
-		defer c.gate.Leave()
-		call(c.id.(stream.Carrier))
+// call reports false if Free has begun.
+func (s *Stream) call(method func(cm.Stream)) (open bool) {
+	open = s.ep.gate.Enter()
+	if open {
+		defer s.ep.gate.Leave()
+		method(s.inner)
 	}
 	return open
 }

@@ -61,8 +61,8 @@ func (ep *Endpoint) traffic() (t Traffic) {
 		t.Recvs.add(a.received)
 		a.pool.arrivals.Unlock()
 	}
-	if in := ep.inbox.Load(); in != nil {
-		pieces, bytes := in.Arrived()
+	if s := ep.stream.Load(); s != nil {
+		pieces, bytes := s.inbox.Arrived()
 		t.Recvs.add(Count{pieces, bytes})
 	}
 	return t

@@ -122,8 +122,8 @@ func (t *transfer) add(op *cm.Op) error {
 		return fmt.Errorf("%w: %d bytes, and a message on this transport has at most %d", cm.ErrLimit, size, most)
 	case (divisible(op) || op.Kind.IsAtomic()) && uint64(size) > op.Remote.Len:
 		return fmt.Errorf("%w: %d bytes, and the remote range has %d", cm.ErrAccess, size, op.Remote.Len)
-	case op.Kind == cm.OpRecv && ep.attachment.Load() != nil:
-		return fmt.Errorf("%w: the endpoint receives from a pool", ErrState)
+	case op.Kind == cm.OpRecv && (ep.attachment.Load() != nil || ep.stream.Load() != nil):
+		return fmt.Errorf("%w: the endpoint receives from a pool or as a stream", ErrState)
 	}
 	return checkVerb(&ep.provider.limits, op)
 }

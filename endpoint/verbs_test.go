@@ -192,14 +192,14 @@ type lacking struct {
 	maxImmediate uint64
 }
 
-func (l lacking) Open() (_ cm.Transport, err error) {
-	l.Transport, err = l.Driver.Open()
+func (l lacking) Open(options cm.Options) (_ cm.Transport, err error) {
+	l.Transport, err = l.Driver.Open(options)
 	return l, err
 }
 
 func (l lacking) Limits() cm.Limits {
 	limits := l.Transport.Limits()
-	limits.Atomics, limits.SendInvalidate, limits.MaxImmediate = false, false, l.maxImmediate
+	limits.Grants, limits.Atomics, limits.SendInvalidate, limits.MaxImmediate = false, false, false, l.maxImmediate
 	return limits
 }
 

@@ -10,7 +10,7 @@
 // the race detector, which sees a buffer that is touched too late, and with a check
 // for leaked goroutines.
 //
-// The suite learns how transports differ from [cm.Limits] and the optional interfaces alone.
+// The suite learns how transports differ from [cm.Limits] and from what they decline.
 package cmtest
 
 import (
@@ -66,11 +66,13 @@ func Run(t *testing.T, config Config) {
 		{"Immediate", testImmediate},
 		{"Atomics", testAtomics},
 		{"Pools", testPools},
+		{"Stream", testStream},
 		{"Polling", testPolling},
 
 		{"EndBeforeRequest", testEndBeforeRequest},
 		{"EndDuringHandshake", testEndDuringHandshake},
 		{"EndConnection", testEndConnection},
+		{"DisconnectWithACause", testDisconnectWithACause},
 		{"DisconnectOverlapsCalls", testDisconnectOverlapsCalls},
 		{"DestroyUnderTraffic", testDestroyUnderTraffic},
 		{"SendSurvivesClose", testSendSurvivesClose},

@@ -24,20 +24,19 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // variant is sim with other limits, and with a change to each outgoing id.
 type variant struct {
 	cm.Transport
-	fabric *sim.Fabric
-	limits func(*cm.Limits)
-	id     func(cm.ID, cm.Sink) cm.ID
-	pool   func(cm.RecvPool) cm.RecvPool // without it there are no pools
+	fabric    *sim.Fabric
+	limits    func(*cm.Limits)
+	id        func(cm.ID, cm.Sink) cm.ID
+	forgetful bool // its pools take no slot back
 }
 
-func (v variant) Open() (_ cm.Transport, err error) {
-	v.Transport, err = v.fabric.Open()
+func (v variant) Open(options cm.Options) (_ cm.Transport, err error) {
+	v.Transport, err = v.fabric.Open(options)
 	return v, err
 }
 
 func (v variant) Limits() cm.Limits {
 	limits := v.Transport.Limits()
-	limits.RecvPools = v.pool != nil
 	if v.limits != nil {
 		v.limits(&limits)
 	}
@@ -53,8 +52,11 @@ func (v variant) NewID(sink cm.Sink) (cm.ID, error) {
 }
 
 func (v variant) NewRecvPool(buffers []byte, size int, memory cm.Registration) (cm.RecvPool, error) {
-	pool, err := v.Transport.(cm.Pooler).NewRecvPool(buffers, size, memory)
-	return v.pool(pool), err
+	pool, err := v.Transport.NewRecvPool(buffers, size, memory)
+	if v.forgetful {
+		pool = forgetfulPool{pool}
+	}
+	return pool, err
 }
 
 // poster is an id with a Post of its own.
@@ -106,14 +108,35 @@ type forgetfulPool struct{ cm.RecvPool }
 
 func (forgetfulPool) Post(int) {}
 
+// forgetfulID gives its transport the pool that it knows.
+type forgetfulID struct{ cm.ID }
+
+func (id forgetfulID) RecvFrom(pool cm.RecvPool, receiver cm.Receiver) error {
+	return id.ID.RecvFrom(pool.(forgetfulPool).RecvPool, receiver)
+}
+
+type forgetfulSink struct{ cm.ListenSink }
+
+func (s forgetfulSink) Request(id cm.ID, e cm.Event) cm.Sink {
+	return s.ListenSink.Request(forgetfulID{id}, e)
+}
+
+func (v variant) Listen(addr string, sink cm.ListenSink) (cm.Listener, error) {
+	if v.forgetful {
+		sink = forgetfulSink{sink}
+	}
+	return v.Transport.Listen(addr, sink)
+}
+
 // restless is an id that holds its Sends from Poll on, and does not heed Rest.
 type restless struct {
 	cm.ID
 	polled atomic.Bool
 }
 
-func (r *restless) Poll() bool { return !r.polled.Swap(true) }
-func (r *restless) Rest()      {}
+func (r *restless) Poller() cm.Poller { return r }
+func (r *restless) Poll() bool        { return !r.polled.Swap(true) }
+func (r *restless) Rest()             {}
 
 func (r *restless) Post(op *cm.Op) error {
 	if r.polled.Load() && op.Kind == cm.OpSend {
@@ -178,7 +201,7 @@ var faults = map[string]struct {
 		"Gather/active", "gathered message",
 	},
 	"pool that takes no slot back": {
-		variant{pool: func(p cm.RecvPool) cm.RecvPool { return forgetfulPool{p} }},
+		variant{forgetful: true},
 		"Pools/shared", "no receive posted",
 	},
 	"Rest that does nothing": {

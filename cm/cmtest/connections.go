@@ -138,6 +138,10 @@ func testRefusal(s *suite) {
 	l.refuse.Store(true)
 	refused("the sink returned nil")
 	l.refuse.Store(false)
+	passive, dialed := l.call(s.client.newID(), nil)
+	require.NoError(s, passive.id.Refuse())
+	require.ErrorIs(s, dialed(), cm.ErrRefused, "Refuse")
+	assert.NotErrorAs(s, dialed(), new(*cm.RejectError), "Refuse")
 	l.connect(s.client.newID()) // also keeps other programs off the port
 	l.destroy()
 	refused("nobody listens")

@@ -10,14 +10,13 @@ import (
 
 // flows waits until the id's flow is as wanted.
 func (e *end) flows(what string, wanted func(cm.Flow) bool) {
-	id, ok := e.id.(cm.FlowReporter)
-	if !ok {
-		e.suite.Skip("the id is no FlowReporter")
-	}
-	require.Eventually(e.suite, func() bool { return wanted(id.Flow()) }, e.suite.Timeout, time.Millisecond, what)
+	require.Eventually(e.suite, func() bool { return wanted(e.id.Flow()) }, e.suite.Timeout, time.Millisecond, what)
 }
 
 func testFlow(s *suite) {
+	if !s.limits.EarlyMessages {
+		s.Skip("no early messages")
+	}
 	idle := func(f cm.Flow) bool { return f == cm.Flow{OnLink: f.OnLink} }
 	a, b := s.pair()
 	b.flows("a new connection is idle", idle)

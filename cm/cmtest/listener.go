@@ -1,6 +1,7 @@
 package cmtest
 
 import (
+	"net"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -61,6 +62,9 @@ func (l *listener) Request(id cm.ID, event cm.Event) cm.Sink {
 	runtime.Gosched() // lets the test call the id before Request returns
 	return e
 }
+
+// Dropped implements [cm.ListenSink]. A client that gives up may be one.
+func (l *listener) Dropped(net.Addr, error) {}
 
 // Fail implements [cm.ListenSink].
 func (l *listener) Fail(err error) { l.device.suite.breach("the listener failed: %w", err) }

@@ -11,9 +11,9 @@ import (
 
 // poller skips the test if the id cannot be polled.
 func (e *end) poller() cm.Poller {
-	p, ok := e.id.(cm.Poller)
-	if !ok {
-		e.suite.Skip("the id is no Poller")
+	p := e.id.Poller()
+	if p == nil {
+		e.suite.Skip("the id has no Poller")
 	}
 	return p
 }

@@ -44,8 +44,7 @@ func (s *suite) newPool(count, size int) *pool {
 	memory, err := s.server.Register(p.buffers, cm.Local)
 	require.NoError(s, err)
 	s.server.releases = append(s.server.releases, func() { assert.NoError(s, memory.Close()) })
-	require.Implements(s, (*cm.Pooler)(nil), s.server.Transport)
-	p.inner, err = s.server.Transport.(cm.Pooler).NewRecvPool(p.buffers, size, memory)
+	p.inner, err = s.server.NewRecvPool(p.buffers, size, memory)
 	require.NoError(s, err)
 	p.close = sync.OnceFunc(func() {
 		for _, m := range p.members {
@@ -67,7 +66,7 @@ func (e *end) isDestroyed() bool {
 
 func (p *pool) attach(e *end) *member {
 	m := &member{end: e, pool: p, arrivals: make(chan arrival, len(p.held))}
-	require.NoError(p.suite, p.inner.Attach(e.id, m))
+	require.NoError(p.suite, e.id.RecvFrom(p.inner, m))
 	p.members = append(p.members, m)
 	return m
 }

@@ -2,6 +2,7 @@ package cmtest
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -84,7 +85,7 @@ type device struct {
 }
 
 func (s *suite) open() *device {
-	transport, err := s.Driver.Open()
+	transport, err := s.Driver.Open(cm.Options{})
 	require.NoError(s, err)
 	d := &device{Transport: transport, suite: s}
 	d.close = sync.OnceFunc(func() {
@@ -92,7 +93,7 @@ func (s *suite) open() *device {
 			release()
 		}
 		d.destroyIDs()
-		assert.NoError(s, transport.Close())
+		assert.NoError(s, transport.Close(context.Background()))
 		for _, e := range d.ends {
 			e.checkSettled()
 		}

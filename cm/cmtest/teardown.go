@@ -1,6 +1,7 @@
 package cmtest
 
 import (
+	"errors"
 	"sync"
 
 	"github.com/stretchr/testify/assert"
@@ -201,4 +202,13 @@ func testSendSurvivesClose(s *suite) {
 			s.same(message, in.succeed(), "message")
 		})
 	}
+}
+
+func testDisconnectWithACause(s *suite) {
+	s.eachSide(func(s *suite, a, b *end) {
+		a.id.Disconnect(errors.New("a transfer has failed"))
+		if err := b.ended(); !s.limits.HidesCrashes {
+			require.Error(s, err, "the end looks orderly")
+		}
+	})
 }

@@ -11,8 +11,7 @@ import (
 
 // grant opens all of b to e's peer, and gives the key time to work.
 func (e *end) grant(peer *end, b []byte, access cm.Access) cm.Window {
-	granter, ok := e.device.Transport.(cm.Granter)
-	if !ok || !e.suite.limits.Grants {
+	if !e.suite.limits.Grants {
 		e.suite.Skip("no grants")
 	}
 	memory, err := e.device.Register(b, cm.Local)
@@ -21,7 +20,7 @@ func (e *end) grant(peer *end, b []byte, access cm.Access) cm.Window {
 		e.destroy() // which ends the window
 		assert.NoError(e.suite, memory.Close())
 	})
-	window, err := granter.Grant(e.id, memory, b, access)
+	window, err := e.id.Grant(memory, b, access)
 	require.NoError(e.suite, err)
 	e.tell(peer)
 	return window

@@ -33,9 +33,6 @@ func (c *conn) dialWithNet() (stream, error) {
 	return dialTCP(ctx, nil, c.Target, c.t.connectTimeout)
 }
 
-// SetConnectTimeout implements [cm.Budgeter].
-func (t *transport) SetConnectTimeout(d time.Duration) { t.connectTimeout = d }
-
 // dialTCP takes a from that may be nil. Package net shares the timeout among a name's addresses.
 func dialTCP(ctx context.Context, from *net.TCPAddr, to string, timeout time.Duration) (stream, error) {
 	dialer := net.Dialer{KeepAlive: -1} // keep-alive is set up later, out of the handshake's way

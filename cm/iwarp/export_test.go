@@ -12,8 +12,8 @@ const HastyPatience = 2 * time.Second
 // Hasty is a driver whose Close gives a peer up after HastyPatience without progress.
 type Hasty struct{}
 
-func (Hasty) Open() (cm.Transport, error) {
-	t, err := Driver{}.Open()
+func (Hasty) Open(options cm.Options) (cm.Transport, error) {
+	t, err := Driver{}.Open(options)
 	if err == nil {
 		t.(*transport).ClosePatience = HastyPatience
 	}

@@ -2,7 +2,7 @@ package iwarp
 
 import "github.com/wv/wv/cm"
 
-// Flow implements [cm.FlowReporter]. The writer keeps a batch for as long as the socket is full.
+// Flow implements [cm.ID]. The writer keeps a batch for as long as the socket is full.
 func (c *conn) Flow() cm.Flow {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()

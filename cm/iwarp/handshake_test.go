@@ -46,7 +46,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"RequestTimeout is -1s": {RequestTimeout: -time.Second},
 		"PeerTimeout is 1s":     {PeerTimeout: time.Second},
 	} {
-		_, err := d.Open()
+		_, err := d.Open(cm.Options{})
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -150,7 +150,7 @@ func TestBadClientsDoNotStallTheListener(t *testing.T) {
 	_, err := l.GetRequest(testnet.Context(t))
 	require.NoError(t, err)
 	require.NoError(t, l.Close())
-	assert.Equal(t, cmerr.FullData, string(silent.readFrame(true).Data))
+	assert.Equal(t, cmerr.RefusalData, string(silent.readFrame(true).Data))
 	assert.Empty(t, silent.readToEnd())
 }
 
@@ -199,7 +199,7 @@ func TestFallbackToRevision1(t *testing.T) {
 	}{
 		"accepted":   {&mpa.Frame{Reply: true, Revision: 1}, nil},
 		"unanswered": {nil, cmerr.ErrNoAnswer},
-		"full":       {&mpa.Frame{Reply: true, Revision: 1, Rejected: true, Data: []byte(cmerr.FullData)}, cmerr.ErrNoAnswer},
+		"full":       {&mpa.Frame{Reply: true, Revision: 1, Rejected: true, Data: []byte(cmerr.RefusalData)}, cmerr.ErrNoAnswer},
 	} {
 		for ending, linger := range map[string]int{"FIN": -1, "reset": 0} {
 			t.Run(name+" after a "+ending, func(t *testing.T) {

@@ -67,7 +67,7 @@ func (c *conn) dial() bool {
 // onReply handles the responder's answer.
 func (c *conn) onReply(reply *mpa.Frame) {
 	switch {
-	case reply.Rejected && string(reply.Data) == cmerr.FullData:
+	case reply.Rejected && string(reply.Data) == cmerr.RefusalData:
 		c.abort(cmerr.ErrFull)
 		return
 	case reply.Rejected:

@@ -8,6 +8,7 @@ package iwarp
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"sync"
 	"time"
@@ -47,7 +48,7 @@ type Driver struct {
 }
 
 // Open implements [cm.Driver].
-func (d Driver) Open() (cm.Transport, error) {
+func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 	d.Revision = cmp.Or(d.Revision, 2)
 	d.RequestTimeout = cmp.Or(d.RequestTimeout, 5*time.Second)
 	d.PeerTimeout = cmp.Or(d.PeerTimeout, 15*time.Second)
@@ -60,7 +61,7 @@ func (d Driver) Open() (cm.Transport, error) {
 	case d.PeerTimeout < 5*time.Second:
 		return nil, fmt.Errorf("iwarp: PeerTimeout is %v, want at least 5s", d.PeerTimeout)
 	}
-	return &transport{Driver: d}, nil
+	return &transport{Driver: d, connectTimeout: options.ConnectTimeout, Set: linger.Set{Limit: options.MaxLingering}}, nil
 }
 
 type transport struct {
@@ -85,7 +86,11 @@ func (t *transport) Limits() cm.Limits {
 
 func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink), nil }
 
-func (t *transport) Close() error {
+func (t *transport) Links() cm.Links { return cm.Links{} }
+
+func (t *transport) Close(ctx context.Context) error {
+	stop := context.AfterFunc(ctx, t.Hurry)
+	defer stop()
 	t.Set.Close()
 	t.conns.Wait()
 	return nil

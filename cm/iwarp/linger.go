@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/soft"
-	"github.com/wv/wv/internal/cmerr"
 )
 
 // No event tells of TCP's acknowledgements, so a lingering connection reviews them, ever
@@ -127,7 +127,7 @@ func (c *conn) review() (left int) {
 	}
 	if closed && e.eof && !e.dead {
 		e.dead = true
-		c.QP.Abandon(cmerr.ErrDiscarded)
+		c.QP.Abandon(cm.ErrDiscarded)
 	}
 	return left
 }

@@ -129,7 +129,7 @@ func (l *listener) greet(tcp *net.TCPConn) {
 
 // refusal is for a client that has to make way. From a reset alone, it could not tell
 // that no application has seen its Request, which may be on its way.
-var refusal = (&mpa.Frame{Reply: true, Revision: 1, Rejected: true, Data: []byte(cmerr.FullData)}).Marshal()
+var refusal = (&mpa.Frame{Reply: true, Revision: 1, Rejected: true, Data: []byte(cmerr.RefusalData)}).Marshal()
 
 var errEvicted = fmt.Errorf("%w: a silent client had to make way, for want of room or of file descriptors", cm.ErrRefused)
 

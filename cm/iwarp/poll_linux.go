@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/soft"
 )
 
@@ -57,6 +58,9 @@ func (c *conn) onReadable(uintptr) (done bool) {
 	// orderly end is in the data, and the clock's next tick finds its crash.
 	return full || got && c.QP.Peer != soft.Marking || c.stalled || c.QP.Closed()
 }
+
+// Poller implements [cm.ID].
+func (c *conn) Poller() cm.Poller { return c }
 
 // Poll implements [cm.Poller].
 func (c *conn) Poll() (progress bool) {

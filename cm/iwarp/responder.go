@@ -22,8 +22,8 @@ func (c *conn) onRequest(request *mpa.Frame) {
 		return
 	}
 	if taken := c.listener.offer(c, request.Data); !taken {
-		_, _, _ = c.reply(true, []byte(cmerr.FullData)) // the peer may have gone
-		c.stopAborting()                                // a listener that is full does not linger
+		_, _, _ = c.reply(true, []byte(cmerr.RefusalData)) // the peer may have gone
+		c.stopAborting()                                   // a listener that is full does not linger
 		c.end(nil)
 		return
 	}
@@ -87,6 +87,9 @@ func (c *conn) SendReject(data []byte) error {
 	c.ending.owes = true
 	return err
 }
+
+// SendRefusal implements [soft.Link].
+func (c *conn) SendRefusal() error { return c.SendReject([]byte(cmerr.RefusalData)) }
 
 // isRTRSend reports whether a first segment is only the empty Send that a peer-to-peer
 // initiator agreed to start with. An empty Write or Read needs no such care, as the

@@ -7,6 +7,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/wv/wv/cm"
 )
 
 // socket writes batches through package net, so always on the writer goroutine.
@@ -67,6 +69,8 @@ func delayACKs(descriptor) {}
 type sharedRead struct{}
 
 func (c *conn) read() error { return c.plainRead() }
+
+func (c *conn) Poller() cm.Poller { return nil }
 
 func (c *conn) rest() {}
 

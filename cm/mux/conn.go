@@ -43,6 +43,9 @@ func (t *transport) newConn(sink cm.Sink) *conn {
 	return c
 }
 
+// Poller implements [cm.ID]. Only the link's goroutine polls.
+func (c *conn) Poller() cm.Poller { return nil }
+
 // Posted implements [soft.Link].
 func (c *conn) Posted(cm.OpKind) { c.react() }
 

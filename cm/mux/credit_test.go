@@ -63,8 +63,8 @@ type mute struct {
 	cm.ID
 }
 
-func (m mute) Open() (_ cm.Transport, err error) {
-	m.Transport, err = m.Driver.Open()
+func (m mute) Open(options cm.Options) (_ cm.Transport, err error) {
+	m.Transport, err = m.Driver.Open(options)
 	return m, err
 }
 

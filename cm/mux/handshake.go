@@ -33,6 +33,12 @@ func (c *conn) SendReject(data []byte) error {
 	return nil
 }
 
+// SendRefusal implements [soft.Link].
+func (c *conn) SendRefusal() error {
+	c.owed = kindRefuse
+	return nil
+}
+
 // admit numbers an outgoing connection whose turn has come, and reports whether it could.
 func (l *link) admit(c *conn) bool {
 	switch {

@@ -93,7 +93,7 @@ func (l *link) run() error {
 
 // serve moves frames until the link ends, and returns why.
 func (l *link) serve() error {
-	l.poller, _ = l.id.(cm.Poller)
+	l.poller = l.id.Poller()
 	for {
 		if err := l.receive(); err != nil {
 			return err

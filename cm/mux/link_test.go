@@ -30,7 +30,7 @@ func TestOpenChecksTheSettings(t *testing.T) {
 		"IdleTimeout":    {Over: over, IdleTimeout: -1},
 		"Revision":       {Over: iwarp.Driver{Revision: 3}},
 	} {
-		_, err := d.Open()
+		_, err := d.Open(cm.Options{})
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -146,7 +146,7 @@ func TestAClosedListenerRefusesAndKeepsItsConnections(t *testing.T) {
 		active, passive := w.connect()
 		_, untaken := w.call(w.client.Provider, serverAddr)
 		require.NoError(w, w.listener.Close())
-		require.ErrorAs(w, result(untaken), new(*cm.RejectError))
+		require.ErrorIs(w, result(untaken), cm.ErrRefused)
 		require.ErrorIs(w, w.dial(w.client.Provider, serverAddr), cm.ErrRefused)
 		w.works(active, passive)
 		active.Free()

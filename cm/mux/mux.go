@@ -11,6 +11,7 @@ package mux
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -40,7 +41,7 @@ type Driver struct {
 }
 
 // Open implements [cm.Driver].
-func (d Driver) Open() (cm.Transport, error) {
+func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 	d.MaxConnections = cmp.Or(d.MaxConnections, 1<<20)
 	d.MaxLinks = cmp.Or(d.MaxLinks, 1024)
 	d.MaxEarlyBytes = cmp.Or(d.MaxEarlyBytes, 1<<30)
@@ -57,14 +58,14 @@ func (d Driver) Open() (cm.Transport, error) {
 	case d.IdleTimeout < 0:
 		return nil, fmt.Errorf("mux: IdleTimeout is %v, want a positive time", d.IdleTimeout)
 	}
-	over, err := d.Over.Open()
+	over, err := d.Over.Open(options)
 	if err != nil {
 		return nil, err
 	}
 	if l := over.Limits(); l.QueueDepth < depth || l.MaxMessage < messageSize {
 		err := fmt.Errorf("mux: %w: a link needs a queue depth of %d and messages of %d bytes, and %s has %d and %d",
 			cm.ErrLimit, depth, messageSize, l.Network, l.QueueDepth, l.MaxMessage)
-		return nil, errors.Join(err, over.Close())
+		return nil, errors.Join(err, over.Close(context.Background()))
 	}
-	return newTransport(d, over), nil
+	return newTransport(d, over, options), nil
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/wv/wv/cm/internal/soft"
 )
 
-// Flow implements [cm.FlowReporter].
+// Flow implements [cm.ID].
 func (c *conn) Flow() cm.Flow {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
@@ -18,14 +18,14 @@ func (c *conn) Flow() cm.Flow {
 	return f
 }
 
-// Links implements [cm.LinkReporter].
+// Links implements [cm.Transport].
 func (t *transport) Links() cm.Links {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return cm.Links{Open: t.links.Len(), Established: t.established.Load(), Broken: t.broken.Load()}
 }
 
-// Dropped implements [cm.DropSink], for the transport underneath and for links that are declined.
+// Dropped implements [cm.ListenSink], for the transport underneath and for links that are declined.
 func (ln *listener) Dropped(remote net.Addr, cause error) {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()

@@ -2,6 +2,7 @@ package mux
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"math"
 	"sync"
@@ -28,9 +29,11 @@ type transport struct {
 	Driver
 	soft.Domain
 	soft.Pools
-	over    cm.Transport
-	chain   int            // how many messages go in one Post
-	running sync.WaitGroup // one goroutine for each link
+	over      cm.Transport
+	overClose context.Context // for over's Close
+	hurryOver context.CancelFunc
+	chain     int            // how many messages go in one Post
+	running   sync.WaitGroup // one goroutine for each link
 
 	lingering linger.Set // connections that have ended, and wait for the peer to confirm
 	closing   linger.Set // links that have only their last frames to send
@@ -49,10 +52,11 @@ type route struct {
 	to   string // as the caller wrote it
 }
 
-func newTransport(d Driver, over cm.Transport) *transport {
+func newTransport(d Driver, over cm.Transport, options cm.Options) *transport {
 	t := &transport{Driver: d, over: over, routes: make(map[route]*link)}
 	t.chain = min(max(over.Limits().MaxChain, 1), maxChain)
-	t.closing.LimitLingering(math.MaxInt)
+	t.lingering.Limit, t.closing.Limit = options.MaxLingering, math.MaxInt
+	t.overClose, t.hurryOver = context.WithCancel(context.Background())
 	return t
 }
 
@@ -71,32 +75,15 @@ func (t *transport) Limits() cm.Limits {
 
 func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink), nil }
 
-// LimitLingering implements [cm.Lingerer].
-func (t *transport) LimitLingering(n int) { t.lingering.LimitLingering(n) }
-
-// SetConnectTimeout implements [cm.Budgeter].
-func (t *transport) SetConnectTimeout(d time.Duration) {
-	if over, ok := t.over.(cm.Budgeter); ok {
-		over.SetConnectTimeout(d)
-	}
-}
-
-// Hurry implements [cm.Lingerer].
-func (t *transport) Hurry() {
-	t.lingering.Hurry()
-	t.closing.Hurry()
-	t.hurryOver()
-}
-
-func (t *transport) hurryOver() {
-	if over, ok := t.over.(cm.Lingerer); ok {
-		over.Hurry()
-	}
-}
-
 // Close lets each link send its last frames, and hear what the peer has received. The transport
 // underneath gets what is left of the time.
-func (t *transport) Close() error {
+func (t *transport) Close(ctx context.Context) error {
+	stop := context.AfterFunc(ctx, func() {
+		t.lingering.Hurry()
+		t.closing.Hurry()
+		t.hurryOver()
+	})
+	defer stop()
 	limit := time.AfterFunc(linger.CloseLimit, t.hurryOver)
 	defer limit.Stop()
 	t.lingering.Close()
@@ -107,7 +94,7 @@ func (t *transport) Close() error {
 	}
 	t.mu.Unlock()
 	t.running.Wait()
-	return errors.Join(t.err, t.over.Close())
+	return errors.Join(t.err, t.over.Close(t.overClose))
 }
 
 // join gives c a place on the link of its route, and reports whether it had to start one. It

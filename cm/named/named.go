@@ -61,7 +61,7 @@ func errUnknown(name string) error {
 }
 
 // Open implements [cm.Driver].
-func (d Driver) Open() (cm.Transport, error) {
+func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 	driver, err := d.transport()
 	if err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func (d Driver) Open() (cm.Transport, error) {
 	if d.Mux {
 		driver = mux.Driver{Over: driver}
 	}
-	return driver.Open()
+	return driver.Open(options)
 }
 
 // transport returns the driver without mux.

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/named"
 )
 
@@ -40,7 +41,7 @@ func TestAWrongNameListsTheRightOnes(t *testing.T) {
 		require.ErrorContains(t, err, named.Usage, name)
 		assert.NotContains(t, err.Error(), "\x1b")
 	}
-	_, err := named.Driver{Transport: "shm", Device: "a"}.Open()
+	_, err := named.Driver{Transport: "shm", Device: "a"}.Open(cm.Options{})
 	assert.ErrorContains(t, err, `"shm:a"`)
 }
 
@@ -52,12 +53,12 @@ func TestOpensWhatIsNamed(t *testing.T) {
 	for _, name := range names {
 		d, err := named.Parse(name)
 		require.NoError(t, err)
-		transport, err := d.Open()
+		transport, err := d.Open(cm.Options{})
 		require.NoError(t, err)
 		assert.Equal(t, name, transport.Limits().Network)
-		assert.NoError(t, transport.Close())
+		assert.NoError(t, transport.Close(t.Context()))
 	}
-	_, err := named.Driver{Transport: "rdmacm", Device: "missing", Mux: true}.Open()
+	_, err := named.Driver{Transport: "rdmacm", Device: "missing", Mux: true}.Open(cm.Options{})
 	assert.ErrorContains(t, err, "rdmacm: ")
 }
 

@@ -19,7 +19,7 @@ const answerTimeout = 2 * time.Second
 
 var (
 	errUnconfirmed = fmt.Errorf("the peer had not confirmed them %v after the disconnect began", answerTimeout)
-	errPeerLeft    = fmt.Errorf("there is no confirmation, so it may be that %w", cmerr.ErrDiscarded)
+	errPeerLeft    = fmt.Errorf("there is no confirmation, so it may be that %w", cm.ErrDiscarded)
 	errAbrupt      = fmt.Errorf("%w: the socket closed abruptly: a device has refused a transfer (no receive posted, "+
 		"too long, or no access), or the peer has failed", cm.ErrDisconnected)
 	errOutrun = fmt.Errorf("%w: messages may have outrun the receives that waited beyond the device's depth: "+
@@ -156,7 +156,7 @@ func (id *id) reportDelivery(closed bool) {
 		reason := errUnconfirmed
 		switch {
 		case orderly && messages < d.sent:
-			reason = cmerr.ErrDiscarded
+			reason = cm.ErrDiscarded
 		case orderly || closed:
 			reason = cmp.Or(id.closeError(), errPeerLeft)
 		}

@@ -27,7 +27,7 @@ const (
 const (
 	// iwarpData is what fits beside the enhanced MPA header in every driver's 8-bit length.
 	iwarpData = 251
-	// rejectData is InfiniBand's limit. iWARP has it too, to leave room for cmerr.FullData.
+	// rejectData is InfiniBand's limit. iWARP has it too, to leave room for cmerr.RefusalData.
 	rejectData = 148
 	// fullMark is the data of an InfiniBand reject that stands for errFull. The reason
 	// alone won't do, since any application may give it.
@@ -35,7 +35,7 @@ const (
 )
 
 var (
-	errFull       = fmt.Errorf("%w: the listener is full, or on another device", cm.ErrRefused)
+	errFull       = fmt.Errorf("%w: the listener is full or closing, or on another device", cm.ErrRefused)
 	errNoRoute    = fmt.Errorf("%w: no RDMA device leads there", cm.ErrUnreachable)
 	errQueueFull  = fmt.Errorf("%w: the queue is full", cm.ErrLimit)
 	errPeerAccess = fmt.Errorf("%w: the peer used a wrong key, range or right", cm.ErrAccess)
@@ -100,7 +100,7 @@ func (t *transport) rejectError(e event) error {
 func (t *transport) iwarpRejectError(e event) error {
 	errno := syscall.Errno(-e.status)
 	switch {
-	case string(e.data) == cmerr.FullData:
+	case string(e.data) == cmerr.RefusalData:
 		return errFull
 	case errno != 0 && errno == t.badReplyErrno:
 		return fmt.Errorf("%w: the peer's MPA Reply asks for what this device cannot do", cm.ErrProtocol)

@@ -14,7 +14,6 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/rdmacm"
-	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/hook"
 	"github.com/wv/wv/tests/testnet"
 )
@@ -27,14 +26,15 @@ type pausingID struct {
 func (id pausingID) Establish() error { return rdmacm.EstablishWithPause(id.ID, id.pause) }
 
 // freeInsideEstablish lets the call go on once Free has returned, or is waiting for it.
-func freeInsideEstablish(t *testing.T, hooks hook.Set) {
+func freeInsideEstablish(t *testing.T, noFlush bool) {
 	n := rxe(t)
 	paused, resume := make(chan struct{}), make(chan struct{})
 	pause := func() {
 		close(paused)
 		<-resume
 	}
-	client := wrapped(t, n, endpoint.Config{Hooks: hooks}, func(id cm.ID) cm.ID { return pausingID{id, pause} })
+	pausing := wrapper{driver: n.Driver, wrap: func(id cm.ID) cm.ID { return pausingID{id, pause} }}
+	client := (&testnet.Net{Driver: hook.Driver{Driver: pausing, NoFlush: noFlush}}).Provider(t, defaults)
 	l := n.Listen(t, n.Provider(t, defaults))
 	active, err := client.NewEndpoint()
 	require.NoError(t, err)
@@ -49,7 +49,7 @@ func freeInsideEstablish(t *testing.T, hooks hook.Set) {
 		defer close(freed)
 		active.Free()
 	}()
-	if hooks.NoFlush {
+	if noFlush {
 		<-freed
 	} else {
 		assert.Eventually(t, func() bool { return client.Stats().FlushWaits == 1 }, testnet.Patience, time.Millisecond)
@@ -61,12 +61,12 @@ func freeInsideEstablish(t *testing.T, hooks hook.Set) {
 	require.NoError(t, client.Close()) // joins the worker that makes the call
 }
 
-func TestFlushKeepsTheIDAliveForItsCall(t *testing.T) { freeInsideEstablish(t, hook.Set{}) }
+func TestFlushKeepsTheIDAliveForItsCall(t *testing.T) { freeInsideEstablish(t, false) }
 
 func TestWithoutTheFlushACallUsesADestroyedID(t *testing.T) {
 	const inChild = "WV_TEST_NO_FLUSH"
 	if os.Getenv(inChild) != "" {
-		freeInsideEstablish(t, hook.Set{NoFlush: true})
+		freeInsideEstablish(t, true)
 		return
 	}
 	n := rxe(t)

@@ -161,17 +161,34 @@ func (id *id) sendRTU() error {
 }
 
 func (id *id) Reject(data []byte) error {
+	data, err := guard.Clone(data)
+	if err != nil {
+		return err
+	}
+	return id.decline(func() error { return id.reject(data) })
+}
+
+func (id *id) Refuse() error {
+	return id.decline(func() error { return refuse(id.kernel, id.transport.iwarp) })
+}
+
+// decline ends a request with that answer, unless its client has given up.
+func (id *id) decline(answer func() error) error {
 	defer id.Disconnect(nil)
 	return id.call(requested, requested, func() error {
-		data, err := guard.Clone(data)
-		if err != nil {
-			return err
-		}
 		if due := id.takeAnswer(); !due {
 			return cmerr.ErrGaveUp
 		}
-		return answerError(id.reject(data))
+		return answerError(answer())
 	})
+}
+
+// refuse gives the answer that a client turns into cm.ErrRefused.
+func refuse(request cmID, iwarp bool) error {
+	if iwarp {
+		return request.reject([]byte(cmerr.RefusalData))
+	}
+	return request.rejectAsUnsupported([]byte(fullMark))
 }
 
 // reject gives a reject without data a reason that the kernel's own never has, so that a client

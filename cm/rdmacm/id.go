@@ -3,6 +3,7 @@
 package rdmacm
 
 import (
+	"errors"
 	"net/netip"
 	"sync"
 
@@ -100,6 +101,10 @@ func (t *transport) add(id *id) error {
 func (t *transport) readDepths() readDepths {
 	return readDepths{in: min(t.readsIn, maxReads), out: min(t.readsOut, maxReads)}
 }
+
+// On a device no message waits at its receiver, so there is no stream, and no flow to show.
+func (id *id) RecvStream(cm.Inbox) (cm.Stream, error) { return nil, errors.ErrUnsupported }
+func (id *id) Flow() cm.Flow                          { return cm.Flow{} }
 
 // event needs id.mu.
 func (id *id) event(kind cm.EventKind, data []byte) cm.Event {

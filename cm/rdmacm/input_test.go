@@ -29,14 +29,14 @@ func TestDevices(t *testing.T) {
 		{Name: "rxe0", Kind: "RoCE", Addrs: []netip.Addr{netip.MustParseAddr(rxe(t).Host)}},
 		{Name: "siw0", Kind: "iWARP", Addrs: []netip.Addr{netip.MustParseAddr(siw(t).Host)}},
 	}, devices)
-	_, err = rdmacm.Driver{}.Open()
+	_, err = rdmacm.Driver{}.Open(cm.Options{})
 	require.ErrorContains(t, err, "name one of rxe0, siw0")
 }
 
 func TestDepthBeyondTheDevice(t *testing.T) {
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
 		before := baseline(t, n)
-		_, err := rdmacm.Driver{Device: deviceOf(n), QueueDepth: 1 << 24}.Open()
+		_, err := rdmacm.Driver{Device: deviceOf(n), QueueDepth: 1 << 24}.Open(cm.Options{})
 		require.ErrorIs(t, err, cm.ErrLimit)
 		require.Regexp(t, `QueueDepth is 16777216, and the device allows at most 327\d\d: lower it`, err.Error())
 		assert.Equal(t, before, countResources(t, n))
@@ -216,7 +216,7 @@ func TestTwoDevicesOnOneSubnet(t *testing.T) {
 				require.Empty(t, run(t, "ip addr add", "198.51.100."+strconv.Itoa(i+1)+"/24 dev", name))
 				require.Empty(t, run(t, "rdma link add", kind+name, "type", kind, "netdev", name))
 			}
-			tr, err := rdmacm.Driver{Device: kind + "second"}.Open()
+			tr, err := rdmacm.Driver{Device: kind + "second"}.Open(cm.Options{})
 			require.NoError(t, err)
 			events := make(eventChan, 2)
 			id, err := tr.NewID(events)
@@ -225,7 +225,7 @@ func TestTwoDevicesOnOneSubnet(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, cm.Event{Kind: cm.EventResolved}, <-events)
 			id.Destroy()
-			require.NoError(t, tr.Close())
+			require.NoError(t, tr.Close(t.Context()))
 
 			// Only a provider that sees a removal makes librdmacm let go of the device.
 			for _, name := range []string{"first", "second"} {

@@ -8,13 +8,14 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/wv/wv/cm"
 	"github.com/stretchr/testify/require"
 )
 
 // The test runs itself again where the loader finds an empty file in a library's place.
 func TestProgramStartsWithoutTheLibraries(t *testing.T) {
 	if missing := os.Getenv("WV_MISSING_LIBRARY"); missing != "" {
-		_, err := Driver{}.Open()
+		_, err := Driver{}.Open(cm.Options{})
 		require.ErrorContains(t, err, missing)
 		require.ErrorContains(t, err, "install libibverbs and librdmacm")
 		return

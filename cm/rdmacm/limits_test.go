@@ -58,10 +58,10 @@ func TestGrantBeyondWhatConnectXBinds(t *testing.T) {
 	library.AddWindows()
 	id.transport.limits.Grants = true
 
-	_, err = id.transport.Grant(id, new(registration), b, cm.RemoteRead)
+	_, err = id.Grant(new(registration), b, cm.RemoteRead)
 	require.ErrorIs(t, err, cm.ErrLimit)
 	require.NotErrorIs(t, err, errors.ErrUnsupported)
-	_, err = id.transport.Grant(id, new(registration), b[:most], cm.RemoteRead)
+	_, err = id.Grant(new(registration), b[:most], cm.RemoteRead)
 	require.NoError(t, err)
 }
 

@@ -11,7 +11,6 @@ import (
 	"syscall"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/workqueue"
 )
 
@@ -129,11 +128,7 @@ func (t *transport) request(e event) {
 	t.lanes.refusals.Insert(&workqueue.Work{Func: func() {
 		defer t.refusing.Release(1)
 		// These fail only if the peer or the device has gone.
-		if iwarp {
-			_ = request.reject([]byte(cmerr.FullData))
-		} else {
-			_ = request.rejectAsUnsupported([]byte(fullMark))
-		}
+		_ = refuse(request, iwarp)
 		_ = request.close()
 	}})
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"encoding/binary"
+	"net"
 	"syscall"
 	"testing"
 
@@ -74,13 +75,15 @@ func (h holder) Request(id cm.ID, _ cm.Event) cm.Sink {
 
 func (holder) Fail(error) {}
 
+func (holder) Dropped(net.Addr, error) {}
+
 // It calls the transport itself, since an endpoint hands it a copy.
 func TestBadPrivateData(t *testing.T) {
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
 		bad := testnet.Truncated(t, 8)
-		tr, err := n.Driver.Open()
+		tr, err := n.Driver.Open(cm.Options{})
 		require.NoError(t, err)
-		defer func() { require.NoError(t, tr.Close()) }()
+		defer func() { require.NoError(t, tr.Close(t.Context())) }()
 		requests := make(holder, 1)
 		l, err := tr.Listen(n.AnyPort(), requests)
 		require.NoError(t, err)

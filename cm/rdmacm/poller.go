@@ -9,6 +9,8 @@ package rdmacm
 import (
 	"fmt"
 	"sync/atomic"
+
+	"github.com/wv/wv/cm"
 )
 
 // attention says who looks for an id's completions.
@@ -21,6 +23,8 @@ const (
 )
 
 func (a *attention) polled() bool { return a.Load() == polled }
+
+func (id *id) Poller() cm.Poller { return id }
 
 // Poll implements [cm.Poller]. It handles this id's completions alone, so that its caller
 // is never held by another connection's device call.

@@ -25,18 +25,22 @@ type polledPair struct {
 	cm.Poller
 }
 
+type unpolled struct{ cm.ID }
+
+func (unpolled) Poller() cm.Poller { return nil }
+
 func polledPairs(t *testing.T, n *testnet.Net, count int) (pairs []polledPair) {
 	var last cm.ID
 	client := wrapped(t, n, defaults, func(id cm.ID) cm.ID {
 		last = id
-		return struct{ cm.ID }{id}
+		return unpolled{id}
 	})
 	server := n.Provider(t, defaults)
 	l := n.Listen(t, server)
 	for range count {
 		active, passive := testnet.Connect(t, client, l)
 		require.NoError(t, irp.WaitAll(testnet.Context(t), passive.Recv(nil), active.Send(nil), active.Flush()))
-		pairs = append(pairs, polledPair{server, active, passive, last, last.(cm.Poller)})
+		pairs = append(pairs, polledPair{server, active, passive, last, last.Poller()})
 	}
 	return pairs
 }

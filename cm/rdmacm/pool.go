@@ -26,7 +26,6 @@ type recvPool struct {
 	users atomic.Int32
 }
 
-// NewRecvPool implements [cm.Pooler].
 func (t *transport) NewRecvPool(buffers []byte, size int, memory cm.Registration) (cm.RecvPool, error) {
 	r, registered := memory.(*registration)
 	slots := len(buffers) / max(size, 1)
@@ -54,8 +53,8 @@ func (t *transport) NewRecvPool(buffers []byte, size int, memory cm.Registration
 	return p, nil
 }
 
-func (p *recvPool) Attach(c cm.ID, receiver cm.Receiver) error {
-	id, ours := c.(*id)
+func (id *id) RecvFrom(pool cm.RecvPool, receiver cm.Receiver) error {
+	p, ours := pool.(*recvPool)
 	if !ours || id.transport != p.transport {
 		return errors.New("the id and the pool are not of one transport")
 	}

@@ -48,12 +48,12 @@ type Driver struct {
 }
 
 // Open implements [cm.Driver].
-func (d Driver) Open() (cm.Transport, error) {
+func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 	s, err := d.settings()
 	if err != nil {
 		return nil, fmt.Errorf("rdmacm: %w", err)
 	}
-	t, err := open(d, s)
+	t, err := open(d, s, options)
 	if err != nil {
 		return nil, fmt.Errorf("rdmacm: %w", err)
 	}

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/wv/wv/cm"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -21,7 +22,7 @@ func TestSettingOutOfRangeIsRefusedByName(t *testing.T) {
 		{AckTimeout: 2 * time.Second}:  "AckTimeout is 2s, and a PeerTimeout of 15s allows at most 1.073s",
 		{AckTimeout: math.MaxInt64, PeerTimeout: math.MaxInt64}: "AckTimeout is",
 	} {
-		_, err := d.Open()
+		_, err := d.Open(cm.Options{})
 		assert.ErrorContains(t, err, want)
 	}
 }

@@ -167,11 +167,11 @@ func TestRemovalUnderTraffic(t *testing.T) {
 // One that fails to end is in the same state. The runtime would panic on collecting its pinner.
 func TestRegistrationOutlivesItsTransport(t *testing.T) {
 	func() {
-		tr, err := rxe(t).Driver.Open()
+		tr, err := rxe(t).Driver.Open(cm.Options{})
 		require.NoError(t, err)
 		_, err = tr.Register(make([]byte, 8192), cm.Local)
 		require.NoError(t, err)
-		require.ErrorIs(t, tr.Close(), syscall.EBUSY)
+		require.ErrorIs(t, tr.Close(t.Context()), syscall.EBUSY)
 	}()
 	for range 3 {
 		collected := make(chan struct{})
@@ -185,9 +185,9 @@ func TestRegistrationOutlivesItsTransport(t *testing.T) {
 func TestFloodOfRefusals(t *testing.T) {
 	n := rxe(t)
 	client := n.Provider(t, defaults)
-	tr, err := n.Driver.Open()
+	tr, err := n.Driver.Open(cm.Options{})
 	require.NoError(t, err)
-	defer func() { assert.NoError(t, tr.Close()) }()
+	defer func() { assert.NoError(t, tr.Close(t.Context())) }()
 	l, err := tr.Listen(net.JoinHostPort(n.Host, "0"), refuser{})
 	require.NoError(t, err)
 	defer l.Destroy()
@@ -212,3 +212,5 @@ type refuser struct{}
 
 func (refuser) Request(cm.ID, cm.Event) cm.Sink { return nil }
 func (refuser) Fail(error)                      {}
+
+func (refuser) Dropped(net.Addr, error) {}

@@ -4,6 +4,7 @@ package rdmacm
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -97,19 +98,19 @@ type transport struct {
 	failure   error // why the device is of no more use
 }
 
-func open(d Driver, s settings) (cm.Transport, error) {
+func open(d Driver, s settings, options cm.Options) (cm.Transport, error) {
 	device, err := lookup(d.Device)
 	if err != nil {
 		return nil, err
 	}
 	t := &transport{
-		Name: device.Name, settings: s, presence: presenceOf(device.Name), lanes: newLanes(),
+		Name: device.Name, settings: s, presence: presenceOf(device.Name), lanes: newLanes(), connectTimeout: options.ConnectTimeout,
 		refusing: semaphore.NewWeighted(maxRefusals),
 		calling:  semaphore.NewWeighted(8), routing: semaphore.NewWeighted(4), tcpConnects: newTCPConnects(),
 		ids: make(map[serial]*id), listeners: make(map[serial]*listener),
 	}
 	if err := t.start(d.QueueDepth, device.Addrs[0]); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", t.Name, err), t.Close())
+		return nil, errors.Join(fmt.Errorf("%s: %w", t.Name, err), t.Close(context.Background()))
 	}
 	return t, nil
 }
@@ -182,8 +183,7 @@ func (t *transport) openContext() error {
 
 func (t *transport) Limits() cm.Limits { return t.limits }
 
-// SetConnectTimeout implements [cm.Budgeter].
-func (t *transport) SetConnectTimeout(d time.Duration) { t.connectTimeout = d }
+func (t *transport) Links() cm.Links { return cm.Links{} }
 
 func (t *transport) Register(b []byte, access cm.Access) (cm.Registration, error) {
 	if err := t.failed(); err != nil {
@@ -198,7 +198,7 @@ func (t *transport) Register(b []byte, access cm.Access) (cm.Registration, error
 
 // Close releases the ids that wait for the kernel's last event. On iWARP, the
 // kernel holds it up until each unanswered Connect has its answer or times out.
-func (t *transport) Close() error {
+func (t *transport) Close(context.Context) error {
 	for _, r := range t.readers {
 		r.stop()
 	}

@@ -12,6 +12,6 @@ import (
 var errNotBuilt = fmt.Errorf("%w in this build: on Linux, install librdmacm-dev and libibverbs-dev, "+
 	"and build with CGO_ENABLED=1 and -tags rdma", errors.ErrUnsupported)
 
-func open(Driver, settings) (cm.Transport, error) { return nil, errNotBuilt }
+func open(Driver, settings, cm.Options) (cm.Transport, error) { return nil, errNotBuilt }
 
 func devices(string) ([]Device, error) { return nil, errNotBuilt }

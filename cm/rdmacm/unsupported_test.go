@@ -6,11 +6,12 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/wv/wv/cm"
 	"github.com/stretchr/testify/require"
 )
 
 func TestOpenSaysHowToBuild(t *testing.T) {
-	_, err := Driver{}.Open()
+	_, err := Driver{}.Open(cm.Options{})
 	require.ErrorIs(t, err, errors.ErrUnsupported)
 	require.ErrorContains(t, err, "-tags rdma")
 }

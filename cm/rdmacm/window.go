@@ -43,15 +43,14 @@ type window struct {
 	settle  func()
 }
 
-// Grant implements [cm.Granter].
-func (t *transport) Grant(c cm.ID, memory cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
-	id, ours := c.(*id)
+func (id *id) Grant(memory cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
+	t := id.transport
 	r, registered := memory.(*registration)
 	switch {
 	case !t.limits.Grants:
 		return nil, fmt.Errorf("%w: %s has no memory windows for one connection", errors.ErrUnsupported, t.Name)
-	case !ours || id.transport != t || !registered:
-		return nil, errors.New("the id and the memory are not of this transport")
+	case !registered:
+		return nil, errors.New("the memory is not of this transport")
 	case r.readOnly:
 		return nil, fmt.Errorf("%w: the device may only read it, and so can bind no window to it", cm.ErrBadMemory)
 	case t.maxWindow > 0 && uint64(len(b)) > t.maxWindow:

@@ -22,8 +22,8 @@ type wrapper struct {
 	wrap   func(cm.ID) cm.ID
 }
 
-func (w wrapper) Open() (_ cm.Transport, err error) {
-	w.Transport, err = w.driver.Open()
+func (w wrapper) Open(options cm.Options) (_ cm.Transport, err error) {
+	w.Transport, err = w.driver.Open(options)
 	return w, err
 }
 

@@ -48,14 +48,6 @@ func (t *transport) newConn(sink cm.Sink) *conn {
 	return c
 }
 
-// id returns c as the endpoint gets it.
-func (c *conn) id() cm.ID {
-	if c.t.NoSpin {
-		return c
-	}
-	return pollable{c}
-}
-
 // Posted implements [soft.Link].
 func (c *conn) Posted(kind cm.OpKind) {
 	switch {

@@ -2,7 +2,7 @@ package shm
 
 import "github.com/wv/wv/cm"
 
-// Flow implements [cm.FlowReporter]. What is pending while Mu is free has found no room.
+// Flow implements [cm.ID]. What is pending while Mu is free has found no room.
 func (c *conn) Flow() cm.Flow {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()

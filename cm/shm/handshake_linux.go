@@ -103,6 +103,12 @@ func (c *conn) SendReject(data []byte) error {
 	return nil
 }
 
+// SendRefusal implements [soft.Link].
+func (c *conn) SendRefusal() error {
+	c.put(kindRefuse, nil, nil)
+	return nil
+}
+
 // onHandshake handles a record that comes before the connection is established. The
 // payload is a copy.
 func (c *conn) onHandshake(k kind, payload []byte) {

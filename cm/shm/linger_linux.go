@@ -3,8 +3,8 @@ package shm
 import (
 	"cmp"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/linger"
-	"github.com/wv/wv/internal/cmerr"
 )
 
 // A connection that hangs up before the peer has consumed its transfers lingers until the
@@ -47,7 +47,7 @@ func (c *conn) confirmConsumed() {
 // settle gives up what the peer does not have by now. A nil reason is its orderly end.
 func (c *conn) settle(reason error) {
 	c.confirmConsumed()
-	c.QP.Abandon(cmp.Or(reason, cmerr.ErrDiscarded))
+	c.QP.Abandon(cmp.Or(reason, cm.ErrDiscarded))
 	if c.lingering != nil {
 		c.t.Remove(c.lingering)
 		c.lingering = nil

@@ -33,10 +33,10 @@ type spy struct {
 	provider *endpoint.Provider
 }
 
-func (s *spy) Open() (cm.Transport, error) { return s.transport, nil }
+func (s *spy) Open(options cm.Options) (cm.Transport, error) { return s.transport, nil }
 
 func newSpy(t *testing.T) *spy {
-	s := &spy{transport: must(Driver{}.Open()).(*transport)}
+	s := &spy{transport: must(Driver{}.Open(cm.Options{})).(*transport)}
 	s.provider = must(endpoint.Open(s, endpoint.Config{ConnectTimeout: patience}))
 	t.Cleanup(func() { closeLossy(t, s.provider) })
 	return s

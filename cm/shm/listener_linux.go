@@ -145,5 +145,5 @@ func (ln *listener) makeRoom() bool {
 func (ln *listener) offer(c *conn, data []byte) bool {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
-	return c.Offer(ln.sink, c.id(), data)
+	return c.Offer(ln.sink, c, data)
 }

@@ -1,12 +1,20 @@
 package shm
 
-import "github.com/wv/wv/cm/internal/soft"
+import (
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
+)
 
-// pollable is a conn with the methods of [cm.Poller]. While it is polled the peer sends no
-// signalReady, so neither side's link has anything to do.
-type pollable struct{ *conn }
+// Poller implements [cm.ID]. While a connection is polled the peer sends no signalReady, so neither
+// side's link has anything to do.
+func (c *conn) Poller() cm.Poller {
+	if c.t.NoSpin {
+		return nil
+	}
+	return c
+}
 
-func (c pollable) Poll() (progress bool) {
+func (c *conn) Poll() (progress bool) {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
 	if c.Phase != soft.Open || c.QP.Closed() {
@@ -24,7 +32,7 @@ func (c pollable) Poll() (progress bool) {
 	return progress
 }
 
-func (c pollable) Rest() {
+func (c *conn) Rest() {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
 	if c.polled && !c.QP.Closed() {

@@ -46,7 +46,7 @@ type Driver struct {
 const maxSlabs = 1 << 20
 
 // Open implements [cm.Driver].
-func (d Driver) Open() (cm.Transport, error) {
+func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 	d.AllowUsers = slices.Clone(d.AllowUsers)
 	d.MaxConnections = cmp.Or(d.MaxConnections, 1<<16)
 	d.MaxClients = cmp.Or(d.MaxClients, 1024)
@@ -59,5 +59,5 @@ func (d Driver) Open() (cm.Transport, error) {
 	case d.IdleTimeout < 0:
 		return nil, fmt.Errorf("shm: IdleTimeout is %v, want a positive time", d.IdleTimeout)
 	}
-	return open(d)
+	return open(d, options)
 }

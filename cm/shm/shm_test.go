@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"testing"
 
+	"github.com/wv/wv/cm"
 	"github.com/stretchr/testify/assert"
 )
 
@@ -15,13 +16,13 @@ func TestOpenChecksTheDriver(t *testing.T) {
 		"IdleTimeout":    {{IdleTimeout: -1}},
 	} {
 		for _, d := range drivers {
-			_, err := d.Open()
+			_, err := d.Open(cm.Options{})
 			assert.ErrorContains(t, err, field)
 		}
 	}
-	if transport, err := (Driver{}).Open(); runtime.GOOS != "linux" {
+	if transport, err := (Driver{}).Open(cm.Options{}); runtime.GOOS != "linux" {
 		assert.ErrorIs(t, err, errors.ErrUnsupported)
 	} else if assert.NoError(t, err) {
-		assert.NoError(t, transport.Close())
+		assert.NoError(t, transport.Close(t.Context()))
 	}
 }

@@ -2,6 +2,7 @@ package shm
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net"
 	"sync"
@@ -39,8 +40,8 @@ type transport struct {
 	err    error            // the first failure to release a reservation
 }
 
-func open(d Driver) (cm.Transport, error) {
-	return &transport{Driver: d, routes: make(map[string]*link)}, nil
+func open(d Driver, options cm.Options) (cm.Transport, error) {
+	return &transport{Driver: d, Set: linger.Set{Limit: options.MaxLingering}, routes: make(map[string]*link)}, nil
 }
 
 func (t *transport) Limits() cm.Limits {
@@ -54,10 +55,14 @@ func (t *transport) Limits() cm.Limits {
 	})
 }
 
-func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink).id(), nil }
+func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink), nil }
+
+func (t *transport) Links() cm.Links { return cm.Links{} }
 
 // Close waits for peers only to confirm: what was sent stays in their own mappings.
-func (t *transport) Close() error {
+func (t *transport) Close(ctx context.Context) error {
+	stop := context.AfterFunc(ctx, t.Hurry)
+	defer stop()
 	t.Set.Close()
 	t.Wait()
 	t.mu.Lock()

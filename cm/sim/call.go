@@ -3,7 +3,7 @@ package sim
 // Call names a call to the transport.
 type Call string
 
-// The methods of [cm.Driver], [cm.Transport], [cm.Granter] and [cm.ID] have their own names.
+// The methods of [cm.Driver], [cm.Transport] and [cm.ID] have their own names.
 const (
 	Open       Call = "Open"
 	Close      Call = "Close"
@@ -19,7 +19,7 @@ const (
 	Connect    Call = "Connect"
 	Establish  Call = "Establish"
 	Accept     Call = "Accept"
-	Reject     Call = "Reject"
+	Reject     Call = "Reject" // also Refuse
 	Post       Call = "Post"
 	Disconnect Call = "Disconnect"
 	Destroy    Call = "Destroy"

@@ -86,7 +86,7 @@ func (f *Fabric) seeded() bool { return f.config.Seed != 0 }
 func (f *Fabric) toss() bool { return f.seeded() && f.random.IntN(2) == 0 }
 
 // Open opens a transport on a new device.
-func (f *Fabric) Open() (cm.Transport, error) { return f.NewDevice().Open() }
+func (f *Fabric) Open(options cm.Options) (cm.Transport, error) { return f.NewDevice().Open(options) }
 
 // Stats returns the current figures.
 func (f *Fabric) Stats() Stats {

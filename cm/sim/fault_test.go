@@ -179,7 +179,7 @@ func TestRemoveAndKill(t *testing.T) {
 			assert.Equal(t, unreachable, errors.Is(err, cm.ErrUnreachable))
 			require.ErrorIs(t, a.dial(t, b), cm.ErrRefused)
 			require.ErrorIs(t, b.dial(t, a), cm.ErrDeviceRemoved)
-			_, err = b.Open()
+			_, err = b.Open(cm.Options{})
 			require.ErrorIs(t, err, cm.ErrDeviceRemoved)
 		})
 	}

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
 )
 
 type window struct {
@@ -14,13 +15,12 @@ type window struct {
 	closed atomic.Bool
 }
 
-// Grant implements [cm.Granter].
-func (t *transport) Grant(target cm.ID, memory cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
+func (c *id) Grant(memory cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
+	t := c.transport
 	injected := t.device.begin(Grant)
-	c, ownID := target.(*id)
 	r, ownMemory := memory.(*registration)
-	if !ownID || !ownMemory || r.closed.Load() {
-		return nil, t.device.fabric.violate(errors.New("sim: Grant without an id and an open registration of the transport"))
+	if !ownMemory || r.closed.Load() {
+		return nil, t.device.fabric.violate(errors.New("sim: Grant without an open registration of the transport"))
 	}
 	t.device.fabric.mu.Lock()
 	err := cmp.Or(c.trap(Grant), t.admit(Grant, injected))
@@ -28,11 +28,7 @@ func (t *transport) Grant(target cm.ID, memory cm.Registration, b []byte, access
 	if err != nil {
 		return nil, err
 	}
-	w, err := t.domain.Grant(c, memory, b, access)
-	if err != nil {
-		return nil, err
-	}
-	return &window{Window: w, id: c}, nil
+	return &window{Window: soft.Grant(c, b, access), id: c}, nil
 }
 
 func (w *window) Close() error {

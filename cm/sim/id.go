@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
 
@@ -159,17 +160,39 @@ func (c *id) Reject(data []byte) error {
 		if err := c.fits(data, limits.RejectData); err != nil {
 			return err
 		}
-		c.disconnect(nil, data)
+		c.decline(&cm.RejectError{Data: pad(data, limits.RejectData)})
 		return nil
 	})
 }
+
+func (c *id) Refuse() error {
+	return c.step(Reject, requested, false, func() error {
+		c.decline(cmerr.ErrFull)
+		return nil
+	})
+}
+
+// decline ends an unanswered request, whose client gets that answer.
+func (c *id) decline(answer error) {
+	c.peer.qp.End(answer)
+	c.disconnect(nil)
+}
+
+func (c *id) RecvFrom(pool cm.RecvPool, receiver cm.Receiver) error {
+	return soft.Attach(c, pool, receiver)
+}
+
+// As on a NIC, no message waits. And nothing is ever left for a waiter to do.
+func (c *id) RecvStream(cm.Inbox) (cm.Stream, error) { return nil, errors.ErrUnsupported }
+func (c *id) Flow() cm.Flow                          { return cm.Flow{} }
+func (c *id) Poller() cm.Poller                      { return nil }
 
 func (c *id) Disconnect(cause error) {
 	_ = c.device.begin(Disconnect)
 	c.device.fabric.mu.Lock()
 	defer c.device.fabric.mu.Unlock()
 	if err := c.trap(Disconnect); err == nil {
-		c.disconnect(cause, nil)
+		c.disconnect(cause)
 	}
 }
 
@@ -181,7 +204,7 @@ func (c *id) Destroy() {
 	if err := c.trap(Destroy); err != nil {
 		return
 	}
-	c.disconnect(nil, nil)
+	c.disconnect(nil)
 	c.destroyed = true
 	c.transport.forget(c)
 	if c.binding != nil {
@@ -189,8 +212,8 @@ func (c *id) Destroy() {
 	}
 }
 
-// disconnect ends both sides. An unanswered request is rejected with data.
-func (c *id) disconnect(cause error, data []byte) {
+// disconnect ends both sides. An unanswered request is rejected with no data.
+func (c *id) disconnect(cause error) {
 	c.qp.Disconnect(cause)
 	c.late = nil
 	peer := c.peer
@@ -201,7 +224,7 @@ func (c *id) disconnect(cause error, data []byte) {
 	case established:
 		c.part()
 	case requested:
-		peer.qp.End(&cm.RejectError{Data: pad(data, limits.RejectData)})
+		peer.qp.End(&cm.RejectError{Data: pad(nil, limits.RejectData)})
 	default:
 		peer.qp.End(cmerr.ErrGaveUp)
 	}
@@ -225,7 +248,7 @@ func (c *id) cut(cause error) {
 	if lost := c.dropLag(); lost == nil {
 		c.qp.Confirm()
 	}
-	c.qp.Abandon(cmp.Or(cause, cmerr.ErrDiscarded))
+	c.qp.Abandon(cmp.Or(cause, cm.ErrDiscarded))
 	c.qp.End(cause)
 }
 

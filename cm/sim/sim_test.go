@@ -1,7 +1,9 @@
 package sim_test
 
 import (
+	"context"
 	"errors"
+	"net"
 	"sync"
 	"syscall"
 	"testing"
@@ -36,8 +38,9 @@ type peer struct {
 	last cm.Event
 }
 
-func (p *peer) Event(e cm.Event) { p.last = e }
-func (p *peer) Fail(error)       {}
+func (p *peer) Event(e cm.Event)        { p.last = e }
+func (p *peer) Fail(error)              {}
+func (p *peer) Dropped(net.Addr, error) {}
 
 func (p *peer) Request(id cm.ID, e cm.Event) cm.Sink {
 	p.id, p.last = id, e
@@ -46,7 +49,7 @@ func (p *peer) Request(id cm.ID, e cm.Event) cm.Sink {
 
 func open(t *testing.T, config sim.Config) (*sim.Fabric, cm.Transport) {
 	fabric := sim.NewFabric(config)
-	device, err := fabric.Open()
+	device, err := fabric.Open(cm.Options{})
 	require.NoError(t, err)
 	return fabric, device
 }
@@ -134,11 +137,11 @@ func TestRecordsOtherBreaches(t *testing.T) {
 			resolve(t, d, "host:1")
 			listen(t, d, ":0")
 			register(d)
-			_ = d.Close()
+			_ = d.Close(context.Background())
 		},
-		"Close on a closed transport": func(d cm.Transport) { _, _ = d.Close(), d.Close() },
+		"Close on a closed transport": func(d cm.Transport) { _, _ = d.Close(context.Background()), d.Close(context.Background()) },
 		"NewID on a closed transport": func(d cm.Transport) {
-			_ = d.Close()
+			_ = d.Close(context.Background())
 			_, _ = d.NewID(new(peer))
 		},
 		"listener destroyed twice": func(d cm.Transport) {

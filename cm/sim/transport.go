@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -97,7 +98,9 @@ func (t *transport) forget(c *id) {
 	t.device.ids.Remove(&c.member)
 }
 
-func (t *transport) Close() error {
+func (t *transport) Links() cm.Links { return cm.Links{} }
+
+func (t *transport) Close(context.Context) error {
 	injected := t.device.begin(Close)
 	t.device.fabric.mu.Lock()
 	defer t.device.fabric.mu.Unlock()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"net/netip"
 	"strings"
 
@@ -41,11 +42,11 @@ func newDevices() *cobra.Command {
 }
 
 func tryOpen(d cm.Driver) error {
-	t, err := d.Open()
+	t, err := d.Open(cm.Options{})
 	if err != nil {
 		return err
 	}
-	return t.Close()
+	return t.Close(context.Background())
 }
 
 type deviceRow struct {

@@ -38,8 +38,7 @@ func Open(t testing.TB, driver cm.Driver, config endpoint.Config) *endpoint.Prov
 	t.Helper()
 	watchGoroutines(t)
 	ledger := new(hook.Ledger)
-	config.Hooks.Ledger = ledger
-	p, err := endpoint.Open(driver, config)
+	p, err := endpoint.Open(hook.Driver{Driver: driver, Ledger: ledger}, config)
 	if err != nil {
 		t.Fatalf("endpointtest: %v", err)
 	}

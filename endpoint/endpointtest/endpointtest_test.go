@@ -216,7 +216,7 @@ func TestShortensALongReport(t *testing.T) {
 
 func TestFabricReportsABreach(t *testing.T) {
 	trial := &trial{TB: t}
-	transport := must(endpointtest.Fabric(trial, sim.Config{}).Open())
-	_, _ = transport.Close(), transport.Close()
+	transport := must(endpointtest.Fabric(trial, sim.Config{}).Open(cm.Options{}))
+	_, _ = transport.Close(context.Background()), transport.Close(context.Background())
 	assert.Equal(t, []string{"endpointtest: sim: Close on a closed transport"}, trial.end())
 }

@@ -5,8 +5,6 @@ import (
 	"net"
 
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/poll"
-	"github.com/wv/wv/internal/stream"
 	"github.com/wv/wv/irp"
 )
 
@@ -14,31 +12,17 @@ const (
 	// maxSend bounds what a Write that times out has to copy. It fills two of iwarp's longest FPDUs,
 	// so that the peer checks one Send's CRCs while the next one's are made.
 	maxSend = 126 << 10
-	// maxGathered is within every carrier's [cm.Limits.MaxBuffers].
+	// maxGathered is within every such transport's [cm.Limits.MaxBuffers].
 	maxGathered = 1024
 )
 
-// bare is the protocol of a transport that pushes back by itself: see package stream. It sends
+// bare is the protocol of a transport that pushes back by itself: see [endpoint.Stream]. It sends
 // from the caller's buffers, and the transport fills the inbox.
 type bare struct {
-	stream.Carrier
-	source *poll.Source // nil if the transport cannot be polled
-	inbox  *stream.Inbox
-	ep     *endpoint.Endpoint
-	batch  *endpoint.Batch
-	parts  [][]byte
-}
-
-func (b *bare) Await(ctx context.Context) {
-	if b.source != nil {
-		if hit := b.source.Spin(b.inbox.Ready, ctx.Done()); hit {
-			return
-		}
-		b.source.Sleep(1)
-		defer b.source.Sleep(-1)
-		b.source.Rest()
-	}
-	b.inbox.Sleep(ctx)
+	*endpoint.Stream
+	ep    *endpoint.Endpoint
+	batch *endpoint.Batch
+	parts [][]byte
 }
 
 func (b *bare) write(ctx context.Context, buffers *net.Buffers) (n int64, queued *irp.Request, err error) {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/internal/stream"
+	"github.com/wv/wv/endpoint/rdmanet/internal/inbox"
 	"github.com/wv/wv/irp"
 )
 
@@ -19,7 +19,7 @@ type Conn struct {
 	network  string
 	peerData []byte
 	protocol protocol
-	inbox    stream.Inbox
+	inbox    inbox.Inbox
 
 	reads, writes direction
 	closed        atomic.Bool
@@ -34,7 +34,7 @@ type Conn struct {
 // protocol is how a stream's bytes travel as messages. It fills the Conn's inbox. Its own
 // methods are called by whoever has the turn to write.
 type protocol interface {
-	stream.Feeder
+	inbox.Feeder
 	// write returns when the transport has sent the buffers, or ctx has ended. It consumes what
 	// it counts, and keeps none of them. If the last of those are yet to be sent, it returns their
 	// Send, and is not called again before that has succeeded.
@@ -46,21 +46,30 @@ type protocol interface {
 	release()
 }
 
-// newConn makes ep, which is not yet connected, ready to receive. If that fails, the inbox says why.
-func newConn(p *endpoint.Provider, ep *endpoint.Endpoint, window int, tryBare bool) *Conn {
+// newConn returns a Conn on ep, which is not yet connected. It has no protocol yet.
+func newConn(p *endpoint.Provider, ep *endpoint.Endpoint) *Conn {
 	c := &Conn{ep: ep, network: p.Limits().Network}
 	c.reads.init()
 	c.writes.init()
-	if carrier, source := ep.Carrier(); carrier != nil && tryBare {
-		c.inbox.SetLimit(min(window, maxUnread))
-		carrier.Attach(&c.inbox)
-		c.protocol = &bare{Carrier: carrier, source: source, inbox: &c.inbox, ep: ep}
-	} else {
-		c.protocol = newCredited(p, ep, &c.inbox, window)
-	}
-	c.inbox.Feeder = c.protocol
 	return c
 }
+
+// useBare makes c ready to receive a bare stream, and reports whether the transport can do that.
+func (c *Conn) useBare(window int) bool {
+	c.inbox.SetLimit(min(window, maxUnread))
+	stream, err := c.ep.RecvStream(&c.inbox)
+	if err == nil {
+		c.use(&bare{Stream: stream, ep: c.ep})
+	}
+	return err == nil
+}
+
+// useCredits makes c ready to receive on any transport. If that fails, the inbox says why.
+func (c *Conn) useCredits(p *endpoint.Provider, window int) {
+	c.use(newCredited(p, c.ep, &c.inbox, window))
+}
+
+func (c *Conn) use(p protocol) { c.protocol, c.inbox.Feeder = p, p }
 
 // isClosed reports whether the Conn or its provider has been closed.
 func (c *Conn) isClosed() bool { return c.closed.Load() || c.ep.State() == endpoint.Freed }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/endpoint/rdmanet/internal/inbox"
 	"github.com/wv/wv/internal/fifo"
-	"github.com/wv/wv/internal/stream"
 	"github.com/wv/wv/irp"
 )
 
@@ -23,7 +23,7 @@ const idleTime = time.Second
 // running out of credits.
 type credited struct {
 	ep    *endpoint.Endpoint
-	inbox *stream.Inbox
+	inbox *inbox.Inbox
 
 	// mu is held while posting, which keeps the frames in order. It comes before the inbox's lock
 	// and those of package endpoint, whose callbacks run with none held.
@@ -53,9 +53,9 @@ type transfer struct {
 }
 
 // newCredited posts the first receives. The peer knows of those without being told.
-func newCredited(p *endpoint.Provider, ep *endpoint.Endpoint, inbox *stream.Inbox, window int) *credited {
-	c := &credited{ep: ep, inbox: inbox, window: newWindow(window, p.Limits()), buffers: buffers{provider: p}, watched: -1}
-	inbox.SetLimit(c.window.unread())
+func newCredited(p *endpoint.Provider, ep *endpoint.Endpoint, in *inbox.Inbox, window int) *credited {
+	c := &credited{ep: ep, inbox: in, window: newWindow(window, p.Limits()), buffers: buffers{provider: p}, watched: -1}
+	in.SetLimit(c.window.unread())
 	c.ledger.grant(false, minDepth)
 	c.mu.Lock()
 	defer c.mu.Unlock()

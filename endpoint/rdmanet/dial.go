@@ -60,7 +60,13 @@ func (d *Dialer) dial(ctx context.Context, p *endpoint.Provider, addr string, tr
 	if err != nil {
 		return nil, cause(err)
 	}
-	c := newConn(p, ep, window, tryBare)
+	c := newConn(p, ep)
+	if tryBare {
+		c.useBare(window)
+	}
+	if c.protocol == nil {
+		c.useCredits(p, window)
+	}
 	if err := d.handshake(ctx, c, addr, p.Limits().ConnectData); err != nil {
 		c.release()
 		return nil, err
@@ -78,7 +84,7 @@ func (d *Dialer) handshake(ctx context.Context, c *Conn, addr string, limit int)
 		return err
 	}
 	err = c.ep.Connect(addr, params(request)).Wait(ctx)
-	if reject, ok := errors.AsType[*cm.RejectError](err); ok && !errors.Is(err, cm.ErrRefused) {
+	if reject, ok := errors.AsType[*cm.RejectError](err); ok {
 		return explainReject(reject)
 	}
 	if err != nil {
@@ -107,12 +113,10 @@ func explainReject(reject *cm.RejectError) error {
 		return err
 	case h.kind == helloReject:
 		return &cm.RejectError{Data: h.data}
-	case h.kind == helloRefuse:
-		return fmt.Errorf("%w: %+.200q", cm.ErrRefused, h.data)
 	case h.kind == helloCredits:
 		return errNeedsCredits
 	case h.kind == helloFail:
-		return fmt.Errorf("%w: the listener failed after its check had seen the request: %+.200q", cm.ErrDisconnected, h.data)
+		return fmt.Errorf("%w: the listener has failed: %+.200q", cm.ErrDisconnected, h.data)
 	}
 	return errNotRdmanet
 }

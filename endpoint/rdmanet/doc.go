@@ -12,14 +12,13 @@
 //
 //	"wvnc" | version: 2 | kind | length: 2 bytes, big-endian | data
 //
-// These are the kinds. The first four have the application's data, and the next two a reason as text.
+// These are the kinds. The first four have the application's data, and the next a reason as text.
 //
 //	1  request a stream with credits
 //	6  request a bare stream
 //	2  accept
 //	3  reject
-//	4  refuse, before the application has seen the request
-//	5  fail, after it has
+//	5  fail
 //	7  the listener needs credits: request again with kind 1
 //
 // A bare stream is for two transports that push back by themselves. Each message is the stream's

@@ -98,15 +98,15 @@ func TestBadSettingsAreRefusedAtOnce(t *testing.T) {
 	assert.Zero(t, shallow.Stats().Alive)
 }
 
-// creditedServer hides the carrier of the connections that it accepts, as if it were on a device.
+// creditedServer has no streams on the connections that it accepts, as if it were on a device.
 type creditedServer struct{ cm.Driver }
 
 type creditedTransport struct{ cm.Transport }
 
 type creditedSink struct{ cm.ListenSink }
 
-func (d creditedServer) Open() (cm.Transport, error) {
-	t, err := d.Driver.Open()
+func (d creditedServer) Open(options cm.Options) (cm.Transport, error) {
+	t, err := d.Driver.Open(options)
 	return creditedTransport{t}, err
 }
 
@@ -115,7 +115,7 @@ func (t creditedTransport) Listen(addr string, sink cm.ListenSink) (cm.Listener,
 }
 
 func (s creditedSink) Request(id cm.ID, e cm.Event) cm.Sink {
-	return s.ListenSink.Request(struct{ cm.ID }{id}, e)
+	return s.ListenSink.Request(streamless{id}, e)
 }
 
 func TestListenerThatNeedsCreditsIsAskedAgain(t *testing.T) {
@@ -219,9 +219,9 @@ func (deaf) Event(cm.Event) {}
 
 // halfOpen starts count handshakes that are never finished.
 func halfOpen(t *testing.T, n *testnet.Net, addr string, count int) {
-	transport, err := n.Driver.Open()
+	transport, err := n.Driver.Open(cm.Options{})
 	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, transport.Close()) })
+	t.Cleanup(func() { assert.NoError(t, transport.Close(t.Context())) })
 	for range count {
 		id, err := transport.NewID(deaf{})
 		require.NoError(t, err)

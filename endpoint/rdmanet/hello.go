@@ -22,9 +22,9 @@ type helloKind uint8
 const (
 	helloRequest helloKind = iota + 1
 	helloAccept
-	helloReject  // by the application
-	helloRefuse  // by this package, before the application has seen the request
-	helloFail    // by this package, afterwards
+	helloReject // by the application
+	_
+	helloFail    // by this package
 	helloBare    // a request for the protocol without credits
 	helloCredits // the listener's transport needs credits, so ask again
 )

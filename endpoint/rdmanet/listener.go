@@ -88,12 +88,8 @@ func (l *listener) run() {
 			break
 		}
 		r := &request{listener: l, ep: ep, claim: l.inner.Hold(ep)}
-		if carrier, _ := ep.Carrier(); carrier != nil && l.config.Check == nil {
-			r.serve(func() {}) // Nothing in it waits.
-		} else {
-			clients.Add(1)
-			go r.serve(clients.Done)
-		}
+		clients.Add(1)
+		go r.serve(clients.Done)
 	}
 	timer := time.AfterFunc(acceptGrace, l.endGrace)
 	defer timer.Stop()

@@ -2,6 +2,7 @@ package rdmanet
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"log"
 	"math/rand/v2"
@@ -188,8 +189,8 @@ func (d *nic) hold(holding bool) {
 	d.holding, d.held = holding, nil
 }
 
-func (d *nic) Open() (cm.Transport, error) {
-	t, err := d.Driver.Open()
+func (d *nic) Open(options cm.Options) (cm.Transport, error) {
+	t, err := d.Driver.Open(options)
 	return nicTransport{t, d}, err
 }
 
@@ -211,7 +212,7 @@ func (t nicTransport) Register(b []byte, access cm.Access) (cm.Registration, err
 
 func (t nicTransport) NewID(sink cm.Sink) (cm.ID, error) {
 	id, err := t.Transport.NewID(sink)
-	return nicID{id, t.nic}, err
+	return nicID{streamless{id}, t.nic}, err
 }
 
 type nicID struct {
@@ -238,3 +239,8 @@ func (id nicID) Destroy() {
 	id.Disconnect(nil)
 	id.ID.Destroy()
 }
+
+// streamless is an id that needs credits, like a device's.
+type streamless struct{ cm.ID }
+
+func (streamless) RecvStream(cm.Inbox) (cm.Stream, error) { return nil, errors.ErrUnsupported }

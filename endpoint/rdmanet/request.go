@@ -36,13 +36,15 @@ func (r *request) drop() {
 }
 
 func (r *request) accept() bool {
-	h, reply, ok := r.admit()
+	r.conn = newConn(r.provider, r.ep)
+	reply, ok := r.admit()
 	if !ok {
 		r.ep.Free()
 		return false
 	}
-	r.conn = newConn(r.provider, r.ep, r.config.MaxWindow, h.kind == helloBare)
-	r.conn.peerData = h.data
+	if r.conn.protocol == nil {
+		r.conn.useCredits(r.provider, r.config.MaxWindow)
+	}
 	err := r.conn.inbox.Err()
 	if err != nil {
 		r.fail("the listener cannot receive: " + err.Error())
@@ -55,20 +57,23 @@ func (r *request) accept() bool {
 	return err == nil
 }
 
-// admit checks the client. It returns its hello, and the private data with which to accept.
-func (r *request) admit() (h hello, reply []byte, ok bool) {
+// admit checks the client. It returns the private data with which to accept.
+func (r *request) admit() (reply []byte, ok bool) {
 	h, err := expectHello(r.ep.PrivateData(), helloRequest, helloBare)
 	if err != nil {
-		r.decline(helloRefuse, fmt.Sprintf("this listener speaks only rdmanet version %d", version))
-		return h, nil, false
+		r.decline(helloFail, fmt.Sprintf("this listener speaks only rdmanet version %d", version))
+		return nil, false
 	}
-	if carrier, _ := r.ep.Carrier(); carrier == nil && h.kind == helloBare {
-		r.decline(helloCredits, "")
-		return h, nil, false
+	if h.kind == helloBare {
+		if can := r.conn.useBare(r.config.MaxWindow); !can {
+			r.decline(helloCredits, "")
+			return nil, false
+		}
 	}
+	r.conn.peerData = h.data
 	answer, ok := r.check(h.data)
 	if !ok {
-		return h, nil, false
+		return nil, false
 	}
 	limit := r.provider.Limits().AcceptData
 	if answer.kind == helloReject {
@@ -80,9 +85,9 @@ func (r *request) admit() (h hello, reply []byte, ok bool) {
 	case answer.kind == helloReject:
 		_ = r.ep.Reject(reply) // the client may have gone
 	default:
-		return h, reply, true
+		return reply, true
 	}
-	return h, nil, false
+	return nil, false
 }
 
 // check returns the application's answer, unless the client gives up or the listener closes first.
@@ -115,11 +120,11 @@ func (r *request) check(data []byte) (answer hello, ok bool) {
 // fail declines a client that has passed the check. It is refused only if there is none,
 // since a refusal says that no application has seen the request.
 func (r *request) fail(reason string) {
-	kind := helloFail
 	if r.config.Check == nil {
-		kind = helloRefuse
+		_ = r.ep.Refuse() // the client may have gone
+	} else {
+		r.decline(helloFail, reason)
 	}
-	r.decline(kind, reason)
 }
 
 // decline tells the client why it gets no connection.

@@ -15,15 +15,13 @@ var (
 	ErrGaveUp     = fmt.Errorf("%w: the peer gave up the handshake", cm.ErrDisconnected)
 	ErrNoAnswer   = fmt.Errorf("%w: the peer closed without an answer, and its application may have seen the request", cm.ErrDisconnected)
 	ErrOutOfOrder = errors.New("transport call out of order")
-	// ErrDiscarded is the reason for a loss that [cm.Params.AllowDiscard] excuses.
-	ErrDiscarded = errors.New("the peer ended the connection without receiving them")
 )
 
 // Undelivered returns the error of a [cm.EventSettled] that reports a loss.
 func Undelivered(reason error) error { return fmt.Errorf("%w: %w", cm.ErrUndelivered, reason) }
 
-// FullData is the private data of an iWARP reject that stands for ErrFull. That protocol
+// RefusalData is the private data of an iWARP reject that stands for [cm.ID.Refuse]. That protocol
 // has no other way to give a reason, and a kernel reports a reset as a reject too. It is
 // longer than any reject that is portable.
-const FullData = "wv: connection refused. The listener is full or closing, and its application has not seen " +
+const RefusalData = "wv: connection refused. The listener is full or closing, and its application has not seen " +
 	"this request. The same request may succeed if it is made again later."

@@ -2,8 +2,11 @@
 // users should not.
 package hook
 
-// Set is part of a provider's Config, so it works whatever wraps the driver.
-type Set struct {
+import "github.com/wv/wv/cm"
+
+// Driver wraps the driver that is given to endpoint.Open, which takes it apart again.
+type Driver struct {
+	cm.Driver
 	// NoFlush makes the provider destroy ids without flushing their work first, which is the
 	// fault that wv exists to prevent.
 	NoFlush bool

@@ -44,17 +44,18 @@ type Entry struct {
 	removed    chan struct{} // made on demand
 }
 
-// Set implements [cm.Lingerer]. Its zero value is ready for use, and it calls nothing with
+// Set is one transport's lingering connections. Its zero value is ready for use, and it calls nothing with
 // its lock held.
 type Set struct {
 	// ClosePatience, if a test sets it before the first use, replaces closePatience.
 	ClosePatience time.Duration
+	// Limit is [cm.Options.MaxLingering]. It is set before the first use.
+	Limit int
 
 	mu      sync.Mutex
 	waiting list.List[Entry] // not given up; the longest without progress first
 	present sync.WaitGroup   // added and not yet removed
-	limit   int
-	closed  time.Time // when Close was called
+	closed  time.Time        // when Close was called
 	hurried bool
 	timer   *alarm.Alarm
 }
@@ -127,15 +128,7 @@ func (s *Set) MakeWay() bool {
 	return true
 }
 
-// LimitLingering implements [cm.Lingerer].
-func (s *Set) LimitLingering(n int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.limit = n
-	s.arm()
-}
-
-// Hurry implements [cm.Lingerer].
+// Hurry cuts the time that they have after Close down to a moment.
 func (s *Set) Hurry() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -158,7 +151,7 @@ func (s *Set) Close() {
 // Wait returns when every entry has been removed. No Add may overlap it.
 func (s *Set) Wait() { s.present.Wait() }
 
-func (s *Set) crowded() bool { return s.waiting.Len() > max(s.limit, minLimit) }
+func (s *Set) crowded() bool { return s.waiting.Len() > max(s.Limit, minLimit) }
 
 // due returns when and why the first entry is to be given up.
 func (s *Set) due() (time.Time, error) {

@@ -83,7 +83,7 @@ func TestLongestStallMakesWay(t *testing.T) {
 	for limit, kept := range map[int]int{8: 1024, 2000: 2000} {
 		synctest.Test(t, func(t *testing.T) {
 			var s linger.Set
-			s.LimitLingering(limit)
+			s.Limit = limit
 			var conns []*conn
 			for range kept {
 				conns = append(conns, add(&s))

@@ -27,12 +27,16 @@ const (
 
 // Link is the wire under a [Conn]. Its methods are called with Conn.Mu held.
 type Link interface {
+	// Stream comes with the embedded Conn. Unlike the others, its methods take Conn.Mu.
+	cm.Stream
 	// SendRequest starts to send a request to Conn.Target.
 	SendRequest(data []byte) error
 	// SendAccept answers the request, and then calls [Conn.Opened].
 	SendAccept(data []byte) error
 	// SendReject answers the request. Shut follows.
 	SendReject(data []byte) error
+	// SendRefusal is SendReject for a request that no application has seen.
+	SendRefusal() error
 	// Posted follows a new transfer of that kind.
 	Posted(cm.OpKind)
 	// Shut tells the peer that the queue pair has closed. It may be called again.
@@ -41,8 +45,8 @@ type Link interface {
 	Addrs() (local, remote net.Addr)
 }
 
-// Conn is the handshake and the queue pair of a [cm.ID]. A transport embeds it, and adds Bind,
-// Destroy and the Link. The methods of cm.ID take Mu, and the others need it.
+// Conn is the handshake and the queue pair of a [cm.ID]. A transport embeds it, and adds Bind, Poller,
+// Flow, Destroy and the Link. The methods of cm.ID take Mu, and the others need it.
 type Conn struct {
 	Link Link
 
@@ -104,6 +108,24 @@ func (c *Conn) Reject(data []byte) error {
 		defer c.disconnect(nil)
 		return c.Link.SendReject(data)
 	})
+}
+
+// Refuse implements [cm.ID].
+func (c *Conn) Refuse() error {
+	return c.step(Requested, func() error {
+		defer c.disconnect(nil)
+		return c.Link.SendRefusal()
+	})
+}
+
+// RecvFrom implements [cm.ID].
+func (c *Conn) RecvFrom(pool cm.RecvPool, receiver cm.Receiver) error {
+	return Attach(c, pool, receiver)
+}
+
+// Grant implements [cm.ID].
+func (c *Conn) Grant(_ cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
+	return Grant(c, b, access), nil
 }
 
 // Post implements [cm.ID].

@@ -30,9 +30,9 @@ func (q *QP) Flow() (f cm.Flow) {
 // fallBehind starts the time of [cm.Flow.Behind].
 func (q *QP) fallBehind() { q.behindSince = time.Since(epoch) }
 
-// Drop tells sink of a client that was turned away, if it is a [cm.DropSink]. It may be nil.
+// Drop tells sink, unless it is nil, of a client that was turned away.
 func Drop(sink cm.ListenSink, remote net.Addr, cause error) {
-	if s, ok := sink.(cm.DropSink); ok {
-		s.Dropped(remote, cause)
+	if sink != nil {
+		sink.Dropped(remote, cause)
 	}
 }

@@ -1,9 +1,6 @@
 package soft
 
 import (
-	"errors"
-	"fmt"
-
 	"github.com/wv/wv/cm"
 )
 
@@ -15,12 +12,8 @@ type window struct {
 	buf    []byte
 }
 
-// Grant implements [cm.Granter].
-func (d *Domain) Grant(id cm.ID, _ cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
-	owner, ok := id.(QPOwner)
-	if !ok {
-		return nil, fmt.Errorf("%w: the id is not of this transport", errors.ErrUnsupported)
-	}
+// Grant is [cm.ID.Grant] for the owner's queue pair.
+func Grant(owner QPOwner, b []byte, access cm.Access) cm.Window {
 	w := &window{owner: owner, access: access, buf: b}
 	owner.WithQP(func(q *QP) {
 		q.expectTraffic()
@@ -28,11 +21,11 @@ func (d *Domain) Grant(id cm.ID, _ cm.Registration, b []byte, access cm.Access) 
 			q.windows = make(map[uint32]*window)
 		}
 		for w.key == 0 || q.windows[w.key] != nil {
-			w.key = d.windowKey()
+			w.key = q.Domain.windowKey()
 		}
 		q.windows[w.key] = w
 	})
-	return w, nil
+	return w
 }
 
 // windowKey returns an even number, which no region's key is. It goes through them all before it

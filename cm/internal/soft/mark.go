@@ -1,6 +1,6 @@
 package soft
 
-import "github.com/wv/wv/internal/cmerr"
+import "github.com/wv/wv/cm"
 
 // Peer is what is known of the other end, from its first segment.
 type Peer uint8
@@ -83,7 +83,7 @@ func (q *QP) deliverMark(s *Segment) {
 	}
 	if s.Kind != Status {
 		q.peerEnded, q.peerDone = true, s.Kind == End
-		q.Abandon(cmerr.ErrDiscarded)
+		q.Abandon(cm.ErrDiscarded)
 		q.End(nil)
 	}
 }

@@ -8,10 +8,10 @@ import (
 	"github.com/wv/wv/internal/list"
 )
 
-// Pools gives a transport the method of [cm.Pooler].
+// Pools gives a [cm.Transport] its NewRecvPool.
 type Pools struct{}
 
-// NewRecvPool implements [cm.Pooler].
+// NewRecvPool implements [cm.Transport].
 func (Pools) NewRecvPool(buffers []byte, size int, _ cm.Registration) (cm.RecvPool, error) {
 	count := len(buffers) / size
 	p := &pool{buffers: buffers, size: size, count: count, free: make([]int32, count), holders: make([]*member, count)}
@@ -106,10 +106,11 @@ func (w *waiters) first(limit int) *member {
 	return nil
 }
 
-func (p *pool) Attach(id cm.ID, receiver cm.Receiver) error {
-	owner, ok := id.(QPOwner)
+// Attach is [cm.ID.RecvFrom] for the owner's queue pair.
+func Attach(owner QPOwner, from cm.RecvPool, receiver cm.Receiver) error {
+	p, ok := from.(*pool)
 	if !ok {
-		return errors.New("the id is not of the pool's transport")
+		return errors.New("the pool is not of the id's transport")
 	}
 	m := &member{pool: p, owner: owner, receiver: receiver}
 	m.op = cm.Op{Kind: cm.OpRecv, Done: m}

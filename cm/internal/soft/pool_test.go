@@ -25,7 +25,6 @@ type sharedPool struct {
 
 // client is a queue pair of a sharedPool, and the peer that sends to it.
 type client struct {
-	cm.ID
 	pool   *sharedPool
 	qp     QP
 	offset int
@@ -45,7 +44,7 @@ func newSharedPool(t require.TestingT, count int) *sharedPool {
 func (p *sharedPool) join() *client {
 	c := &client{pool: p}
 	c.qp.Config = Config{Sink: c, Early: true}
-	require.NoError(p.t, p.Attach(c, c))
+	require.NoError(p.t, Attach(c, p.RecvPool, c))
 	c.qp.Start(1, 1)
 	return c
 }
@@ -194,8 +193,8 @@ func TestBrokenMessageGivesItsSlotToAWaiter(t *testing.T) {
 	})
 }
 
-func TestAttachRefusesAnotherTransportsID(t *testing.T) {
-	assert.ErrorContains(t, newSharedPool(t, 1).Attach(struct{ cm.ID }{}, nil), "not of the pool's transport")
+func TestAttachRefusesAnotherTransportsPool(t *testing.T) {
+	assert.ErrorContains(t, Attach(new(client), newSharedPool(t, 1), nil), "not of the id's transport")
 }
 
 // After each random step, no slot is shared or lost, and no message waits that may have one.

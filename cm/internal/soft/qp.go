@@ -27,7 +27,6 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/fifo"
-	"github.com/wv/wv/internal/stream"
 )
 
 // Limits that all software transports share.
@@ -60,9 +59,9 @@ type Config struct {
 // QP is one end of a connection. Set its Config before use.
 type QP struct {
 	Config
-	*traffic               // nil until there is some, so that a bare handshake stays small
-	member   *member       // nil unless the receives are a pool's
-	inbox    *stream.Inbox // nil unless the messages are a stream's
+	*traffic          // nil until there is some, so that a bare handshake stays small
+	member   *member  // nil unless the receives are a pool's
+	inbox    cm.Inbox // nil unless the messages are a stream's
 
 	inbound, outbound         int // read depths
 	started, closed, reported bool

@@ -5,7 +5,6 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/guard"
-	"github.com/wv/wv/internal/stream"
 )
 
 // inflow is the state of a stream that arrives in an inbox.
@@ -15,17 +14,18 @@ type inflow struct {
 	ended   bool
 }
 
-// Attach implements [stream.Carrier].
-func (c *Conn) Attach(in *stream.Inbox) {
+// RecvStream implements [cm.ID].
+func (c *Conn) RecvStream(in cm.Inbox) (cm.Stream, error) {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
 	c.QP.inbox = in
 	if c.QP.closed {
 		c.QP.cutStream()
 	}
+	return c.Link, nil
 }
 
-// Resume implements [stream.Carrier].
+// Resume implements [cm.Stream].
 func (c *Conn) Resume() {
 	c.WithQP(func(q *QP) {
 		q.expectTraffic()
@@ -33,14 +33,14 @@ func (c *Conn) Resume() {
 	})
 }
 
-// Cork implements [stream.Carrier].
+// Cork implements [cm.Stream].
 func (c *Conn) Cork() {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
 	c.Corked = true
 }
 
-// Recall implements [stream.Carrier] for a link that keeps no borrowed buffer while Mu is free.
+// Recall implements [cm.Stream] for a link that keeps no borrowed buffer while Mu is free.
 func (c *Conn) Recall() { c.WithQP((*QP).Recall) }
 
 // Streams reports whether messages go to an inbox.

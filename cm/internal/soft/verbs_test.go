@@ -66,8 +66,7 @@ func FuzzVerbs(f *testing.F) {
 		ranges := map[uint32][]byte{readKey: memory[8:24], writeKey: memory[32:48], atomicKey: memory[56:72]}
 		for i, access := range []cm.Access{cm.RemoteRead, cm.RemoteWrite, cm.RemoteAtomic} {
 			key := uint32(2 * (i + 1))
-			w, err := q.Domain.Grant(c, nil, ranges[key], access)
-			require.NoError(t, err)
+			w := Grant(c, ranges[key], access)
 			require.Equal(t, key, w.Remote().Key)
 		}
 		var done completions

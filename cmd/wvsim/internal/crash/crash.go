@@ -16,6 +16,7 @@ import (
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/cmd/wvsim/internal/harness"
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/hook"
 	"github.com/wv/wv/irp"
 )
 
@@ -97,8 +98,8 @@ func (r *race) run(ctx context.Context, driver cm.Driver) (leaked int, err error
 			return err
 		}
 		r.peer, r.peerAddr = peer, server.Addr()
-		config.Sync, config.Backlog, config.Hooks.NoFlush = r.mode == Sync, 1, r.mode == NoFlush
-		leaked, err = harness.WithProvider(driver, config, func(subject *endpoint.Provider) error {
+		config.Sync, config.Backlog = r.mode == Sync, 1
+		leaked, err = harness.WithProvider(hook.Driver{Driver: driver, NoFlush: r.mode == NoFlush}, config, func(subject *endpoint.Provider) error {
 			r.subject = subject
 			running, ctx := errgroup.WithContext(ctx)
 			for range min(r.trials, lanes) {

@@ -32,18 +32,16 @@ func SharePort(driver cm.Driver) cm.Driver { return sharingDriver{driver} }
 
 type sharingDriver struct{ cm.Driver }
 
-func (d sharingDriver) Open() (cm.Transport, error) {
-	t, err := d.Driver.Open()
+func (d sharingDriver) Open(options cm.Options) (cm.Transport, error) {
+	t, err := d.Driver.Open(options)
 	if err != nil {
 		return nil, err
 	}
-	pooler, _ := t.(cm.Pooler)
-	return &sharingTransport{Transport: t, Pooler: pooler, guests: map[string]cm.ListenSink{}}, nil
+	return &sharingTransport{Transport: t, guests: map[string]cm.ListenSink{}}, nil
 }
 
 type sharingTransport struct {
 	cm.Transport
-	cm.Pooler // is not called unless the limits have RecvPools
 
 	mu     sync.Mutex // is held during a call of a guest's sink, so that none follows its Destroy
 	guests map[string]cm.ListenSink
@@ -94,31 +92,4 @@ func (l guestListener) Destroy() {
 	l.t.mu.Lock()
 	defer l.t.mu.Unlock()
 	delete(l.t.guests, l.name)
-}
-
-// The rest passes on the optional methods that a server uses.
-
-func (t *sharingTransport) LimitLingering(n int) {
-	if l, ok := t.Transport.(cm.Lingerer); ok {
-		l.LimitLingering(n)
-	}
-}
-
-func (t *sharingTransport) Hurry() {
-	if l, ok := t.Transport.(cm.Lingerer); ok {
-		l.Hurry()
-	}
-}
-
-func (t *sharingTransport) Links() cm.Links {
-	if r, ok := t.Transport.(cm.LinkReporter); ok {
-		return r.Links()
-	}
-	return cm.Links{}
-}
-
-func (s hostSink) Dropped(remote net.Addr, cause error) {
-	if d, ok := s.ListenSink.(cm.DropSink); ok {
-		d.Dropped(remote, cause)
-	}
 }

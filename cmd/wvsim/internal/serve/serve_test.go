@@ -80,8 +80,8 @@ type device struct {
 	granted, most atomic.Int64
 }
 
-func (d *device) Open() (_ cm.Transport, err error) {
-	d.Transport, err = d.Driver.Open()
+func (d *device) Open(options cm.Options) (_ cm.Transport, err error) {
+	d.Transport, err = d.Driver.Open(options)
 	return d, err
 }
 

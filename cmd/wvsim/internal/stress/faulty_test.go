@@ -27,15 +27,13 @@ type faultyDriver struct {
 	event func(*cm.Event)
 }
 
-func (d faultyDriver) Open() (cm.Transport, error) {
-	t, err := d.Driver.Open()
-	pooler, _ := t.(cm.Pooler)
-	return faultyTransport{t, unwrapping{pooler}, d}, err
+func (d faultyDriver) Open(options cm.Options) (cm.Transport, error) {
+	t, err := d.Driver.Open(options)
+	return faultyTransport{t, d}, err
 }
 
 type faultyTransport struct {
 	cm.Transport
-	cm.Pooler
 	faults faultyDriver
 }
 
@@ -61,8 +59,6 @@ type faultyID struct {
 	realID
 	post poster
 }
-
-func (id faultyID) unwrap() cm.ID { return id.ID }
 
 func (id faultyID) Post(op *cm.Op) error { return id.post(id.realID, op) }
 

@@ -13,52 +13,17 @@ type narrowDriver struct {
 	depth int
 }
 
-func (d narrowDriver) Open() (cm.Transport, error) {
-	t, err := d.Driver.Open()
+func (d narrowDriver) Open(options cm.Options) (cm.Transport, error) {
+	t, err := d.Driver.Open(options)
 	if err != nil {
 		return nil, err
 	}
-	pooler, _ := t.(cm.Pooler)
-	narrow := narrowTransport{t, unwrapping{pooler}, d.depth}
-	if lingerer, ok := t.(cm.Lingerer); ok {
-		return struct {
-			narrowTransport
-			cm.Lingerer
-		}{narrow, lingerer}, nil
-	}
-	return narrow, nil
+	return narrowTransport{t, d.depth}, nil
 }
 
 type narrowTransport struct {
 	cm.Transport
-	cm.Pooler // is not called unless the limits have RecvPools
-	depth     int
-}
-
-// unwrapping gives a transport's pools its own ids, in place of those that wrap them.
-type unwrapping struct{ cm.Pooler }
-
-type unwrappingPool struct{ cm.RecvPool }
-
-func (u unwrapping) NewRecvPool(buffers []byte, size int, memory cm.Registration) (cm.RecvPool, error) {
-	pool, err := u.Pooler.NewRecvPool(buffers, size, memory)
-	return unwrappingPool{pool}, err
-}
-
-func (p unwrappingPool) Attach(id cm.ID, receiver cm.Receiver) error {
-	return p.RecvPool.Attach(unwrap(id), receiver)
-}
-
-func unwrap(id cm.ID) cm.ID {
-	if wrapper, ok := id.(interface{ unwrap() cm.ID }); ok {
-		return unwrap(wrapper.unwrap())
-	}
-	return id
-}
-
-// Grant is not called unless the limits have Grants.
-func (t narrowTransport) Grant(id cm.ID, memory cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
-	return t.Transport.(cm.Granter).Grant(unwrap(id), memory, b, access)
+	depth int
 }
 
 func (t narrowTransport) Limits() cm.Limits {
@@ -80,8 +45,6 @@ type narrowID struct {
 	limits           cm.Limits
 	receives, others atomic.Int64
 }
-
-func (id *narrowID) unwrap() cm.ID { return id.ID }
 
 // Post takes a chain whole or not at all. It posts a copy, whose last result gives the room back.
 func (id *narrowID) Post(op *cm.Op) error {

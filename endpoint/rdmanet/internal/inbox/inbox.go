@@ -1,4 +1,5 @@
-package stream
+// Package inbox holds the bytes of a stream between their arrival and their Read.
+package inbox
 
 import (
 	"cmp"

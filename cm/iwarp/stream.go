@@ -12,7 +12,7 @@ import (
 // anything unasked: a mark comes only before a Send or at the end, and the responder does not
 // wait to be spoken to.
 
-// Recall implements stream.Carrier.
+// Recall implements [cm.Stream].
 func (c *conn) Recall() {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()

@@ -160,8 +160,8 @@ func TestNetEmptyBatchKeepsItsPlace(t *testing.T) {
 	})
 }
 
-func TestNetBatchIsCheckedAsAWhole(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimBatchIsCheckedAsAWhole(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		c := n.Pair(t)
 		target := register(t, c.Server, make([]byte, 8), readWrite)
 		b := c.Active.NewBatch()
@@ -193,8 +193,8 @@ func TestNetBatchIsCheckedAsAWhole(t *testing.T) {
 	})
 }
 
-func TestNetBatchBehindAnUnseenRefusalEndsTheConnection(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimBatchBehindAnUnseenRefusalEndsTheConnection(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		for _, sameBatch := range []bool{true, false} {
 			c := n.Pair(t)
 			target := register(t, c.Server, make([]byte, 4), cm.RemoteWrite)
@@ -322,8 +322,8 @@ func TestNetTeardownLeavesABatchsBuffersAlone(t *testing.T) {
 	})
 }
 
-func TestNetBatchWithARegionOfAnotherProvider(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimBatchWithARegionOfAnotherProvider(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		c := n.Pair(t)
 		foreign := register(t, n.Provider(t, defaults), pattern(8192, 1), readWrite)
 		target := register(t, c.Server, make([]byte, 8192), cm.RemoteWrite)

@@ -233,6 +233,7 @@ func TestNetOrderlyEndMeansAllReceived(t *testing.T) {
 		end = c.Passive.NotifyDisconnect()
 		require.ErrorIs(t, end.Err(), irp.ErrPending)
 		succeed(t, c.Passive.Recv(nil), end)
+		require.ErrorIs(t, c.Passive.Recv(nil).Err(), cm.ErrDisconnected)
 	})
 }
 

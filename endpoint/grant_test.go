@@ -2,7 +2,6 @@ package endpoint_test
 
 import (
 	"bytes"
-	"errors"
 	"math"
 	"net"
 	"testing"
@@ -30,6 +29,14 @@ func eachThat(t *testing.T, has func(cm.Limits) bool, test func(*testing.T, test
 	})
 }
 
+// onSimPair runs test on a connection of each simulated transport.
+func onSimPair(t *testing.T, test func(*testing.T, testnet.Pair)) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
+		n.MayLose = true
+		test(t, n.Pair(t))
+	})
+}
+
 func hasGrants(l cm.Limits) bool { return l.Grants }
 
 func grant(t *testing.T, r *endpoint.Region, ep *endpoint.Endpoint, low, high int, access cm.Access) *endpoint.Grant {
@@ -50,124 +57,45 @@ func invalidate(from *endpoint.Endpoint, key uint32) *irp.Request {
 	return post(from, func(b *endpoint.Batch) { b.SendInvalidate(key, []byte("do"), []byte("ne")) })
 }
 
-func TestNetGrantOpensItsRange(t *testing.T) {
-	eachThat(t, hasGrants, func(t *testing.T, c testnet.Pair) {
-		memory := pattern(300_000, 1)
-		want, region := bytes.Clone(memory), register(t, c.Server, memory, cm.Local)
-		for _, r := range []struct{ low, high int }{{0, 1}, {4001, 204_002}, {299_000, 300_000}} {
-			remote := grant(t, region, c.Passive, r.low, r.high, readWrite).Remote()
-			tell(t, c.Passive, c.Active) // as the key would go
-			got, data := make([]byte, remote.Len), pattern(r.high-r.low, 2)
-			succeed(t, c.Active.Read(got, remote))
-			same(t, want[r.low:r.high], got)
-			succeed(t, c.Active.Write(data, remote))
-			tell(t, c.Active, c.Passive)
-			copy(want[r.low:], data)
-			same(t, want, memory)
-		}
-	})
-}
-
-func TestNetGrantGoesInPrivateData(t *testing.T) {
-	eachThat(t, hasGrants, func(t *testing.T, c testnet.Pair) {
-		offer := func(p *endpoint.Provider, ep *endpoint.Endpoint, seed byte) cm.Params {
-			data, _ := grant(t, register(t, p, pattern(64, seed), cm.Local), ep, 0, 64, cm.RemoteRead).Remote().MarshalBinary()
+// Both sides grant before the handshake is over.
+func TestSimGrantOpensItsRange(t *testing.T) {
+	onSimPair(t, func(t *testing.T, c testnet.Pair) {
+		offer := func(p *endpoint.Provider, ep *endpoint.Endpoint, text string) cm.Params {
+			region := register(t, p, []byte("<"+text+">"), cm.Local)
+			data, _ := grant(t, region, ep, 1, 1+len(text), cm.RemoteRead).Remote().MarshalBinary()
 			return cm.Params{PrivateData: data}
 		}
 		active := newEndpoint(t, c.Client)
-		connect := active.Connect(c.Listener.Addr().String(), offer(c.Client, active, 0))
+		connect := active.Connect(c.Listener.Addr().String(), offer(c.Client, active, "the client's"))
 		passive := getRequest(t, c.Listener)
-		succeed(t, passive.Accept(offer(c.Server, passive, 1)), connect)
-		for seed, ep := range []*endpoint.Endpoint{passive, active} {
+		succeed(t, passive.Accept(offer(c.Server, passive, "the server's")), connect)
+		for want, ep := range map[string]*endpoint.Endpoint{"the client's": passive, "the server's": active} {
 			var remote cm.Remote
 			require.NoError(t, remote.UnmarshalBinary(ep.PrivateData()))
-			got := make([]byte, 64)
+			got := make([]byte, remote.Len)
 			succeed(t, ep.Read(got, remote))
-			same(t, pattern(64, byte(seed)), got)
+			assert.Equal(t, want, string(got))
 		}
 	})
 }
 
-func TestNetGrantRefusesAllElse(t *testing.T) {
-	const size = 64
-	type setup struct {
-		testnet.Pair
-		t       *testing.T
-		region  *endpoint.Region
-		active  *endpoint.Endpoint
-		passive *endpoint.Endpoint
-		right   cm.Access
-	}
-	usual := func(s setup) *endpoint.Grant { return grant(s.t, s.region, s.passive, size, 2*size, s.right) }
-	moved := func(by int) func(setup) cm.Remote {
-		return func(s setup) cm.Remote {
-			remote := usual(s).Remote()
-			remote.Addr += uint64(by)
-			return remote
-		}
-	}
-	ended := func(end func(setup, *endpoint.Grant)) func(setup) cm.Remote {
-		return func(s setup) cm.Remote {
-			g := usual(s)
-			end(s, g)
-			return g.Remote()
-		}
-	}
-	faults := map[string]func(setup) cm.Remote{
-		"before the start": moved(-8),
-		"past the end":     moved(size),
-		"another connection's": func(s setup) cm.Remote {
-			defer tell(s.t, s.Passive, s.Active)
-			return grant(s.t, s.region, s.Passive, size, 2*size, s.right).Remote()
-		},
-		"missing right": func(s setup) cm.Remote {
-			return grant(s.t, s.region, s.passive, size, 2*size, readWrite&^s.right).Remote()
-		},
-		"closed":        ended(func(s setup, g *endpoint.Grant) { require.NoError(s.t, g.Close()) }),
-		"region closed": ended(func(s setup, _ *endpoint.Grant) { require.NoError(s.t, s.region.Close()) }),
-		"invalidated": ended(func(s setup, g *endpoint.Grant) {
-			tell(s.t, s.passive, s.active)
-			succeed(s.t, s.passive.Recv(make([]byte, 8)), invalidate(s.active, g.Remote().Key))
-		}),
-	}
-	transfers := map[cm.Access]func(*endpoint.Batch, []byte, cm.Remote){
-		cm.RemoteRead:   (*endpoint.Batch).Read,
-		cm.RemoteWrite:  (*endpoint.Batch).Write,
-		cm.RemoteAtomic: func(b *endpoint.Batch, _ []byte, at cm.Remote) { b.FetchAdd(at, 1, nil) },
-	}
-	eachThat(t, hasGrants, func(t *testing.T, c testnet.Pair) {
-		for name, fault := range faults {
-			t.Run(name, func(t *testing.T) {
-				for right, transfer := range transfers {
-					memory, b := pattern(3*size, 1), pattern(8, 2)
-					active, passive := testnet.Connect(t, c.Client, c.Listener)
-					remote := fault(setup{c, t, register(t, c.Server, memory, cm.Local), active, passive, right})
-					tell(t, passive, active)
-					err := result(t, post(active, func(batch *endpoint.Batch) { transfer(batch, b, remote) }))
-					if right != cm.RemoteWrite { // which may succeed once it has left
-						require.ErrorIs(t, err, cm.ErrAccess)
-					}
-					require.ErrorIs(t, result(t, active.NotifyDisconnect()), cm.ErrAccess)
-					_ = result(t, passive.NotifyDisconnect())
-					same(t, pattern(3*size, 1), memory)
-					same(t, pattern(8, 2), b)
-					active.Free()
-					passive.Free()
-				}
-				tell(t, c.Active, c.Passive)
-			})
-		}
+func TestSimGrantGivesOnlyItsOwnRights(t *testing.T) {
+	onSimPair(t, func(t *testing.T, c testnet.Pair) {
+		region := register(t, c.Server, make([]byte, 8), readWrite)
+		remote := grant(t, region, c.Passive, 0, 8, cm.RemoteWrite).Remote()
+		tell(t, c.Passive, c.Active)
+		require.ErrorIs(t, result(t, c.Active.Read(make([]byte, 8), remote)), cm.ErrAccess)
 	})
 }
 
 // The race detector sees a Write that is placed after the end, and so does the comparison.
-func TestNetGrantEndsUnderWrites(t *testing.T) {
+func TestSimGrantEndsUnderWrites(t *testing.T) {
 	ends := map[string]func(*endpoint.Grant, *endpoint.Region, *endpoint.Endpoint){
 		"Close":          func(g *endpoint.Grant, _ *endpoint.Region, _ *endpoint.Endpoint) { _ = g.Close() },
 		"region's Close": func(_ *endpoint.Grant, r *endpoint.Region, _ *endpoint.Endpoint) { _ = r.Close() },
 		"Free":           func(_ *endpoint.Grant, _ *endpoint.Region, ep *endpoint.Endpoint) { ep.Free() },
 	}
-	eachThat(t, hasGrants, func(t *testing.T, c testnet.Pair) {
+	onSimPair(t, func(t *testing.T, c testnet.Pair) {
 		for name, end := range ends {
 			for _, other := range ends {
 				memory, data := make([]byte, 100_000), pattern(100_000, 1)
@@ -195,43 +123,24 @@ func TestNetGrantEndsUnderWrites(t *testing.T) {
 	})
 }
 
-func TestNetSendInvalidateTellsTheKey(t *testing.T) {
-	eachThat(t, hasGrants, func(t *testing.T, c testnet.Pair) {
+func TestSimSendInvalidateEndsOneGrant(t *testing.T) {
+	onSimPair(t, func(t *testing.T, c testnet.Pair) {
 		region := register(t, c.Server, make([]byte, 8), cm.Local)
-		kept, seen := grant(t, region, c.Passive, 0, 8, cm.RemoteRead), map[uint32]bool{}
-		for _, size := range []int{0, 5, 100_001} {
-			g := grant(t, region, c.Passive, 0, 8, cm.RemoteRead)
-			key := g.Remote().Key
-			require.False(t, seen[key], "the key is used again")
-			seen[key] = true
-			tell(t, c.Passive, c.Active)
-			var info cm.MessageInfo
-			got, want := make([]byte, size), pattern(size, 1)
-			succeed(t, c.Passive.RecvInfo(got, &info), post(c.Active, func(b *endpoint.Batch) { b.SendInvalidate(key, want) }))
-			same(t, want, got)
-			assert.Equal(t, cm.MessageInfo{Invalidated: true, Key: key}, info)
-			assert.Equal(t, 1, c.Server.Stats().Grants)
-			assert.NoError(t, g.Close())
+		kept, ended := grant(t, region, c.Passive, 0, 8, cm.RemoteRead), grant(t, region, c.Passive, 0, 8, cm.RemoteRead)
+		tell(t, c.Passive, c.Active)
 
-			succeed(t, c.Passive.RecvInfo(got, &info), c.Active.Send(nil), c.Active.Read(make([]byte, 8), kept.Remote()))
-			assert.Zero(t, info)
-		}
+		var info cm.MessageInfo
+		got := make([]byte, 4)
+		succeed(t, c.Passive.RecvInfo(got, &info), invalidate(c.Active, ended.Remote().Key))
+		assert.Equal(t, "done", string(got))
+		assert.Equal(t, cm.MessageInfo{Invalidated: true, Key: ended.Remote().Key}, info)
+		assert.Equal(t, 1, c.Server.Stats().Grants)
+		assert.NoError(t, ended.Close())
+
+		succeed(t, c.Passive.RecvInfo(got, &info), c.Active.Send(nil), c.Active.Read(make([]byte, 8), kept.Remote()))
+		assert.Zero(t, info)
 		c.Passive.Free()
 		assert.Zero(t, c.Server.Stats().Grants)
-	})
-}
-
-func TestNetEarlyMessageInvalidatesOnArrival(t *testing.T) {
-	eachThat(t, func(l cm.Limits) bool { return l.Grants && l.EarlyMessages }, func(t *testing.T, c testnet.Pair) {
-		memory := make([]byte, 1)
-		remote := grant(t, register(t, c.Server, memory, cm.Local), c.Passive, 0, 1, cm.RemoteWrite).Remote()
-		succeed(t, invalidate(c.Active, remote.Key))
-		c.Active.Write([]byte{1}, remote)
-		require.ErrorIs(t, result(t, c.Active.NotifyDisconnect()), cm.ErrAccess)
-		var info cm.MessageInfo
-		succeed(t, c.Passive.RecvInfo(make([]byte, 8), &info))
-		assert.Equal(t, cm.MessageInfo{Invalidated: true, Key: remote.Key}, info)
-		assert.Zero(t, memory[0])
 	})
 }
 
@@ -254,18 +163,14 @@ func TestNetOnlyOwnGrantsCanBeInvalidated(t *testing.T) {
 	})
 }
 
-func TestNetGrantBadInput(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimGrantBadInput(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		c := n.Pair(t)
 		region := register(t, c.Server, make([]byte, 64), cm.Local)
 		refusal := func(ep *endpoint.Endpoint, low, high int, access cm.Access) error {
 			g, err := region.Grant(ep, low, high, access)
 			assert.Nil(t, g)
 			return err
-		}
-		if !c.Server.Limits().Grants {
-			assert.ErrorIs(t, refusal(c.Passive, 0, 8, cm.RemoteRead), errors.ErrUnsupported)
-			return
 		}
 		for _, r := range [][2]int{{-1, 8}, {8, 8}, {9, 8}, {0, 65}, {0, math.MaxInt}} {
 			assert.ErrorContains(t, refusal(c.Passive, r[0], r[1], cm.RemoteRead), "the range is")
@@ -280,25 +185,6 @@ func TestNetGrantBadInput(t *testing.T) {
 		assert.ErrorIs(t, refusal(freed, 0, 8, cm.RemoteRead), net.ErrClosed)
 		require.NoError(t, region.Close())
 		assert.ErrorIs(t, refusal(c.Passive, 0, 8, cm.RemoteRead), net.ErrClosed)
-		tell(t, c.Active, c.Passive)
-	})
-}
-
-func TestNetInvalidationWaitsForReadsThroughItsKey(t *testing.T) {
-	eachThat(t, hasGrants, func(t *testing.T, c testnet.Pair) {
-		const size = 200_000
-		region := register(t, c.Server, pattern(size, 1), cm.Local)
-		for _, fetch := range []func(*endpoint.Batch, cm.Remote){
-			func(b *endpoint.Batch, r cm.Remote) { b.Read(make([]byte, size), r) },
-			func(b *endpoint.Batch, r cm.Remote) { b.FetchAdd(r, 0, nil) },
-		} {
-			remote := grant(t, region, c.Passive, 0, size, cm.RemoteRead|cm.RemoteAtomic).Remote()
-			tell(t, c.Passive, c.Active)
-			succeed(t, c.Passive.Recv(make([]byte, 8)), post(c.Active, func(b *endpoint.Batch) {
-				fetch(b, remote)
-				b.SendInvalidate(remote.Key)
-			}))
-		}
 		tell(t, c.Active, c.Passive)
 	})
 }

@@ -1,5 +1,6 @@
 // Tests named TestNet run on every transport, so -run '^TestNet/iwarp' selects one.
-// Those named TestSim need sim's clock or its faults.
+// Those named TestSim need sim's clock or its faults, or check only what this package adds
+// to a transport. What the contract promises of a transport is checked by package cmtest.
 package endpoint_test
 
 import (

@@ -58,8 +58,8 @@ func TestNetReceivesBeyondTheDepthWaitInOrder(t *testing.T) {
 	})
 }
 
-func TestNetNothingPassesARefusalThatWasNotSeen(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimNothingPassesARefusalThatWasNotSeen(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		for name, next := range map[string]func(*endpoint.Endpoint) *irp.Request{
 			"Send":  func(ep *endpoint.Endpoint) *irp.Request { return ep.Send(nil) },
 			"Flush": (*endpoint.Endpoint).Flush,

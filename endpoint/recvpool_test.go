@@ -99,8 +99,8 @@ func (p *pooled) hasFree(count int) {
 	}
 }
 
-func TestNetPoolKeepsEachEndpointsOrder(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimPoolKeepsEachEndpointsOrder(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		const clients = 6
 		sizes := []int{70_001, 0, 1, 4097}
 		p := newPooled(t, n, clients*len(sizes), 70_001)
@@ -135,8 +135,8 @@ func TestNetPoolKeepsEachEndpointsOrder(t *testing.T) {
 	})
 }
 
-func TestNetPoolServesTheActiveSide(t *testing.T) {
-	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
+func TestSimPoolServesTheActiveSide(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		p := newPooled(t, n, 2, 8)
 		l, active := n.Listen(t, p.client), newEndpoint(t, p.server)
 		require.NoError(t, active.RecvFrom(p.RecvPool))
@@ -155,8 +155,8 @@ func TestNetPoolServesTheActiveSide(t *testing.T) {
 	})
 }
 
-func TestNetPoolTellsOfTheEndLast(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimPoolTellsOfTheEndLast(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		p := newPooled(t, n, 8, 8)
 		count := 8
 		if p.server.Limits().EarlyMessages {
@@ -186,8 +186,8 @@ func TestNetPoolTellsOfTheEndLast(t *testing.T) {
 	})
 }
 
-func TestNetPoolMessageOutlivesItsEndpoint(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimPoolMessageOutlivesItsEndpoint(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		p := newPooled(t, n, 4, 8)
 		active, passive := p.connect()
 		succeed(t, active.Send([]byte("taken")), active.Send([]byte("queued")), active.Flush())
@@ -201,72 +201,15 @@ func TestNetPoolMessageOutlivesItsEndpoint(t *testing.T) {
 	})
 }
 
-func TestNetPoolMessageTooLong(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
-		n.MayLose = true
-		for _, size := range []int{8, 100_000} {
-			p := newPooled(t, n, 3, size)
-			for range 4 { // more failures than the pool has buffers
-				active, passive := p.connect()
-				succeed(t, active.Send(pattern(size, 1)))
-				require.NoError(t, p.message(passive, pattern(size, 1)).Release())
-				active.Send(pattern(size+1, 2))
-				require.ErrorIs(t, p.end(passive), cm.ErrTooLong)
-				require.ErrorIs(t, result(t, passive.NotifyDisconnect()), cm.ErrTooLong)
-			}
-			p.hasFree(3)
-		}
-	})
-}
-
-func TestNetPoolGetsItsBuffersBackFromBrokenMessages(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
-		n.MayLose = true
-		const size = 1 << 20
-		p := newPooled(t, n, 3, size)
-		data := pattern(size, 1)
-		for i := range 6 {
-			active, passive := p.connect()
-			active.Send(data)
-			if i%2 == 0 {
-				active.Free()
-			} else {
-				passive.Disconnect()
-			}
-			for m := p.next(); !m.Ended; m = p.next() {
-				same(t, data, m.Bytes)
-				require.NoError(t, m.Release())
-			}
-			passive.Free()
-		}
-		p.hasFree(3)
-	})
-}
-
-func TestNetEmptyPool(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimPoolTellsWhyAConnectionFailed(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		n.MayLose = true
 		p := newPooled(t, n, 1, 8)
 		active, passive := p.connect()
-		succeed(t, active.Send([]byte("first")))
-		first := p.message(passive, []byte("first"))
-		second := active.Send([]byte("second"))
-		if p.server.Limits().SendAwaitsReceive {
-			require.NoError(t, first.Release())
-			p.message(passive, []byte("second"))
-			succeed(t, second)
-			return
-		}
-		if !p.server.Limits().EarlyMessages {
-			err := errors.Join(result(t, second), result(t, active.NotifyDisconnect()), p.end(passive))
-			faulted(t, p.client, err, cm.ErrNoReceive)
-			return
-		}
-		succeed(t, second, active.Flush())
-		p.empty()
-		assert.Equal(t, "first", string(first.Bytes))
-		require.NoError(t, first.Release())
-		p.message(passive, []byte("second"))
+		active.Send(make([]byte, 9))
+		require.ErrorIs(t, p.end(passive), cm.ErrTooLong)
+		require.ErrorIs(t, result(t, passive.NotifyDisconnect()), cm.ErrTooLong)
+		p.hasFree(1)
 	})
 }
 
@@ -293,8 +236,8 @@ func TestNetFloodLeavesHalfThePoolToOthers(t *testing.T) {
 	})
 }
 
-func TestNetReleasingTwiceChangesNothing(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimReleasingTwiceChangesNothing(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		p := newPooled(t, n, 1, 8)
 		active, passive := p.connect()
 		succeed(t, active.Send([]byte("old")))
@@ -313,8 +256,8 @@ func TestNetReleasingTwiceChangesNothing(t *testing.T) {
 	})
 }
 
-func TestNetPoolRefusesBadInput(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimPoolRefusesBadInput(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		p := newPooled(t, n, 2, 8)
 		before := p.server.Stats().Alive
 		for _, shape := range [][2]int{{0, 8}, {8, 0}, {-1, -1}, {endpoint.MaxPending + 1, 1}, {2, math.MaxInt}} {
@@ -381,8 +324,8 @@ func TestNetPoolClose(t *testing.T) {
 	})
 }
 
-func TestNetPoolCloseEndsAnIdleEndpoint(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimPoolCloseEndsAnIdleEndpoint(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		p := newPooled(t, n, 1, 8)
 		idle := newEndpoint(t, p.server)
 		require.NoError(t, idle.RecvFrom(p.RecvPool))
@@ -404,8 +347,8 @@ func TestNetPoolCloseCountsWhatItDrops(t *testing.T) {
 	})
 }
 
-func TestNetProviderCloseClosesItsPools(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimProviderCloseClosesItsPools(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		p := newPooled(t, n, 2, 8)
 		active, passive := p.connect()
 		succeed(t, active.Send([]byte("kept")), active.Flush())

@@ -10,71 +10,40 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/irp"
 	"github.com/wv/wv/tests/testnet"
 )
 
 const readWrite = cm.RemoteRead | cm.RemoteWrite
 
-func TestNetBadAccessLosesOnlyItsConnection(t *testing.T) {
+// Regions share registrations, but a wider one whose key the peer lacks lends it no byte or right.
+func TestSimRegionOpensOnlyItself(t *testing.T) {
 	const size = 64
-	type setup struct {
-		t      *testing.T
-		c      testnet.Pair
-		b      []byte
-		needed cm.Access
-	}
-	changed := func(change func(*cm.Remote)) func(setup) cm.Remote {
-		return func(s setup) cm.Remote {
-			remote := register(s.t, s.c.Server, s.b, readWrite).Remote()
-			change(&remote)
-			return remote
-		}
-	}
-	faults := map[string]func(setup) cm.Remote{
-		"wrong key":        changed(func(r *cm.Remote) { r.Key ^= 0x55 }),
-		"before the start": changed(func(r *cm.Remote) { r.Addr-- }),
-		"past the end":     changed(func(r *cm.Remote) { r.Addr++ }),
-		"offset overflows": changed(func(r *cm.Remote) { r.Addr = math.MaxUint64 - size/2 }),
-		"revoked key": func(s setup) cm.Remote {
-			r := register(s.t, s.c.Server, s.b, readWrite)
-			require.NoError(s.t, r.Close())
-			return r.Remote()
-		},
-		"missing right":    func(s setup) cm.Remote { return register(s.t, s.c.Server, s.b, readWrite&^s.needed).Remote() },
-		"other provider's": func(s setup) cm.Remote { return register(s.t, s.c.Client, s.b, readWrite).Remote() },
-	}
-	transfers := map[cm.Access]func(*endpoint.Endpoint, []byte, cm.Remote) *irp.Request{
-		cm.RemoteRead:  (*endpoint.Endpoint).Read,
-		cm.RemoteWrite: (*endpoint.Endpoint).Write,
-	}
-	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
-		c := n.Pair(t)
-		for name, fault := range faults {
-			t.Run(name, func(t *testing.T) {
-				for needed, transfer := range transfers {
-					// A wider region, whose key the peer lacks, lends it no byte or right.
-					memory, b := pattern(3*size, 1), pattern(size, 2)
-					register(t, c.Server, memory, readWrite)
-					active, passive := testnet.Connect(t, c.Client, c.Listener)
-					err := result(t, transfer(active, b, fault(setup{t, c, memory[size : 2*size], needed})))
-					if needed == cm.RemoteRead { // a Write may succeed once it has left
-						require.ErrorIs(t, err, cm.ErrDisconnected)
-						faulted(t, c.Client, err, cm.ErrAccess)
-					}
-					faulted(t, c.Client, result(t, active.NotifyDisconnect()), cm.ErrAccess)
-					_ = result(t, passive.NotifyDisconnect())
-					same(t, pattern(3*size, 1), memory)
-					same(t, pattern(size, 2), b)
-					tell(t, c.Active, c.Passive)
-				}
-			})
+	onSimPair(t, func(t *testing.T, c testnet.Pair) {
+		memory := make([]byte, 3*size)
+		register(t, c.Server, memory, readWrite)
+		middle := func(access cm.Access) *endpoint.Region { return register(t, c.Server, memory[size:2*size], access) }
+		before, past, closed := middle(readWrite).Remote(), middle(readWrite).Remote(), middle(readWrite)
+		before.Addr--
+		past.Addr++
+		require.NoError(t, closed.Close())
+
+		for name, remote := range map[string]cm.Remote{
+			"before the start": before,
+			"past the end":     past,
+			"closed":           closed.Remote(),
+			"missing right":    middle(cm.RemoteWrite).Remote(),
+		} {
+			active, _ := testnet.Connect(t, c.Client, c.Listener)
+			err := result(t, active.Read(make([]byte, size), remote))
+			require.ErrorIs(t, err, cm.ErrDisconnected, name)
+			require.ErrorIs(t, err, cm.ErrAccess, name)
+			require.ErrorIs(t, result(t, active.NotifyDisconnect()), cm.ErrAccess, name)
 		}
 	})
 }
 
-func TestNetTransferLongerThanItsRemoteIsRefused(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimTransferLongerThanItsRemoteIsRefused(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		c := n.Pair(t)
 		open, local := register(t, c.Server, make([]byte, 8), readWrite), register(t, c.Server, make([]byte, 9), cm.Local)
 		assert.Zero(t, local.Remote())
@@ -87,8 +56,8 @@ func TestNetTransferLongerThanItsRemoteIsRefused(t *testing.T) {
 	})
 }
 
-func TestNetRegionCloseStopsAWritingPeer(t *testing.T) {
-	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
+func TestSimRegionCloseStopsAWritingPeer(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		c := n.Pair(t)
 		data := pattern(128<<10, 1)
 		r := register(t, c.Server, make([]byte, len(data)), cm.RemoteWrite)
@@ -140,8 +109,8 @@ func TestNetRegionOutlivesItsProvider(t *testing.T) {
 	})
 }
 
-func TestNetRegistrationLimitsAndBadInput(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+func TestSimRegistrationLimitsAndBadInput(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		p := n.Provider(t, endpoint.Config{MaxRegistered: 1000})
 		refusal := func(r *endpoint.Region, err error) error {
 			assert.Nil(t, r)

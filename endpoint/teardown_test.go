@@ -2,7 +2,6 @@ package endpoint_test
 
 import (
 	"context"
-	"flag"
 	"net"
 	"runtime"
 	"slices"
@@ -196,43 +195,19 @@ func TestNetShutdownClosesWhenItsContextEnds(t *testing.T) {
 	})
 }
 
-var survivals = flag.Int("survivals", 10, "rounds of TestNetSendSurvivesTeardown for each transport and mode")
-
-// The peer is sending meanwhile, which makes a plain TCP close lose the message.
-func TestNetSendSurvivesTeardown(t *testing.T) {
-	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
-		n.MayLose = true // the chatter
-		server := n.Provider(t, defaults)
-		l, chatter := n.Listen(t, server), min(256, server.Limits().QueueDepth)
-		if server.Limits().MayLoseLastSends {
-			chatter = 1 // which is heard before the teardown
-		}
-		message := pattern(512<<10, 1)
-		for round := range *survivals {
-			client := n.Provider(t, defaults)
-			active, passive := testnet.Connect(t, client, l)
-			got := make([]byte, len(message))
-			in := passive.Recv(got)
-			heard := active.Recv(make([]byte, 8))
-			for range chatter - 1 {
-				active.Recv(make([]byte, 8))
+func TestSimSendSurvivesTeardown(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
+		for _, disconnects := range []bool{false, true} {
+			c, message, got := n.Pair(t), pattern(512<<10, 1), make([]byte, 512<<10)
+			in := c.Passive.Recv(got)
+			succeed(t, c.Active.Send(message))
+			if disconnects {
+				succeed(t, c.Active.Disconnect())
 			}
-			chatted := background(func() {
-				for i := 0; i < chatter && passive.Send([]byte("chatter")).Wait(t.Context()) == nil; i++ {
-					runtime.Gosched()
-				}
-			})
-			succeed(t, heard, active.Send(message))
-			if round%2 == 1 {
-				succeed(t, active.Disconnect())
-			}
-			active.Free()
-			require.NoError(t, client.Close())
-
-			require.NoError(t, result(t, in), "round %d", round)
-			same(t, message, got[:in.N()])
-			receive(t, chatted)
-			passive.Free()
+			c.Active.Free()
+			require.NoError(t, c.Client.Close())
+			succeed(t, in)
+			same(t, message, got)
 		}
 	})
 }

@@ -13,8 +13,9 @@ import (
 	"github.com/wv/wv/tests/testnet"
 )
 
+// Whether a buffer is copied, registered or found in a region depends on the transport's limits.
 func TestNetTransfers(t *testing.T) {
-	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
+	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
 		c := n.Pair(t)
 		const most = 1<<20 + 1
 		target := register(t, c.Server, make([]byte, most+1), cm.RemoteRead|cm.RemoteWrite)
@@ -44,8 +45,8 @@ func TestNetTransfers(t *testing.T) {
 	})
 }
 
-func TestNetEitherSideSendsFirst(t *testing.T) {
-	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
+func TestSimEitherSideSendsFirst(t *testing.T) {
+	bubble(t, func(t *testing.T, n *testnet.Net) {
 		client := n.Provider(t, defaults)
 		l := n.Listen(t, n.Provider(t, defaults))
 		for first := range 2 {
@@ -67,31 +68,8 @@ func TestNetEitherSideSendsFirst(t *testing.T) {
 	})
 }
 
-func TestNetEarlyMessage(t *testing.T) {
-	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
-		c := n.Pair(t)
-		end := c.Passive.NotifyDisconnect()
-		out := c.Active.Send([]byte("early"))
-		if c.Server.Limits().SendAwaitsReceive {
-			succeed(t, c.Passive.Recv(make([]byte, 8)), out)
-			return
-		}
-		if !c.Server.Limits().EarlyMessages {
-			faulted(t, c.Client, errors.Join(result(t, out), result(t, end), result(t, c.Active.NotifyDisconnect())), cm.ErrNoReceive)
-			return
-		}
-		succeed(t, out)
-		c.Active.Free()
-		b := make([]byte, 8)
-		in := c.Passive.Recv(b)
-		succeed(t, in, end)
-		assert.Equal(t, "early", string(b[:in.N()]))
-		require.ErrorIs(t, c.Passive.Recv(b).Err(), cm.ErrDisconnected)
-	})
-}
-
-func TestNetDataComesBeforeTheDisconnect(t *testing.T) {
-	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
+func TestSimDataComesBeforeTheDisconnect(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		c := n.Pair(t)
 		seen := make(chan string, 5)
 		c.Passive.NotifyDisconnect().OnComplete(func(err error) { seen <- fmt.Sprint("end: ", err) })
@@ -113,8 +91,8 @@ func TestNetDataComesBeforeTheDisconnect(t *testing.T) {
 	})
 }
 
-func TestNetShortReceiveBuffer(t *testing.T) {
-	testnet.EachMode(t, func(t *testing.T, n *testnet.Net) {
+func TestSimShortReceiveBuffer(t *testing.T) {
+	testnet.EachSim(t, func(t *testing.T, n *testnet.Net) {
 		c := n.Pair(t)
 		in := c.Passive.Recv(make([]byte, 4))
 		c.Active.Send([]byte("12345"))

@@ -16,11 +16,10 @@ import (
 	"github.com/wv/wv/tests/testnet"
 )
 
-func hasAtomics(l cm.Limits) bool   { return l.Atomics }
-func hasImmediate(l cm.Limits) bool { return l.MaxImmediate > 0 }
+func hasAtomics(l cm.Limits) bool { return l.Atomics }
 
-func TestNetWriteImm(t *testing.T) {
-	eachThat(t, hasImmediate, func(t *testing.T, c testnet.Pair) {
+func TestSimWriteImm(t *testing.T) {
+	onSimPair(t, func(t *testing.T, c testnet.Pair) {
 		for size, imm := range map[int]uint64{0: 0, 3: 0x01020304, 100_001: c.Client.Limits().MaxImmediate} {
 			memory, data, message := make([]byte, size+1), pattern(size, 1), make([]byte, 100)
 			remote := register(t, c.Server, memory, cm.RemoteWrite).Remote()
@@ -37,8 +36,8 @@ func TestNetWriteImm(t *testing.T) {
 	})
 }
 
-func TestNetPoolTellsWhatAMessageHasDone(t *testing.T) {
-	eachThat(t, func(l cm.Limits) bool { return l.Grants && hasImmediate(l) }, func(t *testing.T, c testnet.Pair) {
+func TestSimPoolTellsWhatAMessageHasDone(t *testing.T) {
+	onSimPair(t, func(t *testing.T, c testnet.Pair) {
 		pool, err := c.Server.NewRecvPool(8, 16)
 		require.NoError(t, err)
 		active, connect := call(t, c.Client, c.Listener)
@@ -66,10 +65,11 @@ func TestNetPoolTellsWhatAMessageHasDone(t *testing.T) {
 	})
 }
 
-func TestNetAtomics(t *testing.T) {
-	eachThat(t, hasAtomics, func(t *testing.T, c testnet.Pair) {
+func TestSimAtomics(t *testing.T) {
+	onSimPair(t, func(t *testing.T, c testnet.Pair) {
 		memory := make([]byte, 24)
 		word := register(t, c.Server, memory, cm.RemoteAtomic|cm.RemoteWrite).Remote().Slice(8, 16)
+		require.ErrorIs(t, post(c.Active, func(b *endpoint.Batch) { b.FetchAdd(word.Slice(0, 7), 1, nil) }).Err(), cm.ErrAccess)
 		var old [5]uint64
 		req := post(c.Active, func(b *endpoint.Batch) {
 			b.Write(binary.NativeEndian.AppendUint64(nil, 1<<32-1), word)
@@ -83,22 +83,6 @@ func TestNetAtomics(t *testing.T) {
 		assert.Equal(t, [5]uint64{1<<32 - 1, 1 << 32, 1 << 32, 4}, old)
 		tell(t, c.Active, c.Passive)
 		same(t, append(binary.NativeEndian.AppendUint64(make([]byte, 8), 4), make([]byte, 8)...), memory)
-	})
-}
-
-func TestNetAtomicComesBehindAnEarlierRead(t *testing.T) {
-	eachThat(t, hasAtomics, func(t *testing.T, c testnet.Pair) {
-		const size = 256 << 10
-		all := register(t, c.Server, make([]byte, size), cm.RemoteAtomic|cm.RemoteRead).Remote()
-		for round := range uint64(4) {
-			got, after := make([]byte, size), make([]byte, 8)
-			succeed(t, post(c.Active, func(b *endpoint.Batch) {
-				b.Read(got, all)
-				b.FetchAdd(all.Slice(size-8, size), 1, nil)
-				b.Read(after, all.Slice(size-8, size))
-			}))
-			require.Equal(t, []uint64{round, round + 1}, []uint64{binary.NativeEndian.Uint64(got[size-8:]), binary.NativeEndian.Uint64(after)})
-		}
 	})
 }
 
@@ -168,21 +152,6 @@ func BenchmarkGrants(b *testing.B) {
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(grants)), "ns/grant")
 		})
 	}
-}
-
-func TestNetBadAtomicEndsItsConnection(t *testing.T) {
-	eachThat(t, hasAtomics, func(t *testing.T, c testnet.Pair) {
-		memory := make([]byte, 16)
-		open := register(t, c.Server, memory, cm.RemoteAtomic).Remote()
-		require.ErrorIs(t, post(c.Active, func(b *endpoint.Batch) { b.FetchAdd(open.Slice(0, 7), 1, nil) }).Err(), cm.ErrAccess)
-		for name, at := range map[string]cm.Remote{"unaligned": open.Slice(4, 12), "missing right": register(t, c.Server, memory, readWrite).Remote()} {
-			active, passive := testnet.Connect(t, c.Client, c.Listener)
-			require.ErrorIs(t, result(t, post(active, func(b *endpoint.Batch) { b.FetchAdd(at, 1, nil) })), cm.ErrDisconnected, name)
-			_ = result(t, passive.NotifyDisconnect())
-			same(t, make([]byte, 16), memory)
-		}
-		tell(t, c.Active, c.Passive)
-	})
 }
 
 // lacking is a transport without the optional verbs, but for a little immediate data.

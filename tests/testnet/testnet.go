@@ -4,6 +4,7 @@ package testnet
 
 import (
 	"flag"
+	"slices"
 	"sync"
 	"testing"
 
@@ -27,12 +28,16 @@ type Transport struct {
 }
 
 // Transports is the table. A file with a build constraint appends its rows in init.
-var Transports = []Transport{
+var Transports = append(slices.Clone(simulated),
+	Transport{"iwarp", loopback, func(testing.TB) cm.Driver { return iwarp.Driver{} }},
+	Transport{"mux+iwarp", loopback, func(testing.TB) cm.Driver { return mux.Driver{Over: iwarp.Driver{}} }},
+)
+
+// The seeded fabric does what only the looser transports do, and mux holds early messages.
+var simulated = []Transport{
 	{"sim", loopback, func(t testing.TB) cm.Driver { return Fabric(t, sim.Config{}) }},
 	{"seeded-sim", loopback, func(t testing.TB) cm.Driver { return Fabric(t, sim.Config{Seed: 1}) }},
-	{"iwarp", loopback, func(testing.TB) cm.Driver { return iwarp.Driver{} }},
 	{"mux+sim", loopback, func(t testing.TB) cm.Driver { return mux.Driver{Over: Fabric(t, sim.Config{})} }},
-	{"mux+iwarp", loopback, func(testing.TB) cm.Driver { return mux.Driver{Over: iwarp.Driver{}} }},
 }
 
 const loopback = "127.0.0.1"
@@ -48,8 +53,13 @@ func Main(m *testing.M) {
 }
 
 // Each runs test as a subtest on each transport.
-func Each(t *testing.T, test func(*testing.T, *Net)) {
-	for _, transport := range Transports {
+func Each(t *testing.T, test func(*testing.T, *Net)) { each(t, Transports, test) }
+
+// EachSim is like [Each], for a test of what is the same on every transport. It uses only sim.
+func EachSim(t *testing.T, test func(*testing.T, *Net)) { each(t, simulated, test) }
+
+func each(t *testing.T, transports []Transport, test func(*testing.T, *Net)) {
+	for _, transport := range transports {
 		t.Run(transport.Name, func(t *testing.T) { test(t, transport.Net(t)) })
 	}
 }

@@ -23,6 +23,19 @@ func (e *end) postChain(chain []*transfer, nth int) error {
 	return e.tryChain(chain...)
 }
 
+// postAll posts transfers as one batch, in as few chains as it can, and waits for their success.
+func (e *end) postAll(all ...*transfer) {
+	s := e.suite
+	s.Helper()
+	for _, t := range all[:len(all)-1] {
+		t.Continued = true
+	}
+	for chain := range slices.Chunk(all, s.chainLength(len(all))) {
+		require.NoError(s, e.postChain(chain, len(chain)))
+		chain[len(chain)-1].succeed()
+	}
+}
+
 func part(remote cm.Remote, i, size int) cm.Remote {
 	return remote.Slice(uint64(i*size), uint64((i+1)*size))
 }

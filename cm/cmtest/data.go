@@ -28,6 +28,21 @@ func (s *suite) faulted(err, reason error) {
 	}
 }
 
+// refused posts t on a, and checks that its peer b ends the connection for want of access.
+func (s *suite) refused(a, b *end, t *transfer) {
+	s.Helper()
+	before := bytes.Clone(t.Buf)
+	require.NoError(s, a.tryChain(t))
+	err := t.wait()
+	if t.Kind != cm.OpWrite { // which may succeed once it has left
+		require.Error(s, err, t.Kind)
+		s.faulted(err, cm.ErrAccess)
+	}
+	s.faulted(a.ended(), cm.ErrAccess)
+	_ = b.ended() // a NIC may not say why
+	s.same(before, t.Buf, "the transfer's buffer")
+}
+
 // eachSize runs test on sizes around the usual boundaries and the transport's own,
 // first with a Memory only where one is needed and then with one everywhere.
 func (s *suite) eachSize(test func(s *suite, a, b *end, size int)) {
@@ -263,15 +278,9 @@ func testAccessFaults(s *suite) {
 				a, b := s.pair()
 				bystander, itsPeer := s.pair()
 				memory := pattern(3*size, 1)
-				t := a.post(kind, pattern(size, 2), fault(s, memory[size:2*size], needed))
-				err := t.wait()
-				if kind == cm.OpRead { // a Write may succeed once it has left
-					require.Error(s, err)
-				}
-				s.faulted(errors.Join(err, a.ended()), cm.ErrAccess)
-				_ = b.ended() // a NIC may not say why
+				s.server.register(memory, readWrite) // whose key the peer lacks, so that it lends no byte or right
+				s.refused(a, b, a.prepare(kind, pattern(size, 2), fault(s, memory[size:2*size], needed)))
 				s.same(pattern(3*size, 1), memory, "the peer's memory")
-				s.same(pattern(size, 2), t.Buf, "the transfer's buffer")
 				bystander.tell(itsPeer)
 			})
 		}

@@ -34,6 +34,7 @@ type member struct {
 type arrival struct {
 	slot    int
 	message []byte
+	info    cm.MessageInfo
 }
 
 // maxSpare is the most messages that a test has beyond the pool's buffers.
@@ -84,7 +85,7 @@ func (p *pool) connect() (*end, *member) {
 }
 
 // Received implements [cm.Receiver].
-func (m *member) Received(slot int, message []byte, _ cm.MessageInfo) {
+func (m *member) Received(slot int, message []byte, info cm.MessageInfo) {
 	p, n := m.pool, len(message)
 	m.sinkCall(cm.OpRecv, func() {
 		switch {
@@ -99,19 +100,34 @@ func (m *member) Received(slot int, message []byte, _ cm.MessageInfo) {
 		case m.disconnected || m.last == cm.EventEnded:
 			p.suite.breach("a message after the end")
 		default:
-			m.arrivals <- arrival{slot, message} // has room for every slot
+			m.arrivals <- arrival{slot, message, info} // has room for every slot
 		}
 	})
 }
 
-// expect waits for the next message, and returns its slot.
+// arrive waits for the next message, which must be want.
+func (m *member) arrive(want []byte) arrival {
+	s := m.pool.suite
+	s.Helper()
+	a, err := receive(s, m.arrivals, "a message from the pool")
+	require.NoError(s, err)
+	s.same(want, a.message, "message")
+	return a
+}
+
+// expect is like arrive, and returns the slot.
 func (m *member) expect(want []byte) (slot int) {
-	p := m.pool
-	p.suite.Helper()
-	a, err := receive(p.suite, m.arrivals, "a message from the pool")
-	require.NoError(p.suite, err)
-	p.suite.same(want, a.message, "message")
-	return a.slot
+	m.pool.suite.Helper()
+	return m.arrive(want).slot
+}
+
+// expectSend posts send on m's peer, and checks that m is told what it has done.
+func (m *member) expectSend(peer *end, send *transfer) {
+	m.pool.suite.Helper()
+	peer.postAll(send)
+	a := m.arrive(send.Buf)
+	require.Equal(m.pool.suite, send.Info, a.info)
+	m.pool.post(a.slot)
 }
 
 func (p *pool) post(slot int) {
@@ -209,15 +225,18 @@ func testEmptyPool(s *suite) {
 }
 
 func testPoolMessageTooLong(s *suite) {
-	p := s.newPool(2, 100)
-	for range 3 {
-		a, m := p.connect()
-		a.send(pattern(101, 1))
-		require.ErrorIs(s, m.ended(), cm.ErrTooLong)
-		_ = a.ended() // a NIC may not say why
-		require.Empty(s, m.arrivals)
+	for _, size := range []int{8, s.size(100_001) - 1} {
+		p := s.newPool(2, size)
+		for range 3 { // more failures than the pool has slots
+			a, m := p.connect()
+			m.expectSend(a, a.prepare(cm.OpSend, pattern(size, 1), cm.Remote{}))
+			a.send(pattern(size+1, 2))
+			require.ErrorIs(s, m.ended(), cm.ErrTooLong)
+			_ = a.ended() // a NIC may not say why
+			require.Empty(s, m.arrivals)
+		}
+		p.checkFree()
 	}
-	p.checkFree()
 }
 
 // Each connection ends while a long message may be on its way into a slot.

@@ -184,7 +184,7 @@ func testDestroyUnderTraffic(s *suite) {
 
 // The peer is sending meanwhile, which makes a plain TCP close lose the message.
 func testSendSurvivesClose(s *suite) {
-	for range 4 {
+	for round := range 4 {
 		s.eachSide(func(s *suite, a, b *end) {
 			message, chatter := pattern(s.size(512<<10), 1), s.depth(256)
 			if s.limits.MayLoseLastSends {
@@ -198,6 +198,9 @@ func testSendSurvivesClose(s *suite) {
 			defer wg.Wait()
 			wg.Go(func() { _ = b.repeat(cm.OpSend, []byte("chatter"), cm.Remote{}, chatter) })
 			a.send(message).succeed()
+			if round%2 == 1 {
+				a.disconnect()
+			}
 			a.device.close()
 			s.same(message, in.succeed(), "message")
 		})

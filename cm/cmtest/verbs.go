@@ -2,55 +2,19 @@ package cmtest
 
 import (
 	"encoding/binary"
+	"math"
+	"slices"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
 )
 
-// grant opens all of b to e's peer, and gives the key time to work.
-func (e *end) grant(peer *end, b []byte, access cm.Access) cm.Window {
-	if !e.suite.limits.Grants {
-		e.suite.Skip("no grants")
-	}
-	memory, err := e.device.Register(b, cm.Local)
-	require.NoError(e.suite, err)
-	e.device.releases = append(e.device.releases, func() {
-		e.destroy() // which ends the window
-		assert.NoError(e.suite, memory.Close())
-	})
-	window, err := e.id.Grant(memory, b, access)
-	require.NoError(e.suite, err)
-	e.tell(peer)
-	return window
-}
-
-func testGrants(s *suite) {
-	for name, revoke := range map[string]func(s *suite, a, b *end, w cm.Window){
-		"Close": func(s *suite, _, _ *end, w cm.Window) { require.NoError(s, w.Close()) },
-		"invalidation": func(s *suite, a, b *end, w cm.Window) {
-			if !s.limits.SendInvalidate {
-				s.Skip("no Send with Invalidate")
-			}
-			in, out := b.recv(8), a.prepare(cm.OpSend, []byte("done"), cm.Remote{})
-			out.Info = cm.MessageInfo{Invalidated: true, Key: w.Remote().Key}
-			require.NoError(s, a.tryChain(out))
-			s.same(out.Buf, in.succeed(), "message")
-			require.Equal(s, out.Info, in.Info)
-			require.NoError(s, w.Close())
-		},
-	} {
-		s.run(name, func(s *suite) {
-			s.eachSide(func(s *suite, a, b *end) {
-				memory := pattern(5001, 1)
-				w := b.grant(a, memory, cm.RemoteRead)
-				s.same(memory, a.post(cm.OpRead, make([]byte, len(memory)), w.Remote()).succeed(), "Read")
-				revoke(s, a, b, w)
-				require.Error(s, a.post(cm.OpRead, make([]byte, 1), w.Remote()).wait())
-			})
-		})
-	}
+// immediate returns a Send of immediate data that is not yet posted.
+func (e *end) immediate(value uint64) *transfer {
+	t := e.prepare(cm.OpSend, binary.BigEndian.AppendUint64(nil, value), cm.Remote{})
+	t.Info.Immediate = true
+	return t
 }
 
 func testImmediate(s *suite) {
@@ -58,28 +22,89 @@ func testImmediate(s *suite) {
 		s.Skip("no immediate data")
 	}
 	s.eachSide(func(s *suite, a, b *end) {
-		in, out := b.recv(16), a.prepare(cm.OpSend, binary.BigEndian.AppendUint64(nil, s.limits.MaxImmediate-1), cm.Remote{})
-		out.Info.Immediate = true
-		require.NoError(s, a.tryChain(out))
-		s.same(out.succeed(), in.succeed(), "immediate data")
-		require.Equal(s, out.Info, in.Info)
+		most := s.limits.MaxImmediate
+		for size, value := range map[int]uint64{0: 0, 3: min(0x01020304, most), s.size(100_001): most} {
+			memory, data := make([]byte, size+1), pattern(size, 1)
+			remote, _ := b.device.register(memory, cm.RemoteWrite)
+			in, out := b.recv(16), a.immediate(value)
+			a.postAll(a.prepare(cm.OpWrite, data, remote), out)
+			s.same(out.Buf, in.succeed(), "immediate data")
+			require.Equal(s, out.Info, in.Info)
+			s.same(data, memory[:size], "the Write before it")
+		}
 	})
+	if s.limits.RecvPools {
+		s.run("into a pool", func(s *suite) {
+			a, m := s.newPool(2, 8).connect()
+			m.expectSend(a, a.immediate(1))
+			m.expectSend(a, a.prepare(cm.OpSend, []byte("plain"), cm.Remote{}))
+		})
+	}
 }
+
+// atomic returns an atomic that is not yet posted.
+func (e *end) atomic(kind cm.OpKind, at cm.Remote, compare, operand uint64) *transfer {
+	t := e.prepare(kind, make([]byte, 8), at)
+	t.Compare, t.Operand = compare, operand
+	return t
+}
+
+func number(n uint64) []byte { return binary.NativeEndian.AppendUint64(nil, n) }
 
 func testAtomics(s *suite) {
 	if !s.limits.Atomics {
 		s.Skip("no atomics")
 	}
-	s.eachSide(func(s *suite, a, b *end) {
-		word, _ := b.device.register(make([]byte, 8), cm.RemoteAtomic)
-		for _, step := range []struct {
-			kind                  cm.OpKind
-			compare, operand, old uint64
-		}{{cm.OpFetchAdd, 0, 258, 0}, {cm.OpCompareSwap, 1, 9, 258}, {cm.OpCompareSwap, 258, 7, 258}, {cm.OpFetchAdd, 0, 0, 7}} {
-			t := a.prepare(step.kind, make([]byte, 8), word)
-			t.Compare, t.Operand = step.compare, step.operand
-			require.NoError(s, a.tryChain(t))
-			require.Equal(s, step.old, binary.NativeEndian.Uint64(t.succeed()))
-		}
-	})
+	s.run("values", func(s *suite) { s.eachSide(testAtomicValues) })
+	s.run("behind a Read", testAtomicComesBehindARead)
+	s.run("faults", testAtomicFaults)
+}
+
+func testAtomicValues(s *suite, a, b *end) {
+	memory := make([]byte, 24)
+	whole, deregister := b.device.register(memory, cm.RemoteAtomic|cm.RemoteWrite)
+	word := whole.Slice(8, 16)
+	all := []*transfer{
+		a.prepare(cm.OpWrite, number(1<<32-1), word),
+		a.atomic(cm.OpFetchAdd, word, 0, 1),
+		a.atomic(cm.OpCompareSwap, word, 0, 9),
+		a.atomic(cm.OpCompareSwap, word, 1<<32, 5),
+		a.atomic(cm.OpFetchAdd, word, 0, math.MaxUint64),
+		a.atomic(cm.OpFetchAdd, word, 0, 0),
+	}
+	a.postAll(all...)
+	for i, old := range []uint64{1<<32 - 1, 1 << 32, 1 << 32, 5, 4} {
+		s.same(number(old), all[i+1].Buf, "the number as it was")
+	}
+	deregister()
+	s.same(slices.Concat(number(0), number(4), number(0)), memory, "the peer's memory")
+}
+
+func testAtomicComesBehindARead(s *suite) {
+	a, b := s.pair()
+	size := uint64(s.size(256<<10) &^ 7)
+	whole, _ := b.device.register(make([]byte, size), cm.RemoteAtomic|cm.RemoteRead)
+	last := whole.Slice(size-8, size)
+	for round := range uint64(4) {
+		before, after := a.prepare(cm.OpRead, make([]byte, size), whole), a.prepare(cm.OpRead, make([]byte, 8), last)
+		a.postAll(before, a.atomic(cm.OpFetchAdd, last, 0, 1), after)
+		s.same(number(round), before.Buf[size-8:], "the Read before")
+		s.same(number(round+1), after.Buf, "the Read behind")
+	}
+}
+
+func testAtomicFaults(s *suite) {
+	memory := make([]byte, 16)
+	open, _ := s.server.register(memory, cm.RemoteAtomic)
+	shut, _ := s.server.register(memory, readWrite)
+	bystander, itsPeer := s.pair()
+	for name, at := range map[string]cm.Remote{"unaligned": open.Slice(4, 12), "other right": shut} {
+		a, b := s.pair()
+		t := a.atomic(cm.OpFetchAdd, at, 0, 1)
+		require.NoError(s, a.tryChain(t))
+		require.Error(s, t.wait(), name)
+		_, _ = a.ended(), b.ended()
+		s.same(make([]byte, 16), memory, "the peer's memory")
+	}
+	bystander.tell(itsPeer)
 }

@@ -57,7 +57,8 @@ func (b Bench) Run(ctx context.Context, done *atomic.Int64) (r Result, err error
 	c := &client{Bench: b, succeeded: done}
 	ctx, c.giveUp = context.WithCancel(ctx)
 	defer c.giveUp()
-	rand.Read(c.token[:])
+	copy(c.token[:], mark)
+	rand.Read(c.token[len(mark):])
 	s := newServer(b.InFlight)
 	r.Leaked, err = b.between(c.token[:], s.accept, func(p *endpoint.Provider, addr string, stopServer func()) error {
 		s.start(ctx, min(b.InFlight, maxFinishers))

@@ -17,11 +17,16 @@ import (
 	"github.com/wv/wv/irp"
 )
 
-// A cycle's private data is the run's token and then the cycle's number.
+// A cycle's private data is the run's token and then the cycle's number. The token starts with a
+// mark, and the rest of it is random.
 const (
+	mark      = "wv bench"
 	tokenSize = 24
 	dataSize  = tokenSize + 8
 )
+
+// IsRequest reports whether private data is that of a cycle, which sends no message.
+func IsRequest(data []byte) bool { return bytes.HasPrefix(data, []byte(mark)) }
 
 // maxFinishers is how many goroutines wait for and free each side's endpoints. A few
 // keep one slow cycle from holding up the rest; one for each would cost a wake-up a cycle.

@@ -29,7 +29,7 @@ func Ping(ctx context.Context, p *endpoint.Provider, addr string, rounds, size i
 		return 0, err
 	}
 	defer ep.Free()
-	c.link = newLink(ep)
+	c.messenger = newMessenger(ep)
 	if err := ep.Connect(addr, cm.Params{PrivateData: []byte(mark), AllowDiscard: true}).Wait(ctx); err != nil {
 		return 0, err
 	}
@@ -45,7 +45,7 @@ func Ping(ctx context.Context, p *endpoint.Provider, addr string, rounds, size i
 }
 
 type client struct {
-	*link
+	*messenger
 	source, sink *endpoint.Region
 }
 

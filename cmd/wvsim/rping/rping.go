@@ -86,31 +86,31 @@ func (m message) remote() cm.Remote {
 	}
 }
 
-// link exchanges messages, and keeps one receive posted.
-type link struct {
+// messenger exchanges messages, and keeps one receive posted.
+type messenger struct {
 	ep   *endpoint.Endpoint
 	recv *irp.Request
 	in   message
 }
 
-// newLink must come before Connect or Accept.
-func newLink(ep *endpoint.Endpoint) *link {
-	l := &link{ep: ep}
-	l.recv = ep.Recv(l.in[:])
-	return l
+// newMessenger must come before Connect or Accept.
+func newMessenger(ep *endpoint.Endpoint) *messenger {
+	e := &messenger{ep: ep}
+	e.recv = ep.Recv(e.in[:])
+	return e
 }
 
-func (l *link) send(ctx context.Context, m message) error { return l.ep.Send(m[:]).Wait(ctx) }
+func (e *messenger) send(ctx context.Context, m message) error { return e.ep.Send(m[:]).Wait(ctx) }
 
-func (l *link) receive(ctx context.Context) (message, error) {
-	if err := l.recv.Wait(ctx); err != nil {
+func (e *messenger) receive(ctx context.Context) (message, error) {
+	if err := e.recv.Wait(ctx); err != nil {
 		return message{}, err
 	}
-	m := l.in
-	if n := l.recv.N(); n != len(m) {
+	m := e.in
+	if n := e.recv.N(); n != len(m) {
 		return m, fmt.Errorf("%w: a message of %d bytes, want %d", cm.ErrProtocol, n, len(m))
 	}
-	l.recv = l.ep.Recv(l.in[:])
+	e.recv = e.ep.Recv(e.in[:])
 	return m, nil
 }
 

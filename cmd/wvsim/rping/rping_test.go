@@ -79,7 +79,7 @@ func TestSizeIsBounded(t *testing.T) {
 
 func TestServerRefusesABadClient(t *testing.T) {
 	type client struct {
-		*link
+		*messenger
 		source cm.Remote // the right data for round 0
 	}
 	ctx := context.Background()
@@ -112,7 +112,7 @@ func TestServerRefusesABadClient(t *testing.T) {
 				fill(source.Bytes(), 0)
 				ep, err := p.Dial(ctx, addr, cm.Params{})
 				require.NoError(t, err)
-				c.act(client{newLink(ep), source.Remote()})
+				c.act(client{newMessenger(ep), source.Remote()})
 				got := <-served
 				assert.ErrorIs(t, got.err, c.want)
 				assert.Zero(t, got.rounds)
@@ -151,7 +151,7 @@ func TestClientRefusesABadServer(t *testing.T) {
 				}()
 				ep, err := ln.GetRequest(ctx)
 				require.NoError(t, err)
-				s := &server{link: newLink(ep), got: make([]byte, 64), want: make([]byte, 64)}
+				s := &server{messenger: newMessenger(ep), got: make([]byte, 64), want: make([]byte, 64)}
 				require.NoError(t, ep.Accept(cm.Params{}).Wait(ctx))
 				require.NoError(t, s.round(ctx, 0))
 				require.NoError(t, s.round(ctx, 1))

@@ -18,7 +18,7 @@ func Serve(ctx context.Context, ep *endpoint.Endpoint, maxSize int) (served int,
 	if err := checkSize(int64(maxSize), MaxSize); err != nil {
 		return 0, err
 	}
-	s := server{link: newLink(ep), got: make([]byte, maxSize), want: make([]byte, maxSize)}
+	s := server{messenger: newMessenger(ep), got: make([]byte, maxSize), want: make([]byte, maxSize)}
 	if err := ep.Accept(cm.Params{AllowDiscard: true}).Wait(ctx); err != nil {
 		return 0, err
 	}
@@ -34,7 +34,7 @@ func Serve(ctx context.Context, ep *endpoint.Endpoint, maxSize int) (served int,
 var errFinished = errors.New("the client has finished")
 
 type server struct {
-	*link
+	*messenger
 	got, want []byte
 }
 

@@ -53,33 +53,33 @@ func Run(ctx context.Context, driver cm.Driver, addr string, t Test) (meter.Resu
 // client is the active side of a test. Closing its provider releases all that it has made.
 type client struct {
 	Test
-	provider *endpoint.Provider
-	offer    offer
-	addr     string // where the test's connections go
-	links    []*link
+	provider    *endpoint.Provider
+	offer       offer
+	addr        string // where the test's connections go
+	connections []*connection
 }
 
 func (c *client) run(ctx context.Context, addr string) (meter.Result, error) {
 	if c.pooled() && !c.provider.Limits().RecvPools {
 		return meter.Result{}, ErrNoPools
 	}
-	guest := rand.Uint64() | 1
-	if err := c.ask(ctx, addr, guest); err != nil {
+	number := rand.Uint64() | 1
+	if err := c.ask(ctx, addr, number); err != nil {
 		return meter.Result{}, err
 	}
 	if c.Op == Conn {
-		dialer := rdmanet.Dialer{PrivateData: guestData(guest)}
+		dialer := rdmanet.Dialer{PrivateData: sublistenerName(number)}
 		return c.conns().Measure(func() (net.Conn, error) { return dialer.Dial(ctx, c.provider, c.addr) })
 	}
-	if err := c.makeLinks(); err != nil {
+	if err := c.makeConnections(); err != nil {
 		return meter.Result{}, err
 	}
 	loops, err := c.loops()
 	if err != nil {
 		return meter.Result{}, err
 	}
-	for _, l := range c.links {
-		if err := l.ep.Connect(c.addr, cm.Params{PrivateData: guestData(guest)}).Wait(ctx); err != nil {
+	for _, conn := range c.connections {
+		if err := conn.ep.Connect(c.addr, cm.Params{PrivateData: sublistenerName(number)}).Wait(ctx); err != nil {
 			return meter.Result{}, err
 		}
 	}
@@ -87,8 +87,8 @@ func (c *client) run(ctx context.Context, addr string) (meter.Result, error) {
 }
 
 // ask makes the control connection, and takes the server's offer.
-func (c *client) ask(ctx context.Context, addr string, guest uint64) error {
-	control, err := c.provider.Dial(ctx, addr, cm.Params{PrivateData: encodeRequest(c.Test, guest)})
+func (c *client) ask(ctx context.Context, addr string, number uint64) error {
+	control, err := c.provider.Dial(ctx, addr, cm.Params{PrivateData: encodeRequest(c.Test, number)})
 	if rejected, ok := errors.AsType[*cm.RejectError](err); ok {
 		return fmt.Errorf("%s declined the test: %q", addr, bytes.TrimRight(rejected.Data, "\x00"))
 	}
@@ -104,8 +104,8 @@ func (c *client) ask(ctx context.Context, addr string, guest uint64) error {
 	return err
 }
 
-func (c *client) makeLinks() error {
-	// Each link's buffers start on a cache line, as those of a program that cares would.
+func (c *client) makeConnections() error {
+	// Each connection's buffers start on a cache line, as those of a program that cares would.
 	stride := (c.Size + 63) &^ 63
 	region, err := c.provider.Alloc(2*c.Connections*stride, cm.Local)
 	if err != nil {
@@ -116,7 +116,7 @@ func (c *client) makeLinks() error {
 		if err != nil {
 			return err
 		}
-		c.links = append(c.links, &link{
+		c.connections = append(c.connections, &connection{
 			op: c.Op, ep: ep,
 			out:    part(region.Bytes(), 2*i, stride)[:c.Size],
 			in:     part(region.Bytes(), 2*i+1, stride)[:c.Size],
@@ -135,38 +135,38 @@ func (c *client) expectReceipts() error {
 	if err != nil {
 		return err
 	}
-	for i, l := range c.links {
-		l.flow = newFlow(l.ep, part(region.Bytes(), i, each), c.offer.Credits)
+	for i, conn := range c.connections {
+		conn.flow = newFlow(conn.ep, part(region.Bytes(), i, each), c.offer.Credits)
 	}
 	return nil
 }
 
-// loops comes before the links are connected, since a pool must.
+// loops comes before the Connects, since a pool must.
 func (c *client) loops() (loops []meter.Loop, _ error) {
 	if c.Batched && c.Stream {
-		return []meter.Loop{c.newStream(c.links...).run}, nil
+		return []meter.Loop{c.newStream(c.connections...).run}, nil
 	}
 	if c.pooled() {
 		p, err := c.newPinger()
 		return []meter.Loop{p.run}, err
 	}
-	for _, l := range c.links {
+	for _, conn := range c.connections {
 		if c.Stream {
-			loops = append(loops, c.newStream(l).run)
+			loops = append(loops, c.newStream(conn).run)
 		} else {
-			loops = append(loops, meter.RoundTrips(c.newSlot(l).roundTrip))
+			loops = append(loops, meter.RoundTrips(c.newSlot(conn).roundTrip))
 		}
 	}
 	return loops, nil
 }
 
 func (c *client) reset(seed int) {
-	for i, l := range c.links {
-		clear(l.in)
+	for i, conn := range c.connections {
+		clear(conn.in)
 		if c.Op == Read {
-			meter.Fill(l.out, i) // This is what the server has for the link.
+			meter.Fill(conn.out, i) // This is what the server has for the connection.
 		} else {
-			meter.Fill(l.out, i+seed)
+			meter.Fill(conn.out, i+seed)
 		}
 	}
 }
@@ -175,13 +175,13 @@ func (c *client) verify() error {
 	if c.Op == Send && c.Stream {
 		return nil // The last receipt has done it.
 	}
-	for _, l := range c.links {
+	for _, conn := range c.connections {
 		if c.Op == Write {
-			if err := l.ep.Read(l.in, l.remote).Wait(forever); err != nil {
+			if err := conn.ep.Read(conn.in, conn.remote).Wait(forever); err != nil {
 				return err
 			}
 		}
-		if !bytes.Equal(l.in, l.out) {
+		if !bytes.Equal(conn.in, conn.out) {
 			return meter.ErrCorrupt
 		}
 	}

@@ -168,7 +168,7 @@ func TestEveryConnectionGoesToTheServersOnePort(t *testing.T) {
 	}
 }
 
-func TestAClientThatKnowsOfNoGuestsGetsAPort(t *testing.T) {
+func TestAClientThatKnowsOfNoSublistenersGetsAPort(t *testing.T) {
 	n := &testnet.Net{Driver: sim.NewFabric(sim.Config{})}
 	addr, p := serve(t, n.Driver), n.Provider(t, endpoint.Config{})
 	data := encodeRequest(small, 0)
@@ -178,6 +178,6 @@ func TestAClientThatKnowsOfNoGuestsGetsAPort(t *testing.T) {
 	_, err = p.Dial(t.Context(), fmt.Sprint("127.0.0.1:", offered.Port), cm.Params{})
 	assert.NoError(t, err)
 
-	_, err = p.Dial(t.Context(), addr, cm.Params{PrivateData: guestData(7)})
-	assert.ErrorIs(t, err, cm.ErrRefused, "no test has that guest")
+	_, err = p.Dial(t.Context(), addr, cm.Params{PrivateData: sublistenerName(7)})
+	assert.ErrorIs(t, err, cm.ErrRefused, "no test has that sublistener")
 }

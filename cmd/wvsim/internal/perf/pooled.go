@@ -19,30 +19,30 @@ func next(pool *endpoint.RecvPool) (endpoint.Message, error) {
 	return m, err
 }
 
-// pinger makes the round trips of Sends on all links, with one goroutine and one pool.
+// pinger makes the round trips of Sends on all connections, with one goroutine and one pool.
 type pinger struct {
 	pool  *endpoint.RecvPool
 	pings map[*endpoint.Endpoint]*ping
 }
 
-// ping is a link's round trip under way.
+// ping is a connection's round trip under way.
 type ping struct {
 	*slot
 	began time.Duration
 }
 
 func (c *client) newPinger() (*pinger, error) {
-	// A link's next echo may come while its last is still held.
+	// A connection's next echo may come while its last is still held.
 	pool, err := c.provider.NewRecvPool(poolSize(c.Connections, 2), c.Size)
 	if err != nil {
 		return nil, err
 	}
 	p := &pinger{pool, map[*endpoint.Endpoint]*ping{}}
-	for _, l := range c.links {
-		if err := l.ep.RecvFrom(pool); err != nil {
+	for _, conn := range c.connections {
+		if err := conn.ep.RecvFrom(pool); err != nil {
 			return nil, err
 		}
-		p.pings[l.ep] = &ping{slot: c.newSlot(l)}
+		p.pings[conn.ep] = &ping{slot: c.newSlot(conn)}
 	}
 	return p, nil
 }

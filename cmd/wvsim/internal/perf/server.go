@@ -44,12 +44,12 @@ func (s *Server) Serve(ctx context.Context, control *endpoint.Endpoint) {
 
 // serve returns an error only if it has not accepted control.
 func (s *Server) serve(ctx context.Context, control *endpoint.Endpoint) error {
-	t, guest, err := decodeRequest(control.PrivateData())
+	t, number, err := decodeRequest(control.PrivateData())
 	if err != nil {
 		return err
 	}
-	addr := guestAddr(guest)
-	if guest == 0 {
+	addr := sublistenerAddr(number)
+	if number == 0 {
 		host, _, _ := net.SplitHostPort(control.LocalAddr().String()) // Every transport's address has both.
 		addr = net.JoinHostPort(host, "0")
 	}

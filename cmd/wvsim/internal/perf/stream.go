@@ -5,21 +5,21 @@ import (
 	"github.com/wv/wv/irp"
 )
 
-// stream is the streams of one or more links, which one goroutine keeps full.
+// stream is the streams of one or more connections, which one goroutine keeps full.
 type stream struct {
-	links  []*link
-	slots  []*slot
-	pieces int // operations in each slot
+	connections []*connection
+	slots       []*slot
+	pieces      int // operations in each slot
 }
 
-func (c *client) newStream(links ...*link) *stream {
-	s := &stream{links: links, pieces: 1}
+func (c *client) newStream(connections ...*connection) *stream {
+	s := &stream{connections: connections, pieces: 1}
 	if c.Batched {
 		s.pieces = c.Pieces
 	}
 	for range c.Window() / s.pieces {
-		for _, l := range links {
-			s.slots = append(s.slots, c.newSlot(l))
+		for _, conn := range connections {
+			s.slots = append(s.slots, c.newSlot(conn))
 		}
 	}
 	return s
@@ -28,27 +28,27 @@ func (c *client) newStream(links ...*link) *stream {
 // run returns when the server has all that was sent.
 func (s *stream) run(m *meter.Meter) error {
 	keepFull := s.throughPort
-	if len(s.links) == 1 {
+	if len(s.connections) == 1 {
 		keepFull = s.inOrder
 	}
 	err := keepFull(m)
 	for i := 0; i < len(s.slots) && err == nil; i++ {
 		err = s.slots[i].await()
 	}
-	for _, l := range s.links {
+	for _, conn := range s.connections {
 		switch {
 		case err != nil:
-		case l.op == Send:
+		case conn.op == Send:
 			m.Operations++
-			err = l.flow.sendLast(l.out)
-		case l.op == Write:
-			err = l.ep.Flush().Wait(forever)
+			err = conn.flow.sendLast(conn.out)
+		case conn.op == Write:
+			err = conn.ep.Flush().Wait(forever)
 		}
 	}
 	return err
 }
 
-// inOrder serves one link, whose slots complete in the order of their posting.
+// inOrder serves one connection, whose slots complete in the order of their posting.
 func (s *stream) inOrder(m *meter.Meter) error {
 	for {
 		for _, slot := range s.slots {

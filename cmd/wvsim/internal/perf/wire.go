@@ -22,14 +22,14 @@ type request struct {
 	Op                                  Op
 	Stream, Batched                     bool
 	Size, Connections, InFlight, Pieces int32
-	// Guest is the number of the guest listener on the server's port to which the test's connections
-	// will go. A client that knows of no guests leaves it out, and gets a port for the test.
-	Guest uint64
+	// Sublistener is the number of the sublistener on the server's port to which the test's connections
+	// will go. A client that knows of no sublisteners leaves it out, and gets a port for the test.
+	Sublistener uint64
 }
 
 // offer is the private data with which a server accepts a request.
 type offer struct {
-	// Port is where the test's connections go, or 0 if the server has a guest listener for them.
+	// Port is where the test's connections go, or 0 if the server has a sublistener for them.
 	Port uint16
 	// Credits is how many messages a stream may send beyond its latest meter.Receipt. It is 0
 	// if the transport pushes back by itself.
@@ -41,13 +41,13 @@ type offer struct {
 // IsRequest reports whether private data is that of a client for [Server.Serve].
 func IsRequest(data []byte) bool { return bytes.HasPrefix(data, []byte(requestMark)) }
 
-func encodeRequest(t Test, guest uint64) []byte {
-	return encode(requestMark, request{version, t.Op, t.Stream, t.Batched, int32(t.Size), int32(t.Connections), int32(t.InFlight), int32(t.Pieces), guest})
+func encodeRequest(t Test, number uint64) []byte {
+	return encode(requestMark, request{version, t.Op, t.Stream, t.Batched, int32(t.Size), int32(t.Connections), int32(t.InFlight), int32(t.Pieces), number})
 }
 
-func decodeRequest(data []byte) (_ Test, guest uint64, _ error) {
-	var noGuest [8]byte
-	r, ok := decode[request](requestMark, slices.Concat(data, noGuest[:]))
+func decodeRequest(data []byte) (_ Test, number uint64, _ error) {
+	var none [8]byte
+	r, ok := decode[request](requestMark, slices.Concat(data, none[:]))
 	if !ok || r.Version != version {
 		return Test{}, 0, errors.New("the client is another version of wvsim")
 	}
@@ -55,7 +55,7 @@ func decodeRequest(data []byte) (_ Test, guest uint64, _ error) {
 		Op: r.Op, Stream: r.Stream, Batched: r.Batched,
 		Size: int(r.Size), Connections: int(r.Connections), InFlight: int(r.InFlight), Pieces: int(r.Pieces),
 	}
-	return t, r.Guest, t.check()
+	return t, r.Sublistener, t.check()
 }
 
 func encode[T request | offer](mark string, value T) []byte {

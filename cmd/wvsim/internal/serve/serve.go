@@ -1,16 +1,18 @@
 // Package serve is the server of "wvsim serve". It accepts each request with the request's own
-// private data, and sends each message back. A client of package perf or rping gets its own
+// private data, and sends each message back. A client of package load, perf or rping gets its own
 // protocol instead. What a client does can end only its own connection.
 package serve
 
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cmd/wvsim/internal/harness"
 	"github.com/wv/wv/cmd/wvsim/internal/perf"
+	"github.com/wv/wv/cmd/wvsim/load"
 	"github.com/wv/wv/cmd/wvsim/rping"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/fifo"
@@ -38,6 +40,7 @@ type Server struct {
 	window  int // receives posted on each connection
 	buffers *echoBuffers
 	perf    *perf.Server
+	cycles  sync.WaitGroup // of the clients of bench that are connected
 }
 
 // Start opens a provider, and serves at addr until Close.
@@ -61,6 +64,12 @@ func Start(driver cm.Driver, config endpoint.Config, addr string) (*Server, erro
 // no failure of the server's, and is counted in [endpoint.Totals.Undelivered].
 func (s *Server) Close() error {
 	err := s.Server.Close()
+	for _, ep := range s.Provider.Endpoints() {
+		if load.IsRequest(ep.PrivateData()) {
+			ep.Free()
+		}
+	}
+	s.cycles.Wait()
 	s.buffers.release()
 	_, leak := harness.Leaks(s.Provider)
 	closed := s.Provider.Close()
@@ -79,6 +88,10 @@ func (s *Server) handle(ep *endpoint.Endpoint) func(context.Context) {
 		s.Connections.Add(1)
 		return func(ctx context.Context) { _, _ = rping.Serve(ctx, ep, rping.MaxSize) } // The client reports a failure.
 	}
+	if load.IsRequest(data) {
+		s.answerCycle(ep)
+		return nil
+	}
 	c := &echoConn{ep: ep, buffers: s.buffers}
 	if err := c.post(s.window); err != nil {
 		c.fail()
@@ -96,6 +109,20 @@ func (s *Server) handle(ep *endpoint.Endpoint) func(context.Context) {
 			s.Messages.Add(1)
 		}
 	}
+}
+
+// answerCycle posts no receive and has no goroutine wait, which would cost a client of bench a
+// fifth of its rate.
+func (s *Server) answerCycle(ep *endpoint.Endpoint) {
+	accept := ep.Accept(cm.Params{PrivateData: ep.PrivateData()})
+	s.cycles.Add(1)
+	ep.NotifyDisconnect().OnComplete(func(error) { // The client reports a failure.
+		defer s.cycles.Done()
+		if accept.Err() == nil {
+			s.Connections.Add(1)
+		}
+		ep.Free()
+	})
 }
 
 type echoConn struct {

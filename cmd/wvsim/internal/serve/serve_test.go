@@ -153,6 +153,8 @@ func TestServeOutlivesBadClients(t *testing.T) {
 			deaf.Send(message)
 		}
 		dial(t, p, addr) // and says nothing
+		_, err := p.Dial(t.Context(), addr, cm.Params{PrivateData: []byte("wv bench, but it stays")})
+		require.NoError(t, err)
 
 		echoWindow(t, good, 64)
 		r, err := load.Bench{Driver: driver, Cycles: 200, InFlight: 64, Connect: addr}.Run(t.Context(), new(atomic.Int64))

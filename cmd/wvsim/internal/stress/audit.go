@@ -32,7 +32,7 @@ func (e *end) undisturbed() bool {
 }
 
 func (e *end) audit() {
-	if e.revoked && !poisoned(e.window) {
+	if e.revoked && !poisoned(e.memory) {
 		e.fail("a region was written after its Close")
 	}
 	if e.port != nil {

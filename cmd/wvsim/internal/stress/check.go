@@ -166,7 +166,7 @@ func (e *end) checkMessage(where string, got []byte, info cm.MessageInfo, sent *
 	}
 }
 
-// holds reports whether the Writes among the peer's transfers are in e's window. Once
+// holds reports whether the Writes among the peer's transfers are in e's memory. Once
 // the region is closed, nobody can tell.
 func (e *end) holds(transfers []transfer) bool {
 	e.mu.Lock()
@@ -174,9 +174,9 @@ func (e *end) holds(transfers []transfer) bool {
 	return e.revoked || !slices.ContainsFunc(transfers, e.lacks)
 }
 
-// lacks reports whether t is a Write that is not in e's window.
+// lacks reports whether t is a Write that is not in e's memory.
 func (e *end) lacks(t transfer) bool {
-	return t.kind == cm.OpWrite && !bytes.HasPrefix(e.window[t.offset:], t.data)
+	return t.kind == cm.OpWrite && !bytes.HasPrefix(e.memory[t.offset:], t.data)
 }
 
 func (e *end) checkGreeting(got []byte) {

@@ -44,7 +44,7 @@ type end struct {
 
 	mu       sync.Mutex
 	requests []*request
-	revoked  bool // the region is closed, and the window poisoned
+	revoked  bool // the region is closed, and the memory poisoned
 }
 
 func (r *round) newEnd(h *host, p *plan, name string) *end {
@@ -53,7 +53,7 @@ func (r *round) newEnd(h *host, p *plan, name string) *end {
 		e.port, e.ported = irp.NewPort(), map[*irp.Request]bool{}
 	}
 	var err error
-	if e.region, err = h.Register(p.window, p.access); r.Check(err) {
+	if e.region, err = h.Register(p.memory, p.access); r.Check(err) {
 		e.Remote = e.region.Remote()
 	}
 	return e
@@ -294,5 +294,5 @@ func (e *end) closeRegion() {
 		}
 	}
 	e.revoked = true
-	poison(e.window)
+	poison(e.memory)
 }

@@ -15,9 +15,9 @@ type plan struct {
 	greeting  []byte // its private data
 	rejects   bool
 	transfers []transfer
-	// window is what its region holds at first: the bytes that the peer reads, and
+	// memory is what its region holds at first: the bytes that the peer reads, and
 	// zeros where the peer writes.
-	window []byte
+	memory []byte
 	access cm.Access
 	// receivesLate posts the receives after the other transfers, not before the handshake.
 	receivesLate bool
@@ -34,7 +34,7 @@ type plan struct {
 type transfer struct {
 	kind       cm.OpKind
 	data       []byte
-	offset     int  // in the peer's window
+	offset     int  // in the peer's memory
 	registered bool // its buffer is a region, which is closed while it is under way
 	awaited    bool // the next waits for it
 	batched    bool // it is in a batch, with those next to it that are too
@@ -125,7 +125,7 @@ func (p *plan) fill(rng *rand.Rand, limits cm.Limits, peer *plan) {
 	p.receivesLate = limits.EarlyMessages && rng.IntN(3) == 0
 	p.pooled, p.usesPort, p.grants = rng.IntN(3) == 0, rng.IntN(3) == 0, rng.IntN(2) == 0
 	batches := rng.IntN(2) == 0
-	peer.window, peer.access = []byte{0}, cm.RemoteRead|cm.RemoteWrite // a region cannot be empty
+	peer.memory, peer.access = []byte{0}, cm.RemoteRead|cm.RemoteWrite // a region cannot be empty
 	count := rng.IntN(12)
 	if !limits.EarlyMessages {
 		count = min(count, limits.QueueDepth-1) // each receive must be with the device in time
@@ -175,14 +175,14 @@ func (p *plan) addBurst(rng *rand.Rand, limits cm.Limits, peer *plan, batched bo
 	}
 }
 
-// add gives t its place in the peer's window.
+// add gives t its place in the peer's memory.
 func (p *plan) add(peer *plan, t transfer) {
-	t.offset = len(peer.window)
+	t.offset = len(peer.memory)
 	switch t.kind {
 	case cm.OpRead:
-		peer.window = append(peer.window, t.data...)
+		peer.memory = append(peer.memory, t.data...)
 	case cm.OpWrite:
-		peer.window = append(peer.window, make([]byte, len(t.data))...)
+		peer.memory = append(peer.memory, make([]byte, len(t.data))...)
 	case cm.OpFlush:
 		t.data, t.batched = nil, false
 	}

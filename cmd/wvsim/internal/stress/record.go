@@ -11,7 +11,7 @@ import (
 type record struct {
 	account
 	Addr        string    `json:",omitzero"` // where it listens
-	Remote      cm.Remote // its window
+	Remote      cm.Remote // its memory
 	Established bool
 	Stayed      bool    // it went on receiving until the connection had ended and nothing was held
 	Closed      bool    `json:",omitzero"` // it has closed its provider, so the record is final

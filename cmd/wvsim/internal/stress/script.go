@@ -62,7 +62,7 @@ type stream struct {
 // plan returns the part of the script that any end can have, as yet without the transfers.
 func (s script) plan() *plan {
 	return &plan{
-		greeting: s.Token, window: []byte{0}, access: cm.RemoteWrite,
+		greeting: s.Token, memory: []byte{0}, access: cm.RemoteWrite,
 		pooled: s.Pooled, pace: s.Pace, slowFor: s.SlowFor,
 	}
 }

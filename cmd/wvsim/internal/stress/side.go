@@ -33,7 +33,7 @@ func (r *round) openSide(driver cm.Driver, own, other script) (*side, error) {
 	own.addTransfers(ownPlan, otherPlan)
 	other.addTransfers(otherPlan, ownPlan)
 	s := &side{script: own, end: r.newEnd(&host{Provider: p}, ownPlan, own.Name)}
-	s.peer = &end{plan: otherPlan, revoked: true} // Nothing here can look into its window.
+	s.peer = &end{plan: otherPlan, revoked: true} // Nothing here can look into its memory.
 	r.openPool(s.host, []*end{s.end}, own.Posted)
 	if own.Listens {
 		if s.listener, err = p.Listen(own.Address); err != nil {

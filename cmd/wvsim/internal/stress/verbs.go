@@ -22,9 +22,9 @@ func (p *plan) addVerb(rng *rand.Rand, limits cm.Limits, peer *plan) {
 	case choice == 2 && limits.Atomics:
 		// Three work on one word, so that each shows the effect of the one before.
 		peer.access |= cm.RemoteAtomic
-		peer.window = append(peer.window, make([]byte, -len(peer.window)&7)...)
-		offset, word := len(peer.window), rng.Uint64()
-		peer.window = binary.NativeEndian.AppendUint64(peer.window, word)
+		peer.memory = append(peer.memory, make([]byte, -len(peer.memory)&7)...)
+		offset, word := len(peer.memory), rng.Uint64()
+		peer.memory = binary.NativeEndian.AppendUint64(peer.memory, word)
 		for i, kind := range []cm.OpKind{cm.OpFetchAdd, cm.OpCompareSwap, cm.OpFetchAdd} {
 			old := binary.NativeEndian.AppendUint64(nil, word+uint64(i))
 			p.transfers = append(p.transfers, transfer{kind: kind, data: old, offset: offset, batched: true})
@@ -38,7 +38,7 @@ func (e *end) grant() {
 		return
 	}
 	if e.grants {
-		if g := e.newGrant(len(e.window), e.access); g != nil {
+		if g := e.newGrant(len(e.memory), e.access); g != nil {
 			e.Remote = g.Remote()
 		}
 	}

@@ -6,9 +6,9 @@ import (
 	"github.com/wv/wv/irp"
 )
 
-// link is the client's end of one of a test's connections. As in perftest, all its
+// connection is the client's end of one that a test uses. As in perftest, all its
 // operations use the same memory.
-type link struct {
+type connection struct {
 	op      Op
 	ep      *endpoint.Endpoint
 	out, in []byte
@@ -16,18 +16,18 @@ type link struct {
 	flow    flow // Only a stream of Sends has receipts and credits.
 }
 
-// slot holds one request of a link at a time: that of a single call, or of a batch.
+// slot holds one request of a connection at a time: that of a single call, or of a batch.
 type slot struct {
-	*link
+	*connection
 	batch *endpoint.Batch // nil for single calls
 	req   *irp.Request    // nil before the first post
 }
 
-func (c *client) newSlot(l *link) *slot {
+func (c *client) newSlot(conn *connection) *slot {
 	if c.Batched {
-		return &slot{link: l, batch: l.ep.NewBatch()}
+		return &slot{connection: conn, batch: conn.ep.NewBatch()}
 	}
-	return &slot{link: l}
+	return &slot{connection: conn}
 }
 
 // await returns when the slot's operations are complete.
@@ -65,14 +65,14 @@ func (s *slot) post(n int) error {
 	return nil
 }
 
-func (l *link) call() *irp.Request {
-	switch l.op {
+func (conn *connection) call() *irp.Request {
+	switch conn.op {
 	case Write:
-		return l.ep.Write(l.out, l.remote)
+		return conn.ep.Write(conn.out, conn.remote)
 	case Read:
-		return l.ep.Read(l.in, l.remote)
+		return conn.ep.Read(conn.in, conn.remote)
 	}
-	return l.ep.Send(l.out)
+	return conn.ep.Send(conn.out)
 }
 
 // roundTrip is a Send and its echo, a Write and a Flush, or a Read.

@@ -55,7 +55,7 @@ of each step. --workers and --device-delay fix their axis.`,
 		Args: noArgs,
 	}
 	b := addBenchFlags(cmd)
-	cmd.PreRunE, cmd.RunE = b.check, action(b.run)
+	cmd.PreRunE, cmd.RunE = b.check, action(profiled(b.run))
 	return cmd
 }
 

@@ -12,7 +12,7 @@ import (
 
 // attachment is an endpoint's use of a receive pool.
 type attachment struct {
-	ep     *Endpoint
+	*dataPlane
 	pool   *RecvPool
 	member list.Node[attachment] // guarded by pool.mu
 	ended  bool                  // the pool has been told; guarded by ep.mu
@@ -23,55 +23,53 @@ type attachment struct {
 // RecvFrom has the endpoint's messages go to a pool of the same provider. It comes before
 // Connect or Accept, and in place of any Recv.
 func (ep *Endpoint) RecvFrom(pool *RecvPool) error {
+	d := ep.dataPlane()
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	return ep.opError("receive from pool", ep.attach(pool))
+	return ep.opError("receive from pool", ep.attach(d, pool))
 }
 
-func (ep *Endpoint) attach(pool *RecvPool) error {
+func (ep *Endpoint) attach(d *dataPlane, pool *RecvPool) error {
 	if pool == nil || pool.provider != ep.provider {
 		return errors.New("the pool is not one of this provider's")
 	}
-	if err := ep.checkNoReceives(); err != nil {
+	if err := ep.checkNoReceives(d); err != nil {
 		return err
 	}
 	if open := pool.gate.Enter(); !open {
 		return fmt.Errorf("the pool is closed: %w", net.ErrClosed)
 	}
 	defer pool.gate.Leave()
-	a := &attachment{ep: ep, pool: pool}
-	ep.attachment.Store(a)
-	ep.binding = true
-	ep.enter()
-	err := ep.id.RecvFrom(pool.inner, a)
-	ep.leave()
-	ep.binding = false
-	if err != nil {
-		ep.attachment.Store(nil)
+	a := &attachment{dataPlane: d, pool: pool}
+	d.attachment.Store(a)
+	if err := ep.prepare(func() error { return ep.id.RecvFrom(pool.inner, a) }); err != nil {
+		d.attachment.Store(nil)
 		return err
 	}
 	pool.mu.Lock()
 	defer pool.mu.Unlock()
 	pool.endpoints.PushBack(&a.member, a)
-	pool.arrivals.Expect(ep.pollSource())
-	pool.arrivals.Feed(ep.pollSource(), 1)
+	pool.arrivals.Expect(d.pollSource())
+	pool.arrivals.Feed(d.pollSource(), 1)
 	return nil
 }
 
 // checkNoReceives returns an error unless it is still open where the endpoint's messages go.
-func (ep *Endpoint) checkNoReceives() error {
+func (ep *Endpoint) checkNoReceives(d *dataPlane) error {
 	switch {
 	case ep.state != Idle && ep.state != Requested:
 		return ep.refusal()
-	case ep.binding || ep.attachment.Load() != nil || ep.stream.Load() != nil || ep.recvs.requests.Load() > 0:
-		return fmt.Errorf("%w: the endpoint has a pool, a stream or receives already, or a Bind is under way", ErrState)
+	case ep.preparing:
+		return errPreparing
+	case !d.takesReceives() || d.recvs.requests.Load() > 0:
+		return fmt.Errorf("%w: the endpoint has a pool, a stream or receives already", ErrState)
 	}
 	return nil
 }
 
 // Received implements [cm.Receiver].
 func (a *attachment) Received(slot int, message []byte, info cm.MessageInfo) {
-	a.ep.received(info)
+	a.noteInvalidation(info)
 	arrivals := a.pool.arrivals
 	arrivals.Lock()
 	defer arrivals.Unlock()
@@ -79,14 +77,14 @@ func (a *attachment) Received(slot int, message []byte, info cm.MessageInfo) {
 	if slot < len(a.pool.releases) {
 		a.pool.filled++
 	}
-	arrivals.PushLocked(arrival{from: a, slot: slot, bytes: message, info: info}, a.ep.pollSource())
+	arrivals.PushLocked(arrival{from: a, slot: slot, bytes: message, info: info}, a.pollSource())
 }
 
 // notify tells the pool of the connection's end once that is due, and takes a freed endpoint off
 // the pool's list. It needs ep.mu.
 func (a *attachment) notify() {
 	switch ep := a.ep; {
-	case ep.gone:
+	case ep.end.release == gone:
 		a.pool.mu.Lock()
 		defer a.pool.mu.Unlock()
 		a.pool.endpoints.Remove(&a.member)
@@ -100,7 +98,7 @@ func (a *attachment) notify() {
 func (a *attachment) end() error {
 	a.ep.mu.Lock()
 	defer a.ep.mu.Unlock()
-	return a.ep.opError(opNotify, a.ep.outcome())
+	return a.ep.opError(opNotify, a.ep.end.outcome())
 }
 
 // losePool ends the connection because its pool is closing, and returns when it has ended.

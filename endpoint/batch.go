@@ -25,7 +25,7 @@ type Batch struct {
 // NewBatch returns an empty batch.
 func (ep *Endpoint) NewBatch() *Batch {
 	b := new(Batch)
-	b.ticket.queue, b.transfer.ticket, b.transfer.batch = &ep.sends, &b.ticket, true
+	b.ticket.queue, b.transfer.ticket, b.transfer.batch = &ep.dataPlane().sends, &b.ticket, true
 	return b
 }
 
@@ -127,7 +127,8 @@ func (q *queue) refuseBatch(err error) *irp.Request {
 	return req
 }
 
-// restart makes a batch's transfer new. If that was refused, it is now too late to look.
+// restart makes a batch's transfer new. If its last Post was refused, the caller must have seen
+// that by now, since the request is about to lose its result.
 func (q *queue) restart(t *transfer) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -10,69 +10,63 @@ import (
 	"github.com/wv/wv/internal/gate"
 	"github.com/wv/wv/internal/hostport"
 	"github.com/wv/wv/internal/list"
-	"github.com/wv/wv/internal/poll"
 	"github.com/wv/wv/irp"
-	"github.com/wv/wv/workqueue"
 )
 
 // Endpoint is one end of one connection. It is not reused once that has ended.
 // Its requests' callbacks run one at a time, in the order of completion.
 type Endpoint struct {
 	provider *Provider
-	// id is used only by the endpoint's work, and inside the gate. Free waits for both
+	serial   uint64              // set as it joins the provider
+	member   list.Node[Endpoint] // guarded by provider.mu
+
+	// id is used only by the handshake's work, and inside the gate. Free waits for both
 	// before it destroys the id.
-	id        cm.ID
-	gate      gate.Gate
-	work      workqueue.Owner
-	step      workqueue.Work // the handshake's next device call
+	id    cm.ID
+	gate  gate.Gate
+	hasID atomic.Bool
+
+	mirror    atomic.Uint32 // of state, for the data plane
+	data      atomic.Pointer[dataPlane]
 	callbacks irp.Sequence
-	member    list.Node[Endpoint] // guarded by provider.mu
-	turn      turn                // guarded by provider.handshakes.mu
 
-	// For Stats. Counters of the provider's would be written by every connection.
-	serial   uint64 // set as it joins the provider
-	hasID    atomic.Bool
-	requests atomic.Int32 // pending, apart from transfers
+	mu          sync.Mutex
+	state       State // changed by move alone; see transitions
+	preparing   bool  // a Bind, RecvFrom or RecvStream is under way
+	established bool  // it has been Connected
+	claim       claim
+	handshake   *handshake // from Connect or Accept until Free
+	peer        peer
+	end         ending
+}
 
-	// The data plane.
-	sends, recvs queue
-	outstanding  outstanding
-	done         Traffic // Recvs is guarded by recvs.mu, and the rest by sends.mu
-	stream       atomic.Pointer[Stream]
-	mirror       atomic.Uint32 // of state
-	attachment   atomic.Pointer[attachment]
-	poller       cm.Poller // id, or nil
-	source       poll.Source
-
-	mu            sync.Mutex
-	freed         *sync.Cond // gone was set; nil until someone waits
-	state         State      // changed by move alone; see transitions
-	stepped       State      // the last state whose device call has begun
-	binding       bool       // a Bind or RecvFrom is under way
-	established   bool       // it has been Connected
-	broken        bool       // its failure is counted
-	unclaimed     bool       // see Listener.Hold
-	dropped       bool       // it was unclaimed when Free began
-	stepping      bool       // the work is in a device call
-	freeing, gone bool       // Free has begun, and finished
-	granting      int32      // Grant calls that are with the transport
-	held          held
-	delivery      delivery
-	handshake     *handshake        // nil unless one is pending
-	grants        map[uint32]*Grant // by key
-	watchers      list.List[watcher]
+// peer is what an endpoint knows of its connection, so that no accessor needs the id.
+type peer struct {
 	target        string // the address given to Connect
 	local, remote net.Addr
-	peerData      []byte
-	cause         error // why the connection ended; nil if in order
+	data          []byte // its private data
+}
+
+func (p *peer) learn(e cm.Event) {
+	if p.data == nil {
+		p.data = e.Data
+	}
+	if e.Remote != nil {
+		p.local, p.remote = e.Local, e.Remote
+	}
+}
+
+// name returns the best name that there is for the other side, or nil.
+func (p *peer) name() net.Addr {
+	if p.remote == nil && p.target != "" {
+		return typedAddr(p.target)
+	}
+	return p.remote
 }
 
 func (p *Provider) newEndpoint(state State) *Endpoint {
 	ep := &Endpoint{provider: p, state: state}
 	ep.mirror.Store(uint32(state))
-	ep.sends.ep, ep.recvs.ep = ep, ep
-	ep.work.Queue = p.queue
-	ep.step.Func = ep.runStep
 	return ep
 }
 
@@ -102,6 +96,23 @@ func (p *Provider) newOutgoing() (*Endpoint, error) {
 	return ep, nil
 }
 
+// setID is called before anyone else can use the endpoint.
+func (ep *Endpoint) setID(id cm.ID) {
+	ep.id = id
+	ep.hasID.Store(true)
+}
+
+// prepare makes one of the calls to the id that come before a handshake, and keeps Connect and
+// Accept out meanwhile. It needs ep.mu, and releases it meanwhile.
+func (ep *Endpoint) prepare(call func() error) error {
+	ep.preparing = true
+	ep.enter()
+	err := call()
+	ep.leave()
+	ep.preparing = false
+	return err
+}
+
 // enter releases ep.mu for a call to the id on the caller's goroutine. The
 // endpoint must not be Freed, and so its gate is open.
 func (ep *Endpoint) enter() {
@@ -127,19 +138,19 @@ func (ep *Endpoint) bind(addr string) error {
 	if ep.state != Idle {
 		return ep.refusal()
 	}
-	if ep.binding || ep.local != nil {
+	if ep.preparing || ep.peer.local != nil {
 		return fmt.Errorf("%w: the endpoint is bound already", ErrState)
 	}
 	if _, _, err := hostport.Split(addr); err != nil {
 		return err
 	}
-	ep.binding = true
-	ep.enter()
-	local, err := ep.id.Bind(addr)
-	ep.leave()
-	ep.binding = false
+	var local net.Addr
+	err := ep.prepare(func() (err error) {
+		local, err = ep.id.Bind(addr)
+		return err
+	})
 	if err == nil {
-		ep.local = local
+		ep.peer.local = local
 	}
 	return err
 }
@@ -157,19 +168,19 @@ func (ep *Endpoint) State() State {
 func (ep *Endpoint) PrivateData() []byte {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	return ep.peerData
+	return ep.peer.data
 }
 
 // LocalAddr returns this side's address, or nil while it has none.
 func (ep *Endpoint) LocalAddr() net.Addr {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	return ep.local
+	return ep.peer.local
 }
 
 // RemoteAddr returns the peer's address, or nil while there is no peer.
 func (ep *Endpoint) RemoteAddr() net.Addr {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	return ep.remote
+	return ep.peer.remote
 }

@@ -14,6 +14,8 @@ import (
 // before Connect. The call has changed nothing.
 var ErrState = errors.New("not possible in this state")
 
+var errPreparing = fmt.Errorf("%w: a Bind, RecvFrom or RecvStream is under way", ErrState)
+
 // typedAddr is an address as the caller gave it.
 type typedAddr string
 
@@ -36,10 +38,10 @@ func (ep *Endpoint) opError(op string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if ep.target != "" {
-		return ep.provider.opError(op, typedAddr(ep.target), err)
+	if ep.peer.target != "" {
+		return ep.provider.opError(op, typedAddr(ep.peer.target), err)
 	}
-	return ep.provider.opError(op, ep.remote, err)
+	return ep.provider.opError(op, ep.peer.remote, err)
 }
 
 // refusal says why a call is not possible now. It needs ep.mu.
@@ -48,10 +50,17 @@ func (ep *Endpoint) refusal() error {
 	case Freed:
 		return net.ErrClosed
 	case Disconnecting, Disconnected:
-		return disconnected(ep.cause)
+		return disconnected(ep.end.cause)
 	default:
 		return fmt.Errorf("%w: the endpoint is %v", ErrState, ep.state.public())
 	}
+}
+
+// whyNot is refusal for the data plane. It takes ep.mu.
+func (ep *Endpoint) whyNot() error {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	return ep.refusal()
 }
 
 // disconnected returns an error that matches both cm.ErrDisconnected and cause.

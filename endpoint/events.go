@@ -11,31 +11,34 @@ func (s *sink) Event(e cm.Event) {
 	ep := (*Endpoint)(s)
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	switch {
-	case e.Kind == cm.EventEnded:
+	switch e.Kind {
+	case cm.EventEnded:
 		ep.ended(e.Err, e.Held)
-	case e.Kind == cm.EventSettled:
+	case cm.EventSettled:
 		ep.settled(e.Err)
-	case ep.stepped != ep.state:
-		// It answers a call that has not been made.
-	case e.Kind == cm.EventResolved && ep.move(onResolved):
-		ep.work.Insert(&ep.step)
-	case e.Kind == cm.EventReply && ep.move(onReply):
-		ep.learn(e)
-		ep.work.Insert(&ep.step)
-	case e.Kind == cm.EventEstablished && ep.move(onEstablished):
-		ep.established = true
-		ep.learn(e)
-		ep.finishHandshake(nil)
+	case cm.EventResolved:
+		ep.advance(onResolved, cm.Event{})
+	case cm.EventReply:
+		ep.advance(onReply, e)
+	case cm.EventEstablished:
+		ep.advance(onEstablished, e)
 	}
 }
 
-// learn keeps what an event says, so that no accessor needs the id.
-func (ep *Endpoint) learn(e cm.Event) {
-	if ep.peerData == nil {
-		ep.peerData = e.Data
+// advance takes the handshake one step on, unless the event answers a call that has not been made.
+func (ep *Endpoint) advance(in input, e cm.Event) {
+	h := ep.handshake
+	if h == nil || h.stepped != ep.state {
+		return
 	}
-	if e.Remote != nil {
-		ep.local, ep.remote = e.Local, e.Remote
+	if moved := ep.move(in); !moved {
+		return
+	}
+	ep.peer.learn(e)
+	if in == onEstablished {
+		ep.established = true
+		ep.finishHandshake(nil)
+	} else {
+		h.owner.Insert(&h.step)
 	}
 }

@@ -148,14 +148,14 @@ func (p *Provider) fail(message string, who identity, err error) {
 	}
 }
 
-// broke accounts for an end that is not in order. The first report counts, since a caller may
+// countFailure accounts for an end that is not in order. The first report counts, since a caller may
 // free the endpoint on seeing a transfer fail, before the transport has sent its event. It
 // needs ep.mu.
-func (ep *Endpoint) broke(err error) {
-	if ep.broken {
+func (ep *Endpoint) countFailure(err error) {
+	if ep.end.counted {
 		return
 	}
-	ep.broken = true
+	ep.end.counted = true
 	message := "connection broke"
 	if !ep.established {
 		message = "handshake failed"

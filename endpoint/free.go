@@ -21,77 +21,88 @@ func (ep *Endpoint) Free() {
 
 // free is Free on the provider's behalf, which does not make up for a leak.
 func (ep *Endpoint) free() {
-	if !ep.shut() {
+	h, dropped, first := ep.shut()
+	if !first {
 		return // another call has done the rest
 	}
 	ep.gate.Close()
 	if !ep.provider.noFlush {
-		ep.flush()
+		ep.flush(h)
 	}
-	if ep.dropped {
+	if dropped {
 		ep.id.Disconnect(errDropped)
 	}
 	if ep.id != nil {
 		ep.id.Destroy() // completes the posted transfers
 		ep.hasID.Store(false)
 	}
-	ep.finish()
+	ep.finish(dropped)
 }
 
-// flush returns when nothing uses the id, and nothing can start to.
-func (ep *Endpoint) flush() {
-	ep.work.Close()                         // refuse new work, cancel queued work
-	_ = ep.work.Flush(context.Background()) // wait for running work
-	ep.gate.Wait()                          // and for calls that are inside the transport
+// flush returns when nothing uses the id, and nothing can start to. h may be nil.
+func (ep *Endpoint) flush(h *handshake) {
+	if h != nil {
+		h.owner.Close()                         // refuse new work, cancel queued work
+		_ = h.owner.Flush(context.Background()) // wait for running work
+	}
+	ep.gate.Wait() // and for calls that are inside the transport
 }
 
 // shut closes the endpoint to callers and events. If an earlier Free has done that,
-// it waits for that one to finish and returns false.
-func (ep *Endpoint) shut() bool {
+// it waits for that one to finish, and first is false.
+func (ep *Endpoint) shut() (h *handshake, dropped, first bool) {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	ep.move(onFree)
-	if !ep.freeing {
-		ep.freeing = true
+	e := &ep.end
+	if e.release == unfreed {
+		e.release = freeing
 		if ep.inCall() {
 			ep.provider.totals.add(func(t *Totals) { t.FlushWaits++ })
 		}
-		return true
+		return ep.handshake, ep.claim == unclaimed && ep.established, true
 	}
-	for !ep.gone {
-		if ep.freed == nil {
-			ep.freed = sync.NewCond(&ep.mu)
+	for e.release != gone {
+		if e.freed == nil {
+			e.freed = sync.NewCond(&ep.mu)
 		}
-		ep.freed.Wait()
+		e.freed.Wait()
 	}
-	return false
+	return nil, false, false
 }
 
 // inCall reports whether the id is in use. It needs ep.mu.
-func (ep *Endpoint) inCall() bool { return ep.stepping || ep.gate.Busy() }
+func (ep *Endpoint) inCall() bool {
+	return ep.handshake != nil && ep.handshake.stepping || ep.gate.Busy()
+}
 
-// finish completes the requests that waited for the wire.
-func (ep *Endpoint) finish() {
-	done := ep.traffic()
+// finish completes the requests that waited for the wire. If the endpoint was dropped, no
+// application has seen what it had received.
+func (ep *Endpoint) finish(dropped bool) {
+	d := ep.data.Load()
+	done := d.traffic()
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	ep.finishHandshake(net.ErrClosed)
-	for _, g := range ep.grants {
-		g.forget()
+	if h := ep.handshake; h != nil && !ep.provider.noFlush {
+		ep.handshake = nil
+		h.recycle()
 	}
-	if ep.dropped {
-		ep.broke(errDropped)
-		ep.held.messages += int32(done.Recvs.Transfers)
+	d.forgetGrants()
+	e := &ep.end
+	if dropped {
+		ep.countFailure(errDropped)
+		e.unreceived += int32(done.Recvs.Transfers)
 	}
-	ep.dropHeld()
+	ep.dropUnreceived()
 	ep.leaveLossToClose()
-	ep.gone = true
-	if ep.delivery.unsettled {
+	e.release = gone
+	if e.delivery == unconfirmed {
 		ep.provider.deliveries.orphans.Add(1)
 	}
 	ep.notifyWatchers()
 	ep.provider.remove(ep, &done)
-	if ep.freed != nil {
-		ep.freed.Broadcast()
+	if e.freed != nil {
+		e.freed.Broadcast()
 	}
 }

@@ -54,28 +54,28 @@ func (r *Region) grant(ep *Endpoint, low, high int, access cm.Access) (*Grant, e
 		return nil, fmt.Errorf("the region is closed: %w", net.ErrClosed)
 	}
 	defer r.gate.Leave()
-
+	d := ep.dataPlane()
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	switch {
 	case ep.state == Disconnecting || ep.state.over():
 		return nil, ep.refusal()
-	case len(ep.grants)+int(ep.granting) >= MaxGrants:
+	case len(d.grants)+int(d.granting) >= MaxGrants:
 		return nil, fmt.Errorf("%w: the endpoint has %d grants, which is endpoint.MaxGrants", cm.ErrLimit, MaxGrants)
 	}
-	ep.granting++
+	d.granting++
 	ep.enter() // releases ep.mu
 	window, err := ep.id.Grant(r.inner.Local(), r.bytes[low:high:high], access)
 	ep.leave()
-	ep.granting--
+	d.granting--
 	if err != nil {
 		return nil, err
 	}
 	g := &Grant{ep: ep, region: r, window: window, remote: window.Remote()}
-	if ep.grants == nil {
-		ep.grants = make(map[uint32]*Grant)
+	if d.grants == nil {
+		d.grants = make(map[uint32]*Grant)
 	}
-	ep.grants[g.remote.Key] = g
+	d.grants[g.remote.Key] = g
 	p.ledger.Add("grant", g)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -105,8 +105,8 @@ func (g *Grant) close() error {
 
 // forget follows the window's end. It needs ep.mu.
 func (g *Grant) forget() {
-	if g.ep.grants[g.remote.Key] == g {
-		delete(g.ep.grants, g.remote.Key)
+	if d := g.ep.data.Load(); d.grants[g.remote.Key] == g {
+		delete(d.grants, g.remote.Key)
 	}
 	g.ep.provider.ledger.Remove(g)
 	g.region.mu.Lock()
@@ -114,14 +114,24 @@ func (g *Grant) forget() {
 	g.region.grants.Remove(&g.member)
 }
 
-// received acts on what a message has done besides arriving. It takes ep.mu.
-func (ep *Endpoint) received(info cm.MessageInfo) {
+// noteInvalidation forgets the grant that a message has ended, if it has. It takes ep.mu.
+func (d *dataPlane) noteInvalidation(info cm.MessageInfo) {
 	if !info.Invalidated {
 		return
 	}
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	if g := ep.grants[info.Key]; g != nil {
+	d.ep.mu.Lock()
+	defer d.ep.mu.Unlock()
+	if g := d.grants[info.Key]; g != nil {
+		g.forget()
+	}
+}
+
+// forgetGrants follows the id's Destroy. It needs ep.mu, and d may be nil.
+func (d *dataPlane) forgetGrants() {
+	if d == nil {
+		return
+	}
+	for _, g := range d.grants {
 		g.forget()
 	}
 }

@@ -19,11 +19,11 @@ type Listener struct {
 	member   list.Node[Listener] // guarded by provider.mu
 	closer   closer
 
-	mu      sync.Mutex
-	backlog chan *Endpoint // sent to with mu held
-	stopped chan struct{}  // closed when err is set
-	err     error
-	held    atomic.Int32 // places in the backlog that Hold has taken
+	mu       sync.Mutex
+	backlog  chan *Endpoint // sent to with mu held
+	stopped  chan struct{}  // closed when err is set
+	err      error
+	reserved atomic.Int32 // places in the backlog that Hold has taken
 }
 
 // Listen starts to receive requests at host:port. An empty host means every local
@@ -104,6 +104,11 @@ func (l *Listener) next(ctx context.Context) (*Endpoint, error) {
 	}
 }
 
+// claim says whether an application has taken a connection. See [Listener.Hold].
+type claim bool
+
+const claimed, unclaimed claim = false, true
+
 // Hold is for a server that accepts clients before its application takes them, as package rdmanet
 // does. Until release is called, ep keeps a place in the backlog, and Shutdown waits for it. If it
 // is freed before that, its client's end is not orderly, and it is counted and logged as dropped.
@@ -112,19 +117,19 @@ func (l *Listener) next(ctx context.Context) (*Endpoint, error) {
 func (l *Listener) Hold(ep *Endpoint) (release func() bool) {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	if !ep.unclaimed {
-		ep.unclaimed = true
-		l.held.Add(1)
+	if ep.claim == claimed {
+		ep.claim = unclaimed
+		l.reserved.Add(1)
 	}
 	return func() bool {
 		ep.mu.Lock()
 		defer ep.mu.Unlock()
-		if ep.unclaimed {
-			ep.unclaimed = false
-			l.held.Add(-1)
+		if ep.claim == unclaimed {
+			ep.claim = claimed
+			l.reserved.Add(-1)
 			ep.notifyWatchers()
 		}
-		return ep.state != Freed
+		return ep.end.release == unfreed
 	}
 }
 
@@ -168,11 +173,11 @@ func (l *listenSink) Request(id cm.ID, e cm.Event) cm.Sink {
 	p := l.provider
 	ep := p.newEndpoint(Requested)
 	ep.setID(id)
-	ep.learn(e)
+	ep.peer.learn(e)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.backlog)+int(l.held.Load()) >= cap(l.backlog) || p.add(ep) != nil {
+	if len(l.backlog)+int(l.reserved.Load()) >= cap(l.backlog) || p.add(ep) != nil {
 		if l.err == nil {
 			p.totals.add(func(t *Totals) { t.BacklogDrops++ })
 		}

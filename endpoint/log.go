@@ -89,7 +89,7 @@ type identity struct {
 }
 
 // identity needs ep.mu.
-func (ep *Endpoint) identity() identity { return identity{ep.serial, ep.local, ep.peer()} }
+func (ep *Endpoint) identity() identity { return identity{ep.serial, ep.peer.local, ep.peer.name()} }
 
 // write drops the record rather than wait for a slow handler.
 func (l *logQueue) write(level slog.Level, message string, who identity, attrs ...slog.Attr) {
@@ -123,8 +123,8 @@ func (l *logQueue) close() {
 // logChange needs ep.mu.
 func (ep *Endpoint) logChange(from State) {
 	attrs := []slog.Attr{slog.String("from", from.String()), slog.String("to", ep.state.String())}
-	if ep.state == Disconnected && ep.cause != nil {
-		attrs = append(attrs, slog.String("cause", ep.cause.Error()))
+	if ep.state == Disconnected && ep.end.cause != nil {
+		attrs = append(attrs, slog.String("cause", ep.end.cause.Error()))
 	}
 	ep.provider.log.write(slog.LevelDebug, "endpoint state changed", ep.identity(), attrs...)
 }

@@ -14,7 +14,7 @@ type Pending struct {
 	Flushes int
 }
 
-// outstanding is the send queue's pending transfers, oldest first. It is guarded by ep.sends.mu.
+// outstanding is the send queue's pending transfers, oldest first. It is guarded by that queue's lock.
 //
 // A transfer gets its time only after it has gone to the transport. So the clock delays none,
 // and is never read for one that completes at once.
@@ -39,21 +39,23 @@ func (o *outstanding) stamp(p *Provider) {
 	}
 }
 
-// now returns the time since Open.
-func (p *Provider) now() time.Duration { return time.Since(p.handshakes.epoch) }
-
 // pending fills in s.Pending, and the oldest transfer. Unless all is set, it leaves out the
 // pieces of all but that one, and so takes no longer for a long queue. The caller holds no lock.
-func (ep *Endpoint) pending(s *ConnStats, all bool) {
-	s.Pending.Recvs.Transfers = int64(ep.recvs.requests.Load())
-	ep.sends.mu.Lock()
-	defer ep.sends.mu.Unlock()
-	oldest := ep.outstanding.Front()
+// d may be nil.
+func (d *dataPlane) pending(s *ConnStats, all bool) {
+	if d == nil {
+		return
+	}
+	p := d.ep.provider
+	s.Pending.Recvs.Transfers = int64(d.recvs.requests.Load())
+	d.sends.mu.Lock()
+	defer d.sends.mu.Unlock()
+	oldest := d.outstanding.Front()
 	if oldest == nil {
 		return
 	}
-	ep.outstanding.stamp(ep.provider) // Its poster may be stuck in the device.
-	s.Oldest, s.OldestOp = ep.provider.now()-oldest.since, oldest.name()
+	d.outstanding.stamp(p) // Its poster may be stuck in the device.
+	s.Oldest, s.OldestOp = p.now()-oldest.since, oldest.name()
 	for t := oldest; t != nil && (all || t == oldest); t = t.member.Next() {
 		s.Pending.addSendQueue(&t.traffic)
 		if t.flush != nil {
@@ -66,7 +68,7 @@ func (ep *Endpoint) pending(s *ConnStats, all bool) {
 // are no longer in the send queue. It needs ep.mu.
 func (ep *Endpoint) pendingAfterEnd(s *ConnStats) {
 	s.Pending.Flushes = 0
-	for w := ep.watchers.Front(); w != nil; w = w.member.Next() {
+	for w := ep.end.watchers.Front(); w != nil; w = w.member.Next() {
 		if w.op != opFlush {
 			continue
 		}
@@ -75,4 +77,18 @@ func (ep *Endpoint) pendingAfterEnd(s *ConnStats) {
 			s.Oldest, s.OldestOp = age, opFlush
 		}
 	}
+}
+
+// pendingRequests returns how many of the endpoint's requests are not complete. It takes ep.mu.
+func (ep *Endpoint) pendingRequests() int {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	n := ep.end.watchers.Len()
+	if ep.handshake.pending() {
+		n++
+	}
+	if d := ep.data.Load(); d != nil {
+		n += int(d.sends.requests.Load() + d.recvs.requests.Load())
+	}
+	return n
 }

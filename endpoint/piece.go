@@ -112,7 +112,7 @@ func (p *piece) Complete(n int, err error) {
 		filled = 0
 	case p.op.Kind == cm.OpRecv:
 		filled = n
-		t.queue.ep.received(p.op.Info)
+		t.queue.noteInvalidation(p.op.Info)
 		if t.info != nil {
 			*t.info = p.op.Info
 		}

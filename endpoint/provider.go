@@ -7,6 +7,7 @@ import (
 	"net"
 	"reflect"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/cpu"
 
@@ -21,6 +22,7 @@ import (
 // memory registered for remote access is open to each of its peers that has the key.
 type Provider struct {
 	config     Config
+	opened     time.Time
 	transport  cm.Transport
 	limits     cm.Limits
 	stages     bool // the transport needs registered memory
@@ -86,7 +88,8 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 		log:       newLogQueue(config.Logger, t.Limits().Network),
 	}
 	p.quiet.L = &p.mu
-	p.handshakes.init(config)
+	p.opened = time.Now()
+	p.handshakes.init(config, p.now)
 	p.hurried, p.hurry = context.WithCancel(context.Background())
 	p.stages, p.maxBuffers = p.limits.MaxUnregistered < p.limits.MaxMessage, max(p.limits.MaxBuffers, 1)
 	return p, nil
@@ -94,6 +97,9 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 
 // Limits describes the provider's transport.
 func (p *Provider) Limits() cm.Limits { return p.limits }
+
+// now returns the time since Open, which is cheaper to read and to keep than the time of day.
+func (p *Provider) now() time.Duration { return time.Since(p.opened) }
 
 // enter admits a call to the transport, unless the provider has reached stage s.
 func (p *Provider) enter(s stage) bool {

@@ -1,10 +1,8 @@
 package endpoint
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
 	"sync/atomic"
 
@@ -16,15 +14,15 @@ import (
 // other transfers and batches. One more ends the connection with [cm.ErrLimit].
 const MaxPending = 1 << 20
 
-// queue is an endpoint's receives, or its other transfers: the data plane. A transfer that
-// succeeds on a live connection takes no lock of the control plane, apart from the first.
+// queue keeps the order of an endpoint's receives, or of its other transfers. backpressure.go has
+// how they wait, and completion.go how they end.
 //
 // Each goes to the transport at once if it can. If not, it and all later ones wait until
 // earlier ones have completed. So a transfer never takes effect without those before it.
 // Something is always posted or being fed while any wait, so the end of the connection
 // reaches them through the completions.
 type queue struct {
-	ep       *Endpoint
+	*dataPlane
 	requests atomic.Int32 // pending
 
 	mu       sync.Mutex // held by every method but enqueue and feed, which take it
@@ -34,20 +32,20 @@ type queue struct {
 	full     bool      // the transport has declined the first that waits
 	resumeAt int32     // it then has another try when posted has fallen to this
 	feeding  bool      // a goroutine is posting the first that waits
-	pushed   bool      // a Send or Write has succeeded
+	sent     bool      // a Send or Write has succeeded
 	refused  *transfer // the last that was refused, until the next is posted
 	fault    error     // a buffer was bad when its copy had been filled, which fails the rest too
 }
 
-func (q *queue) sends() bool { return q == &q.ep.sends }
+func (q *queue) isSendQueue() bool { return q == &q.sends }
 
 // open reports whether the state lets transfers go to the transport.
 func (q *queue) open() bool {
 	switch state := q.ep.current(); {
-	case q.sends() || state == Connected:
+	case q.isSendQueue() || state == Connected:
 		return state == Connected
 	case state == Disconnected:
-		return q.ep.holds()
+		return q.ep.hasUnreceived()
 	default:
 		return state != Disconnecting && state != Freed
 	}
@@ -65,9 +63,9 @@ func (q *queue) enqueue(t *transfer, fault error) {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.sends() {
-		q.ep.outstanding.add(t)
-		defer q.ep.outstanding.stamp(q.ep.provider)
+	if q.isSendQueue() {
+		q.outstanding.add(t)
+		defer q.outstanding.stamp(q.ep.provider)
 	}
 	q.checkForHole()
 	if pending := int(q.posted) + q.waiting.Len(); pending >= MaxPending {
@@ -125,7 +123,7 @@ func (q *queue) conclude(t *transfer, err error) {
 
 // refuse fails a transfer that has changed nothing.
 func (q *queue) refuse(t *transfer, err error) {
-	if q.sends() && t.flush == nil {
+	if q.isSendQueue() && t.flush == nil {
 		q.refused = t
 	}
 	if !errors.Is(err, cm.ErrDisconnected) {
@@ -143,222 +141,9 @@ func (q *queue) checkForHole() {
 	}
 	q.refused = nil
 	if err := t.packet.Unseen(); err != nil {
-		q.ep.overlooked(t, err)
-	}
-}
-
-// breakOff fails a transfer that is partly done, or may have others behind it.
-func (q *queue) breakOff(t *transfer, err error) {
-	if t.flush != nil { // which leaves no hole
-		q.finish(t, 0, err)
-		return
-	}
-	if !errors.Is(err, cm.ErrDisconnected) {
-		q.ep.abort(err)
-	}
-	q.finish(t, 0, disconnected(err))
-}
-
-// issue gives the transport what is left of t, chain by chain. After a failure it reports
-// whether t should wait: a completion may make room, and earlier transfers complete first.
-// The caller is inside the gate. It releases q.mu meanwhile.
-func (q *queue) issue(t *transfer) (wait bool, err error) {
-	for q.open() {
-		ahead := q.posted
-		q.posted++
-		q.posting++
-		q.mu.Unlock()
-		all, err := t.postChain()
-		q.mu.Lock()
-		q.posting--
-		if all {
-			return false, nil
-		}
-		if err == nil {
-			continue
-		}
-		q.posted--
-		if errors.Is(err, errors.ErrUnsupported) && t.begun {
-			q.ep.abort(err)
-			return true, nil // The transport still has the buffers of its earlier chains.
-		}
-		if errors.Is(err, errors.ErrUnsupported) {
-			return false, err
-		}
-		if ahead = max(ahead, q.posted); ahead > 0 {
-			// A NIC needs each receive in time, while the others can go in batches.
-			q.full, q.resumeAt = true, ahead-1
-			if q.sends() {
-				q.resumeAt = ahead / 2
-			}
-			return true, nil
-		}
-		if errors.Is(err, cm.ErrDisconnected) {
-			return false, err
-		}
-		if smaller := t.shrink(); !smaller {
-			return false, err
-		}
-	}
-	return true, nil
-}
-
-// resume lets the waiting transfers go, or fails them, if their time has come.
-func (q *queue) resume() {
-	if q.waiting.Len() == 0 || q.feeding || q.posting > 0 || q.full && q.posted > q.resumeAt {
-		return
-	}
-	if q.open() {
-		// A completion may not call the transport. Free waits for this as for a caller.
-		q.feeding = q.ep.gate.Enter()
-	}
-	if q.feeding {
-		q.full = false
-		go q.feed()
-		return
-	}
-	for q.posted == 0 && q.waiting.Len() > 0 {
-		q.finish(q.waiting.Pop(), 0, q.ep.whyNot())
-	}
-}
-
-// feed leaves a transfer in the queue while it is issued, so that no later one passes it.
-func (q *queue) feed() {
-	defer q.ep.gate.Leave()
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for q.waiting.Len() > 0 {
-		t := *q.waiting.At(0)
-		wait, err := q.issue(t)
-		if wait {
-			break
-		}
-		q.waiting.Pop()
-		if err != nil {
-			q.breakOff(t, err)
-		}
-	}
-	q.feeding = false
-	q.resume()
-}
-
-// completed takes the result of a chain, which is t's last if last is set. fault is from
-// copying out what the transport has filled.
-func (q *queue) completed(t *transfer, last bool, n int, err, fault error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.posted--
-	if fault != nil {
-		q.fault = cmp.Or(q.fault, fault)
-		q.ep.abort(fault)
-	}
-	if q.fault != nil || err != nil {
-		err = disconnected(cmp.Or(q.fault, err))
-	}
-	if !q.sends() && q.ep.current().over() {
+		q.ep.abort(fmt.Errorf("a transfer followed one that had failed unnoticed: %w", err))
 		q.ep.mu.Lock()
-		q.ep.receivedHeld(err)
-		q.ep.mu.Unlock()
+		defer q.ep.mu.Unlock()
+		q.ep.end.sendFailed = q.ep.end.sendFailed || t.traffic.Sends.Transfers+t.traffic.Writes.Transfers > 0
 	}
-	if last {
-		q.finish(t, n, err)
-	}
-	q.resume()
-}
-
-// finish completes a transfer's request. A batch may be in use again as soon as it has.
-func (q *queue) finish(t *transfer, n int, err error) {
-	ep := q.ep
-	q.account(t, n, err)
-	if err != nil {
-		n, err = 0, ep.failed(t, err)
-	} else if t.pushes && !q.pushed {
-		q.pushed = true
-		ep.pushed()
-	}
-	if t.flush != nil {
-		ep.flushed(t.flush, err)
-		return
-	}
-	ep.provider.ledger.Remove(&t.packet)
-	q.requests.Add(-1)
-	t.packet.Complete(n, err)
-	if ep.current() == Disconnected {
-		ep.mu.Lock()
-		defer ep.mu.Unlock()
-		ep.notifyWatchers()
-	}
-}
-
-// account keeps the figures of [Endpoint.Stats].
-func (q *queue) account(t *transfer, n int, err error) {
-	ep := q.ep
-	if q.sends() {
-		ep.outstanding.Remove(&t.member)
-	}
-	switch {
-	case err != nil:
-	case q.sends():
-		ep.done.addSendQueue(&t.traffic)
-	default:
-		ep.done.Recvs.add(one(n))
-	}
-}
-
-// The methods below are the queues' ways into the control plane. They take ep.mu.
-
-// whyNot says why a queue is not open.
-func (ep *Endpoint) whyNot() error {
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	return ep.refusal()
-}
-
-// failed returns the result of a transfer that has failed with err.
-func (ep *Endpoint) failed(t *transfer, err error) error {
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	ep.delivery.failed = ep.delivery.failed || t.pushes
-	if ep.state == Connected && errors.Is(err, cm.ErrDisconnected) && err != cm.ErrDisconnected { //nolint:errorlint // the bare error gives no reason
-		ep.broke(err)
-	}
-	switch {
-	case t.cancelled != nil:
-		err = t.cancelled
-	case ep.state == Freed:
-		err = net.ErrClosed
-	case ep.cause != nil && err == cm.ErrDisconnected: //nolint:errorlint // the bare error, which gives no reason
-		err = ep.cause
-	}
-	if t.flush != nil {
-		return err
-	}
-	return ep.opError(t.name(), err)
-}
-
-// overlooked follows a transfer that was refused with err, which the caller has not seen.
-func (ep *Endpoint) overlooked(t *transfer, err error) {
-	ep.abort(fmt.Errorf("a transfer followed one that had failed unnoticed: %w", err))
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	ep.delivery.failed = ep.delivery.failed || t.traffic.Sends.Transfers+t.traffic.Writes.Transfers > 0
-}
-
-// abort ends the connection because of a transfer. Its caller may be a completion, which may
-// not call the transport. Free waits for the goroutine as for a caller.
-func (ep *Endpoint) abort(cause error) {
-	ep.mu.Lock()
-	defer ep.mu.Unlock()
-	if moved := ep.move(onAbort); !moved {
-		return
-	}
-	ep.cause = disconnected(cause)
-	ep.broke(ep.cause)
-	ep.gate.Enter()
-	go func() {
-		ep.id.Disconnect(cause)
-		ep.leave()
-		defer ep.mu.Unlock()
-		ep.ended(nil, 0)
-	}()
 }

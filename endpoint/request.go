@@ -5,16 +5,14 @@ import "github.com/wv/wv/irp"
 // start issues a request that counts as pending until complete is called, which
 // happens exactly once.
 func (ep *Endpoint) start(packet *irp.Packet, c irp.Canceler) *irp.Request {
-	ep.requests.Add(1)
 	ep.provider.ledger.Add("request", packet)
 	return packet.Start(&ep.callbacks, c)
 }
 
 // complete needs ep.mu.
-func (ep *Endpoint) complete(packet *irp.Packet, op string, n int, err error) {
-	ep.requests.Add(-1)
+func (ep *Endpoint) complete(packet *irp.Packet, op string, err error) {
 	ep.provider.ledger.Remove(packet)
-	packet.Complete(n, ep.opError(op, err))
+	packet.Complete(0, ep.opError(op, err))
 }
 
 // completed returns a request that already has err as its result.

@@ -22,7 +22,7 @@ func (p *Provider) Close() error {
 	return p.closer.do(func() error {
 		p.closeListeners(closing)
 		p.freeAll(p.Endpoints())
-		p.handshakes.timer.Stop()
+		p.handshakes.deadlines.alarm.Stop()
 		err := errors.Join(p.closePools(), p.memory.Close())
 		p.queue.Close()
 		err = errors.Join(err, p.transport.Close(p.hurried), p.deliveries.err())

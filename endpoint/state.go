@@ -73,7 +73,6 @@ func (ep *Endpoint) move(in input) bool {
 		return false
 	}
 	ep.state = to
-	ep.dropped = to == Freed && ep.unclaimed && ep.established
 	ep.mirror.Store(uint32(to))
 	if ep.provider.log.mayDebug() {
 		ep.logChange(from)

@@ -101,7 +101,8 @@ func (p *Provider) Stats() (s Stats) {
 	s.Totals = p.totals.Totals
 	p.totals.mu.Unlock()
 	p.handshakes.mu.Lock()
-	s.Connects, s.Accepts, s.ConnectLatency = p.handshakes.connects, p.handshakes.accepts, p.handshakes.latency
+	handshakes := &p.handshakes.totals
+	s.Connects, s.Accepts, s.ConnectLatency = handshakes.connects, handshakes.accepts, handshakes.latency
 	p.handshakes.mu.Unlock()
 	p.mu.Lock()
 	s.Endpoints, s.Listeners, s.RecvPools = p.endpoints.Len(), p.listeners.Len(), p.pools.Len()
@@ -110,7 +111,7 @@ func (p *Provider) Stats() (s Stats) {
 	p.mu.Unlock()
 	s.Lingering = int(p.deliveries.orphans.Load())
 	for _, ep := range endpoints {
-		s.Requests += int(ep.requests.Load() + ep.sends.requests.Load() + ep.recvs.requests.Load())
+		s.Requests += ep.pendingRequests()
 		if ep.hasID.Load() {
 			s.IDs++
 		}
@@ -170,6 +171,25 @@ func (t *totals) add(change func(*Totals)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	change(&t.Totals)
+}
+
+// handshakeTotals count the successes, under a lock that those hold anyway.
+type handshakeTotals struct {
+	connects, accepts int64
+	latency           Histogram
+}
+
+func (t *handshakeTotals) countAccept(err error) {
+	if err == nil {
+		t.accepts++
+	}
+}
+
+func (t *handshakeTotals) countConnect(err error, took time.Duration) {
+	if err == nil {
+		t.connects++
+		t.latency.add(took)
+	}
 }
 
 func (h *Histogram) add(d time.Duration) {

@@ -79,30 +79,26 @@ func (ep *Endpoint) Stats() ConnStats { return ep.stats(true) }
 // stats spares a scrape the walk through a long send queue: unless wantPending is set, Pending has
 // only what diagnose needs.
 func (ep *Endpoint) stats(wantPending bool) (s ConnStats) {
-	s.Done, s.Flow, s.Pooled = ep.traffic(), ep.flow(), ep.attachment.Load() != nil
-	ep.pending(&s, wantPending || s.PushingBack)
+	d := ep.data.Load()
+	s.Done, s.Flow, s.Pooled = d.traffic(), ep.flow(), d.pool() != nil
+	d.pending(&s, wantPending || s.PushingBack)
 
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	s.ID = ep.serial
-	s.State, s.Local, s.Remote, s.Err = ep.state.public(), ep.local, ep.peer(), ep.cause
-	s.Grants, s.Lingering = len(ep.grants), ep.delivery.unsettled && ep.state != Connected
-	if ep.handshake != nil {
-		s.Oldest, s.OldestOp = ep.provider.now()-ep.turn.since, ep.handshake.op
+	s.State, s.Local, s.Remote, s.Err = ep.state.public(), ep.peer.local, ep.peer.name(), ep.end.cause
+	s.Lingering = ep.end.delivery == unconfirmed && ep.state != Connected
+	if d != nil {
+		s.Grants = len(d.grants)
+	}
+	if ep.handshake.pending() {
+		s.Oldest, s.OldestOp = ep.provider.now()-ep.handshake.called, ep.handshake.op
 	}
 	if ep.state == Disconnected {
 		ep.pendingAfterEnd(&s)
 	}
 	s.Stuck = s.diagnose()
 	return s
-}
-
-// peer returns the best name that there is for the other side, or nil. It needs ep.mu.
-func (ep *Endpoint) peer() net.Addr {
-	if ep.remote == nil && ep.target != "" {
-		return typedAddr(ep.target)
-	}
-	return ep.remote
 }
 
 // flow asks the transport. The caller holds no lock.

@@ -31,27 +31,27 @@ type Stream struct {
 // It comes before Connect or Accept, and in place of any Recv. The error matches
 // [errors.ErrUnsupported] on a transport that does not push back by itself.
 func (ep *Endpoint) RecvStream(inbox Inbox) (*Stream, error) {
+	d := ep.dataPlane()
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	if err := ep.checkNoReceives(); err != nil {
+	if err := ep.checkNoReceives(d); err != nil {
 		return nil, ep.opError("receive stream", err)
 	}
-	ep.binding = true
-	ep.enter()
-	inner, err := ep.id.RecvStream(inbox)
-	ep.leave()
-	ep.binding = false
+	s := &Stream{ep: ep, inbox: inbox}
+	err := ep.prepare(func() (err error) {
+		s.inner, err = ep.id.RecvStream(inbox)
+		return err
+	})
 	if err != nil {
 		return nil, ep.opError("receive stream", err)
 	}
-	s := &Stream{ep: ep, inner: inner, inbox: inbox}
-	ep.stream.Store(s)
+	d.stream.Store(s)
 	return s, nil
 }
 
 // Await returns when the inbox is Ready or ctx has ended. Like a request's Wait, it polls first.
 func (s *Stream) Await(ctx context.Context) {
-	if source := s.ep.pollSource(); source != nil {
+	if source := s.ep.dataPlane().pollSource(); source != nil {
 		if hit := source.Spin(s.inbox.Ready, ctx.Done()); hit {
 			return
 		}

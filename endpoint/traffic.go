@@ -47,21 +47,39 @@ func (t *Traffic) add(u *Traffic) {
 	t.Recvs.add(u.Recvs)
 }
 
+// account keeps the figures of a transfer that is complete. It needs q.mu.
+func (q *queue) account(t *transfer, n int, err error) {
+	if q.isSendQueue() {
+		q.outstanding.Remove(&t.member)
+	}
+	switch {
+	case err != nil:
+	case q.isSendQueue():
+		q.done.addSendQueue(&t.traffic)
+	default:
+		q.done.Recvs.add(one(n))
+	}
+}
+
 // traffic returns what has succeeded. Each count is kept under a lock that its transfers hold
 // anyway, since atomic ones would slow a stream of small messages down. The caller holds none.
-func (ep *Endpoint) traffic() (t Traffic) {
-	ep.sends.mu.Lock()
-	t.addSendQueue(&ep.done)
-	ep.sends.mu.Unlock()
-	ep.recvs.mu.Lock()
-	t.Recvs = ep.done.Recvs
-	ep.recvs.mu.Unlock()
-	if a := ep.attachment.Load(); a != nil {
+// d may be nil.
+func (d *dataPlane) traffic() (t Traffic) {
+	if d == nil {
+		return t
+	}
+	d.sends.mu.Lock()
+	t.addSendQueue(&d.done)
+	d.sends.mu.Unlock()
+	d.recvs.mu.Lock()
+	t.Recvs = d.done.Recvs
+	d.recvs.mu.Unlock()
+	if a := d.attachment.Load(); a != nil {
 		a.pool.arrivals.Lock()
 		t.Recvs.add(a.received)
 		a.pool.arrivals.Unlock()
 	}
-	if s := ep.stream.Load(); s != nil {
+	if s := d.stream.Load(); s != nil {
 		pieces, bytes := s.inbox.Arrived()
 		t.Recvs.add(Count{pieces, bytes})
 	}

@@ -24,7 +24,7 @@ import (
 // once and changes nothing. But if the next Send, Write, Read or Flush comes before the
 // caller has seen that error, it ends the connection.
 func (ep *Endpoint) Send(b []byte) *irp.Request {
-	return ep.sends.newTransfer().post(&cm.Op{Kind: cm.OpSend, Buf: b})
+	return ep.dataPlane().sends.newTransfer().post(&cm.Op{Kind: cm.OpSend, Buf: b})
 }
 
 // Recv receives the next message into b. The request's N is its length. A longer
@@ -37,7 +37,7 @@ func (ep *Endpoint) Recv(b []byte) *irp.Request { return ep.RecvInfo(b, nil) }
 // RecvInfo is like Recv, and unless info is nil also says whether the message is immediate data or
 // has ended a grant. Like b, info belongs to the endpoint until the request is complete.
 func (ep *Endpoint) RecvInfo(b []byte, info *cm.MessageInfo) *irp.Request {
-	t := ep.recvs.newTransfer()
+	t := ep.dataPlane().recvs.newTransfer()
 	t.info = info
 	return t.post(&cm.Op{Kind: cm.OpRecv, Buf: b[:min(len(b), ep.provider.limits.MaxMessage)]})
 }
@@ -46,14 +46,14 @@ func (ep *Endpoint) RecvInfo(b []byte, info *cm.MessageInfo) *irp.Request {
 // bytes are in place when it receives a later Send. If it denies access, the
 // connection ends with [cm.ErrAccess], on some transports after Write has succeeded.
 func (ep *Endpoint) Write(b []byte, to cm.Remote) *irp.Request {
-	return ep.sends.newTransfer().post(&cm.Op{Kind: cm.OpWrite, Buf: b, Remote: to})
+	return ep.dataPlane().sends.newTransfer().post(&cm.Op{Kind: cm.OpWrite, Buf: b, Remote: to})
 }
 
 // Read fills b from the start of the peer's memory. If the peer denies access, the
 // connection ends with [cm.ErrAccess]. A later Write or Send may take effect before the
 // bytes are fetched, so wait for the Read before you change them or let the peer do so.
 func (ep *Endpoint) Read(b []byte, from cm.Remote) *irp.Request {
-	return ep.sends.newTransfer().post(&cm.Op{Kind: cm.OpRead, Buf: b, Remote: from})
+	return ep.dataPlane().sends.newTransfer().post(&cm.Op{Kind: cm.OpRead, Buf: b, Remote: from})
 }
 
 // ticket is the part of a transfer that its caller holds, and may keep for any time.
@@ -122,7 +122,7 @@ func (t *transfer) add(op *cm.Op) error {
 		return fmt.Errorf("%w: %d bytes, and a message on this transport has at most %d", cm.ErrLimit, size, most)
 	case (divisible(op) || op.Kind.IsAtomic()) && uint64(size) > op.Remote.Len:
 		return fmt.Errorf("%w: %d bytes, and the remote range has %d", cm.ErrAccess, size, op.Remote.Len)
-	case op.Kind == cm.OpRecv && (ep.attachment.Load() != nil || ep.stream.Load() != nil):
+	case op.Kind == cm.OpRecv && !t.queue.takesReceives():
 		return fmt.Errorf("%w: the endpoint receives from a pool or as a stream", ErrState)
 	}
 	return checkVerb(&ep.provider.limits, op)
@@ -160,10 +160,10 @@ func (t *ticket) Cancel(cause error) {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	if ep.state == Connected {
-		ep.broke(fmt.Errorf("a transfer was cancelled: %w", cause))
+		ep.countFailure(fmt.Errorf("a transfer was cancelled: %w", cause))
 	}
 	ended := ep.hangUp(onAbort, errCancelled, errCancelled)
-	if !ended && ep.state == Disconnected && ep.held.messages == 0 {
+	if !ended && ep.state == Disconnected && ep.end.unreceived == 0 {
 		ep.disconnect() // the transport reported the end without flushing
 	}
 }

@@ -33,7 +33,7 @@ func (ep *Endpoint) watch(op string) (*watcher, *irp.Request) {
 	if op == opFlush {
 		w.since = ep.provider.now()
 	}
-	ep.watchers.PushBack(&w.member, w)
+	ep.end.watchers.PushBack(&w.member, w)
 	return w, ep.start(&w.packet, w)
 }
 
@@ -42,7 +42,7 @@ func (ep *Endpoint) await(op string) *irp.Request {
 	switch {
 	case ep.due(op):
 		return ep.completed(ep.opError(op, ep.result(op)))
-	case ep.watchers.Len() >= maxWatchers && (op == opNotify || op == opFlush):
+	case ep.end.watchers.Len() >= maxWatchers && (op == opNotify || op == opFlush):
 		return ep.completed(ep.opError(op, fmt.Errorf("%w: %d such requests are pending", cm.ErrLimit, maxWatchers)))
 	}
 	_, req := ep.watch(op)
@@ -51,16 +51,15 @@ func (ep *Endpoint) await(op string) *irp.Request {
 
 // due reports whether a watcher has nothing more to wait for.
 func (ep *Endpoint) due(op string) bool {
-	switch {
+	switch e := &ep.end; {
 	case ep.state != Disconnected:
-		return ep.gone
+		return e.release == gone
 	case op == opFlush:
-		return !ep.delivery.unsettled && ep.sends.requests.Load() == 0
+		return e.delivery != unconfirmed && ep.pendingSends() == 0
 	case op == opNotify:
-		undecided := ep.delivery.peerLeft && ep.delivery.unsettled
-		return !undecided && (ep.held.messages == 0 || ep.held.overdue)
+		return e.decided()
 	case op == opShutdown:
-		return ep.held.messages == 0 && !ep.unclaimed
+		return e.unreceived == 0 && ep.claim != unclaimed
 	}
 	return true
 }
@@ -68,52 +67,39 @@ func (ep *Endpoint) due(op string) bool {
 // result is that of a watcher which is due.
 func (ep *Endpoint) result(op string) error {
 	switch {
-	case ep.gone:
+	case ep.end.release == gone:
 		return net.ErrClosed
 	case op == opFlush:
-		return ep.flushResult()
+		return ep.end.flushResult()
 	case op != opNotify:
 		return nil
 	}
-	return ep.outcome()
-}
-
-// outcome is how the connection has ended. The caller passes it on to the user.
-func (ep *Endpoint) outcome() error {
-	err := ep.cause
-	if ep.held.messages > 0 {
-		err = both(err, unreceived(ep.held.messages))
-	}
-	if ep.lost() {
-		ep.delivery.untold = false
-		err = both(err, ep.delivery.loss)
-	}
-	return err
+	return ep.end.outcome()
 }
 
 // notifyWatchers follows every change that may make one due.
 func (ep *Endpoint) notifyWatchers() {
-	if ep.state != Disconnected && !ep.gone {
+	if ep.state != Disconnected && ep.end.release != gone {
 		return
 	}
-	if a := ep.attachment.Load(); a != nil {
+	if a := ep.data.Load().pool(); a != nil {
 		a.notify()
 	}
-	for range ep.watchers.Len() {
-		w := ep.watchers.Front()
+	for range ep.end.watchers.Len() {
+		w := ep.end.watchers.Front()
 		if ep.due(w.op) {
 			w.finish(ep.result(w.op))
 		} else {
-			ep.watchers.Remove(&w.member)
-			ep.watchers.PushBack(&w.member, w)
+			ep.end.watchers.Remove(&w.member)
+			ep.end.watchers.PushBack(&w.member, w)
 		}
 	}
 }
 
 func (w *watcher) finish(err error) {
 	if w.member.Linked() {
-		w.ep.watchers.Remove(&w.member)
-		w.ep.complete(&w.packet, w.op, 0, err)
+		w.ep.end.watchers.Remove(&w.member)
+		w.ep.complete(&w.packet, w.op, err)
 	}
 }
 

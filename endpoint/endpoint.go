@@ -35,6 +35,7 @@ type Endpoint struct {
 	preparing   bool  // a Bind, RecvFrom or RecvStream is under way
 	established bool  // it has been Connected
 	claim       claim
+	opening     irp.Packet // the request of Connect or Accept
 	handshake   *handshake // from Connect or Accept until Free
 	peer        peer
 	end         ending

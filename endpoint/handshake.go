@@ -17,7 +17,7 @@ type handshake struct {
 	ep    *Endpoint
 
 	// Guarded by ep.mu.
-	request  *irp.Packet // nil once it is complete
+	complete bool // its request is
 	op       string
 	params   cm.Params
 	stepped  State // the last state whose device call has begun
@@ -40,7 +40,7 @@ func (h *handshake) recycle() {
 }
 
 // pending reports whether the request has yet to complete. h may be nil.
-func (h *handshake) pending() bool { return h != nil && h.request != nil }
+func (h *handshake) pending() bool { return h != nil && !h.complete }
 
 // failure returns the request's result for the transport's err. An Accept fails
 // because its client has gone, however the transport words that.
@@ -92,9 +92,9 @@ func deviceCall(id cm.ID, state State, target string, params cm.Params) (resolve
 
 func (ep *Endpoint) startHandshake(op string, params cm.Params) *irp.Request {
 	h := spareHandshakes.Get().(*handshake)
-	h.owner.Queue, h.ep, h.request, h.op, h.params = ep.provider.queue, ep, new(irp.Packet), op, params
+	h.owner.Queue, h.ep, h.op, h.params = ep.provider.queue, ep, op, params
 	ep.handshake, ep.end.allowDiscard = h, params.AllowDiscard
-	return ep.start(h.request, (*handshakeCanceler)(ep))
+	return ep.start(&ep.opening, (*handshakeCanceler)(ep))
 }
 
 // submit is all that sync mode changes: it then releases ep.mu, and runs the work itself. If the
@@ -120,8 +120,8 @@ func (ep *Endpoint) finishHandshake(err error) {
 	if err != nil {
 		ep.countFailure(err)
 	}
-	ep.complete(h.request, h.op, err)
-	h.request, h.params = nil, cm.Params{}
+	ep.complete(&ep.opening, h.op, err)
+	h.complete, h.params = true, cm.Params{}
 }
 
 // abortHandshake fails a pending Connect or Accept with err, and ends the connection for the

@@ -24,9 +24,9 @@ import (
 // While a wv peer's answer is awaited, the FIN is withheld. Many proxies close both directions at
 // the first FIN, and would lose that answer.
 //
-// A crash must not look like that FIN. So a socket is abortive, and its closing resets the
-// peer, until it has sent its first mark. From then on a FIN without an end mark shows the
-// crash, and the kernel goes on delivering for a process that has exited.
+// A crash must not look like that FIN. To a peer that knows that this side is wv, a FIN without
+// an end mark shows it. For any other, the socket is abortive until it has sent its first mark, so
+// that its closing resets the peer. Afterwards the kernel goes on delivering for a process that has exited.
 
 // orphanBackoff is the kernel's own cap. It drops a socket without a process when that reaches its cap.
 const orphanBackoff = 2 * time.Minute
@@ -115,7 +115,7 @@ func (c *conn) Shut() {
 	}
 	// The two ends of a peer-to-peer handshake are not both wv, and must keep its order.
 	if c.Phase == soft.Open && c.writeErr == nil && (c.heard || !c.frame.PeerToPeer) && !e.eof {
-		for _, segment := range c.QP.LastSegments() {
+		for segment := range c.QP.LastSegments {
 			e.tail = append(e.tail, mpa.FPDU(e.encode(&segment), c.crc)...)
 		}
 		// If the peer's first FPDU met a closed socket, the reset could overtake the end mark.
@@ -156,6 +156,13 @@ func (c *conn) wroteTail(n int, err error) {
 	}
 }
 
+func (c *conn) startAborting() {
+	if c.graceful {
+		c.graceful = false
+		_ = c.tcp.SetLinger(0)
+	}
+}
+
 func (c *conn) stopAborting() {
 	if !c.graceful {
 		c.graceful = true
@@ -184,12 +191,11 @@ func (c *conn) hangUp() {
 	}
 	// After Close, the kernel may yet deliver what is left.
 	leave := e.lingering != nil && errors.Is(c.t.Err(e.lingering), linger.ErrClosed)
-	abort := !leave && (e.dead || e.byPeer || c.QP.PeerEnded())
-	tcp, graceful := c.tcp, c.graceful
+	if !leave && (e.dead || e.byPeer || c.QP.PeerEnded() || c.Phase == soft.AwaitingReply) {
+		c.startAborting()
+	}
+	tcp := c.tcp
 	c.Mu.Unlock()
 	defer c.Mu.Lock()
-	if abort && graceful {
-		_ = tcp.SetLinger(0)
-	}
 	_ = tcp.Close()
 }

@@ -42,7 +42,7 @@ type conn struct {
 	signed   bool      // the handshake has shown that both ends are wv; see identity.go
 	since    time.Time // when the phase began
 	tcp      stream
-	graceful bool      // the socket is no longer abortive; see close.go
+	graceful bool      // the socket is not abortive; see close.go
 	frame    mpa.Frame // the initiator's Request, or the responder's Reply to be
 
 	// The initiator's.

@@ -45,10 +45,7 @@ func dialTCP(ctx context.Context, from *net.TCPAddr, to string, timeout time.Dur
 	var tcp net.Conn
 	dial := func(reuse bool) (err error) {
 		dialer.Control = func(_, _ string, raw syscall.RawConn) error {
-			return raw.Control(func(fd uintptr) {
-				setAbortive(descriptor(fd))
-				setReusable(descriptor(fd), reuse)
-			})
+			return raw.Control(func(fd uintptr) { setReusable(descriptor(fd), reuse) })
 		}
 		tcp, err = dialer.DialContext(ctx, "tcp", to)
 		return err

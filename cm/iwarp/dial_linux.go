@@ -44,7 +44,6 @@ func dialDirect(to netip.AddrPort) (stream, error) {
 		return nil, os.NewSyscallError("socket", err)
 	}
 	delayACKs(fd)
-	setAbortive(fd)
 	from, err := connect(fd, address)
 	if err == nil && from == to { // nobody listens, and the kernel picked that very port
 		err = unix.ECONNREFUSED

@@ -28,6 +28,7 @@ func (c *conn) SendRequest(data []byte) error {
 	c.releasePort()
 	c.dialing = c.from != nil
 	c.t.conns.Go(func() {
+		growStack()
 		for again := true; again; {
 			if dialed := c.dial(); !dialed {
 				return
@@ -47,7 +48,7 @@ func (c *conn) dial() bool {
 	})
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
-	c.tcp, c.dialing = tcp, false
+	c.tcp, c.dialing, c.graceful = tcp, false, true
 	c.idle.Broadcast()
 	if err == nil && !c.QP.Closed() {
 		request := c.frame.Marshal()
@@ -84,6 +85,9 @@ func (c *conn) onReply(reply *mpa.Frame) {
 		c.Phase = soft.Open // so that the Terminate goes out
 		c.QP.Fail(soft.ReadDepthTooLow)
 		return
+	}
+	if !c.signed {
+		c.startAborting()
 	}
 	c.establish(inbound, outbound, reply.Data)
 }

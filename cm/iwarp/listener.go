@@ -124,7 +124,10 @@ func (l *listener) greet(tcp *net.TCPConn) {
 	if full {
 		l.evict(0)
 	}
-	l.t.conns.Go(func() { c.serve() })
+	l.t.conns.Go(func() {
+		growStack()
+		c.serve()
+	})
 }
 
 // refusal is for a client that has to make way. From a reset alone, it could not tell

@@ -135,7 +135,7 @@ func (c *conn) putSegments(m *message) {
 }
 
 func (c *conn) putLastSegments(m *message) {
-	for _, s := range c.QP.LastSegments() {
+	for s := range c.QP.LastSegments {
 		m.put(&frame{kind: kind(s.Kind), number: c.number, Segment: s})
 	}
 	c.lastMessage = c.link.posted

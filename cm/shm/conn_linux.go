@@ -144,7 +144,7 @@ func (c *conn) hangUp(more signals) {
 // putLastSegments leaves out an end mark that would say nothing: signalClose tells of the end.
 func (c *conn) putLastSegments() {
 	if c.QP.Failed() || c.QP.Received() {
-		for _, segment := range c.QP.LastSegments() {
+		for segment := range c.QP.LastSegments {
 			c.touch(func() { c.out.putSegment(&segment) })
 		}
 	}

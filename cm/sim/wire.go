@@ -162,7 +162,7 @@ func (c *id) part() {
 	peer := c.peer
 	for _, end := range [...]*id{c, peer} {
 		end.land()
-		for _, segment := range end.qp.LastSegments() {
+		for segment := range end.qp.LastSegments {
 			end.peer.qp.Deliver(&segment)
 		}
 	}

@@ -44,20 +44,24 @@ func (q *QP) mark(kind Kind) Segment {
 	return s
 }
 
-// LastSegments returns what the link should send once the queue pair has closed: the
+// LastSegments yields what the link should send once the queue pair has closed: the
 // Terminate if it failed on this side, or else the end mark, unless the peer needs none.
-func (q *QP) LastSegments() []Segment {
+func (q *QP) LastSegments(yield func(Segment) bool) {
 	switch {
-	case q.Failed() && q.Peer == Marking:
-		return []Segment{q.mark(Status), {Kind: Terminate, Last: true, Fault: q.fault}}
 	case q.Failed():
-		return []Segment{{Kind: Terminate, Last: true, Fault: q.fault}}
+		more := true
+		if q.Peer == Marking {
+			more = yield(q.mark(Status))
+		}
+		if more {
+			yield(Segment{Kind: Terminate, Last: true, Fault: q.fault})
+		}
 	case q.Peer == Stock || q.peerDone:
-		return nil
 	case q.Unsettled():
-		return []Segment{q.mark(EndAsking)}
+		yield(q.mark(EndAsking))
+	default:
+		yield(q.mark(End))
 	}
-	return []Segment{q.mark(End)}
 }
 
 // PeerEnded reports whether the peer's end mark or Terminate has come.

@@ -348,6 +348,7 @@ func TestNetCancelledFlushesHoldUpNoSend(t *testing.T) {
 			c.Active.Flush().Cancel()
 		}
 		tell(t, c.Active, c.Passive)
+		c.Active.Free() // Otherwise the server's Close would wait for it to receive.
 	})
 }
 

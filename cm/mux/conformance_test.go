@@ -21,5 +21,8 @@ func eachCarrier(t *testing.T, test func(*testing.T, *testnet.Net)) {
 }
 
 func TestConformance(t *testing.T) {
-	eachCarrier(t, func(t *testing.T, n *testnet.Net) { cmtest.Run(t, cmtest.Config{Driver: n.Driver, Host: n.Host}) })
+	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
+		t.Parallel()
+		cmtest.Run(t, cmtest.Config{Driver: n.Driver, Host: n.Host})
+	})
 }

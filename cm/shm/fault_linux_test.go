@@ -19,6 +19,7 @@ func withhold[T any](t *testing.T, part *T) {
 }
 
 func TestPageThatCannotBeHadIsAnError(t *testing.T) {
+	t.Parallel()
 	large := make([]byte, 100_000)
 	for name, try := range map[string]func(t *testing.T, s *spy, active, passive *endpoint.Endpoint) error{
 		"a new slab": func(t *testing.T, s *spy, active, _ *endpoint.Endpoint) error {

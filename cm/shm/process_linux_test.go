@@ -161,6 +161,7 @@ func TestKillServer(t *testing.T) {
 }
 
 func TestKillWithAnUnreadMessage(t *testing.T) {
+	t.Parallel()
 	fastest := patience // a loaded machine may delay any one try
 	for try := 0; try < 5 && fastest >= time.Second; try++ {
 		server := spawn(t, "server", anyPort)

@@ -24,6 +24,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func TestConformance(t *testing.T) {
 	for name, config := range map[string]sim.Config{"no delay": {}, "delay": {DeviceDelay: 100 * time.Microsecond}, "seed": {Seed: 1}} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			fabric := sim.NewFabric(config)
 			cmtest.Run(t, cmtest.Config{Driver: fabric, Host: "127.0.0.1"})
 			assert.Empty(t, fabric.Violations())

@@ -279,7 +279,8 @@ func TestClientThatClosedBeforeAccept(t *testing.T) {
 }
 
 func TestListenerClose(t *testing.T) {
-	testnet.Each(t, func(t *testing.T, n *testnet.Net) {
+	t.Parallel()
+	testnet.EachAtOnce(t, func(t *testing.T, n *testnet.Net) {
 		k, a, b := pipe(t, n)
 		waiting, err := k.dial(t, nil)
 		require.NoError(t, err)

@@ -35,8 +35,8 @@ func init() {
 	}
 }
 
+// It runs alone, because all of the dials must reach the listener within their timeout.
 func TestAnswerThatCameDuringAPauseBeatsTheTimeout(t *testing.T) {
-	t.Parallel()
 	var asked sync.WaitGroup
 	asked.Add(pausedDials)
 	stopped := make(chan struct{})

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/cmd/wvsim/load"
+	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/tests/testnet"
 )
 

@@ -15,8 +15,8 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/mux"
-	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/cmd/wvsim/load"
+	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
 	"github.com/wv/wv/tests/testnet"
 )

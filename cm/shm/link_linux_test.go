@@ -33,7 +33,7 @@ type spy struct {
 	provider *endpoint.Provider
 }
 
-func (s *spy) Open(options cm.Options) (cm.Transport, error) { return s.transport, nil }
+func (s *spy) Open(cm.Options) (cm.Transport, error) { return s.transport, nil }
 
 func newSpy(t *testing.T) *spy {
 	s := &spy{transport: must(Driver{}.Open(cm.Options{})).(*transport)}

@@ -62,7 +62,7 @@ of each step. --workers and --device-delay fix their axis.`,
 func addBenchFlags(cmd *cobra.Command) *benchCommand {
 	b := &benchCommand{inFlight: 64, timeout: 5 * time.Second}
 	addTransport(cmd, &b.transport, simTransport)
-	b.serverFlags.addTo(cmd)
+	b.addServerFlags(cmd)
 	addChoice(cmd, &b.mode, "mode", "where the work of Connect and Accept runs", "both", "async", "sync")
 	addFlag(cmd, &b.cycles, "cycles,n", upTo(maxCount), "cycles in each mode (default 20000, fewer if each has a device delay)")
 	addFlag(cmd, &b.inFlight, "inflight", upTo(100_000), "cycles under way at once")

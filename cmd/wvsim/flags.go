@@ -171,7 +171,7 @@ func addWorkers(cmd *cobra.Command, to *int) {
 // serverFlags choose between a run's own server and a "wvsim serve".
 type serverFlags struct{ listen, connect string }
 
-func (f *serverFlags) addTo(cmd *cobra.Command) {
+func (f *serverFlags) addServerFlags(cmd *cobra.Command) {
 	addFlag(cmd, &f.listen, "listen", localAddress, "address of the run's own server"+defaultListen)
 	addFlag(cmd, &f.connect, "connect", remoteAddress, `address of a "wvsim serve" to use instead`)
 	cmd.Args = cobra.MatchAll(cmd.Args, func(*cobra.Command, []string) error {

@@ -50,7 +50,7 @@ receive pools and completion ports. A net.Conn has only single calls.`,
 		shared: perf.Test{Connections: 1, InFlight: 32, Duration: 200 * time.Millisecond},
 	}
 	addTransport(cmd, &p.transport)
-	p.serverFlags.addTo(cmd)
+	p.addServerFlags(cmd)
 	addFlag(cmd, &p.ops, "op", listOf(parseOp), "operations to measure")
 	addFlag(cmd, &p.sizes, "size", listOf(parseSize), "bytes in an operation")
 	addChoice(cmd, &p.measure, "measure", "round trips, or a stream", "both", "latency", "bandwidth")

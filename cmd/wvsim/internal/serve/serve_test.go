@@ -162,3 +162,15 @@ func TestServeOutlivesBadClients(t *testing.T) {
 		assert.EqualValues(t, 200, r.Cycles)
 	})
 }
+
+func TestServeFreesEachCycleOfBench(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fabric := sim.NewFabric(sim.Config{})
+		addr, stop := serve(t, fabric)
+		_, err := load.Bench{Driver: fabric, Cycles: 10, InFlight: 4, Connect: addr}.Run(t.Context(), new(atomic.Int64))
+		require.NoError(t, err)
+		synctest.Wait()
+		assert.Zero(t, fabric.Stats().IDs)
+		assert.Equal(t, served{Connections: 10}, stop())
+	})
+}

@@ -48,7 +48,7 @@ var faults = map[string]func(*testing.T, *actor){
 		require.NoError(t, ip(near.misdirect(far)))
 	},
 	"link_down": func(t *testing.T, _ *actor) { require.NoError(t, ip("link set near down")) },
-	"killed":    func(t *testing.T, peer *actor) { peer.Kill() },
+	"killed":    func(_ *testing.T, peer *actor) { peer.Kill() },
 }
 
 func TestNetns(t *testing.T) {

@@ -155,7 +155,11 @@ func (r *remoteRound) signal(ctx context.Context, exited <-chan struct{}, struck
 	case r.killed:
 	case s.kill:
 		r.kill(exited)
-		r.reached = int(issued)
+		// A device goes on filling the receives of a process that is stopped. Only the transports
+		// that hold early messages need the process for that.
+		if r.local.host.Limits().EarlyMessages {
+			r.reached = int(issued)
+		}
 	default:
 		r.process.Resume()
 		if !await(ctx, exited, forever) {

@@ -85,6 +85,7 @@ func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
 				s.miss(lost)
 				return done()
 			}
+			now = yielded // An answer that has come meanwhile was not a quick one.
 			fallthrough
 		case now-idleSince > goyieldAfter:
 			spinning.Add(-1) // Another waiter may have this processor meanwhile.

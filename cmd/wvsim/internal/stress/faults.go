@@ -20,9 +20,10 @@ type fault struct {
 var errInjected = errors.New("injected fault")
 
 // planFaults returns none for half of the rounds.
-func planFaults(rng *rand.Rand, devices [2]*sim.Device) (faults []fault) {
+func planFaults(rng *rand.Rand, hosts [2]*host) (faults []fault) {
 	for range pick(rng, 0, 1+rng.IntN(4)) {
-		d := pick(rng, devices[:]...)
+		h := pick(rng, hosts[:]...)
+		d := h.device
 		failing := pick(rng, sim.NewID, sim.Resolve, sim.Connect, sim.Establish, sim.Accept, sim.Reject, sim.Post, sim.Register, sim.Grant)
 		held := pick(rng, failing, failing, sim.Disconnect, sim.Destroy, sim.Deregister, sim.Revoke, sim.Unlisten)
 		event := pick(rng, cm.EventRequest, cm.EventResolved, cm.EventReply, cm.EventEstablished, cm.EventEnded)
@@ -36,10 +37,16 @@ func planFaults(rng *rand.Rand, devices [2]*sim.Device) (faults []fault) {
 			func() { d.Repeat(event) },
 			func() { d.Stall() },
 			func() { d.Partition(nil) },
-			pick(rng, d.Remove, d.Kill),
+			pick(rng, d.Remove, h.kill),
 		)})
 	}
 	return faults
+}
+
+// kill has the host's process die, as its peer sees it. Its ends go on running all the same.
+func (h *host) kill() {
+	h.killed = true
+	h.device.Kill()
 }
 
 // inject returns when the faults have had their time and are cleared.

@@ -48,6 +48,9 @@ type host struct {
 	closedEarly atomic.Bool // it or its pool
 	closing     closing     // set when the round closes it
 
+	device *sim.Device // nil on other transports
+	killed bool        // for run's goroutine only
+
 	pool    *endpoint.RecvPool // nil if no end wants one
 	members sync.Map           // of *end, by its endpoint
 	serving sync.WaitGroup
@@ -110,8 +113,9 @@ func (r *round) withProviders(play func([]fault)) {
 		if r.rng.IntN(2) == 0 {
 			fabric = sim.NewFabric(sim.Config{Seed: r.rng.Uint64() | 1})
 		}
-		devices := [2]*sim.Device{fabric.NewDevice(), fabric.NewDevice()}
-		drivers, faults = [2]cm.Driver{devices[0], devices[1]}, planFaults(r.rng, devices)
+		r.client.device, r.server.device = fabric.NewDevice(), fabric.NewDevice()
+		drivers = [2]cm.Driver{r.client.device, r.server.device}
+		faults = planFaults(r.rng, [2]*host{&r.client, &r.server})
 		r.faulty = len(faults) > 0
 		defer func() { r.Check(errors.Join(fabric.Violations()...)) }()
 	}

@@ -120,7 +120,9 @@ func (e *streamEnd) audit() {
 	story := fmt.Sprintf("%d bytes were written and %d read, the end gave %v, and Read gave %v", e.written, to.read, e.endErr, to.readErr)
 	eof := to.readErr == io.EOF //nolint:errorlint // it is never wrapped
 	gaveUp := errors.Is(to.readErr, net.ErrClosed)
-	promised := e.endErr == nil && !e.host.closing.Told && !limits.MayLoseLastSends
+	// The promise is to a peer that goes on reading, which a dead process does not. Its death may look
+	// like a Close, and what a peer leaves unread when it closes is no loss.
+	promised := e.endErr == nil && !e.host.closing.Told && !limits.MayLoseLastSends && !to.host.killed
 	switch {
 	case errors.Is(to.readErr, io.EOF) && (!eof || e.cut || to.read != e.written):
 		e.fail("a cut stream ended with io.EOF: %s", story)

@@ -49,6 +49,9 @@ type Limits struct {
 	// HidesFaults is true if a peer is not told why its transfer was refused, so that
 	// the end may look like an orderly one. Kernel iWARP devices are like that.
 	HidesFaults bool
+	// HidesBadInvalidation is true if a peer with the same device acknowledges a Send whose key it
+	// cannot invalidate. That Send and a Flush may succeed, and only the peer learns of the refusal.
+	HidesBadInvalidation bool
 	// MayLoseLastSends is true if completed Sends may be lost, as on plain TCP, when
 	// the peer is still sending as this side disconnects. The loss is reported.
 	MayLoseLastSends bool

@@ -14,7 +14,8 @@ import (
 
 // SendInvalidate is like Send, and also ends the peer's [Grant] with that key, before the peer sees
 // the message. It waits for earlier Reads and atomics through that key. Any other key, also that of a
-// grant which has ended, ends the connection with [cm.ErrAccess].
+// grant which has ended, ends the connection with [cm.ErrAccess]. With
+// [cm.Limits.HidesBadInvalidation], only the peer may learn of that.
 func (b *Batch) SendInvalidate(key uint32, slices ...[]byte) {
 	b.send(cm.MessageInfo{Invalidated: true, Key: key}, slices)
 }

@@ -40,6 +40,7 @@ func (t *transport) setLimits(depth int, host releases) error {
 	}
 	t.limits.MaxChain, t.limits.MaxBuffers = min(maxChain, t.limits.QueueDepth), t.maxBuffers
 	t.limits.SendAwaitsReceive = !t.iwarp
+	t.limits.HidesBadInvalidation = t.acksBadKey
 	if t.iwarp {
 		t.limits.ConnectData, t.limits.AcceptData, t.limits.PadsData = iwarpData, iwarpData-keySize, false
 		t.limits.HidesFaults, t.limits.CloseAwaitsHandshakes = true, true

@@ -57,6 +57,7 @@ var quirksByVendor = map[uint32]quirks{
 		slotReturn:      afterSoftIRQs,
 		looseWindows:    true,
 		silentRefusal:   true,
+		acksBadKey:      true,
 		kernelFlags:     true,
 	},
 	siwVendor: {
@@ -131,6 +132,10 @@ type quirks struct {
 	// silentRefusal says that the device stops a queue pair with no event when it refuses a peer
 	// access, and blames the receive for a key that it cannot invalidate.
 	silentRefusal bool
+	// acksBadKey says that the device acknowledges a Send whose key it cannot invalidate, before it
+	// stops the queue pair. An empty Write behind the Send would go unanswered, but so would one to
+	// a peer that has taken the message and disconnected, so it would raise false alarms.
+	acksBadKey bool
 	// kernelFlags says that a completion has the kernel's flag for an invalidation, whose bit
 	// libibverbs has given to a checksum.
 	kernelFlags bool

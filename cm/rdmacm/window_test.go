@@ -68,3 +68,22 @@ func TestLastOfManyEarlyGrantsWorksAtOnce(t *testing.T) {
 	require.Equal(t, "early", string(got))
 	require.NoError(t, connect.Wait(ctx))
 }
+
+// If a later kernel tells the sender, the quirk needs a release from which it no longer holds.
+func TestRxeAcknowledgesAnInvalidationThatItRefuses(t *testing.T) {
+	c, ctx := rxe(t).Pair(t), testnet.Context(t)
+	require.True(t, c.Client.Limits().HidesBadInvalidation)
+	region, err := c.Server.Register(make([]byte, 8), cm.Local)
+	require.NoError(t, err)
+	grant, err := region.Grant(c.Passive, 0, 8, cm.RemoteRead)
+	require.NoError(t, err)
+	require.NoError(t, grant.Close())
+
+	receive, batch := c.Passive.Recv(make([]byte, 8)), c.Active.NewBatch()
+	batch.SendInvalidate(grant.Remote().Key, []byte("done"))
+	require.NoError(t, batch.Post().Wait(ctx))
+	require.NoError(t, c.Active.Flush().Wait(ctx))
+	require.ErrorIs(t, receive.Wait(ctx), cm.ErrAccess)
+	require.ErrorIs(t, c.Passive.NotifyDisconnect().Wait(ctx), cm.ErrAccess)
+	require.NoError(t, c.Active.NotifyDisconnect().Wait(ctx))
+}

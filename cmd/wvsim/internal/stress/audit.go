@@ -72,9 +72,13 @@ func (e *end) checkOrder(requests []*request) {
 // flow describes what this end has sent.
 func (e *end) flow() flow {
 	limits := e.host.Limits()
+	from := e.account
+	if limits.HidesBadInvalidation {
+		from = e.withoutRefusedInvalidation()
+	}
 	return flow{
 		name:   e.name,
-		from:   e.account,
+		from:   from,
 		to:     e.peer.account,
 		owed:   e.peer.undisturbed() && !e.host.closedEarly.Load() && !limits.MayLoseLastSends,
 		calm:   e.undisturbed() && e.peer.undisturbed(),

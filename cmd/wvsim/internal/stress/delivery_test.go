@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cmd/wvsim/internal/harness"
 )
 
@@ -58,6 +59,28 @@ func TestTheRuleOfDelivery(t *testing.T) {
 			} else {
 				assert.ErrorContains(t, f.Err(), c.want)
 			}
+		})
+	}
+}
+
+func TestOnlyARefusedInvalidationIsExcused(t *testing.T) {
+	send, write, invalidation := transfer{kind: cm.OpSend}, transfer{kind: cm.OpWrite}, transfer{kind: cm.OpSend, key: 1}
+	for name, c := range map[string]struct {
+		transfers []transfer
+		mishap    call
+		received  int
+		want      int // of the two Sends, how many still count
+	}{
+		"refused":                    {[]transfer{write, send, invalidation, send}, closeRegion, 1, 1},
+		"an earlier Send is missing": {[]transfer{send, invalidation}, closeRegion, 0, 1},
+		"it has arrived":             {[]transfer{send, invalidation}, closeRegion, 2, 2},
+		"the grant was open":         {[]transfer{send, invalidation}, disconnect, 1, 2},
+		"a Send succeeded behind it": {[]transfer{invalidation, send}, closeRegion, 0, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := &end{plan: &plan{transfers: c.transfers}, peer: &end{plan: &plan{mishap: mishap{call: c.mishap}}}}
+			e.Sent, e.Flushed, e.peer.Received = 2, 2, c.received
+			assert.Equal(t, account{Sent: c.want, Flushed: c.want}, e.withoutRefusedInvalidation())
 		})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"unsafe"
 
 	"github.com/wv/wv/cm"
@@ -66,6 +67,21 @@ func (e *end) checkGrantError(err error) {
 	if err != nil && !e.round.faulty && !errors.Is(err, cm.ErrDisconnected) && !errors.Is(err, net.ErrClosed) {
 		e.fail("failed for no reason: %w", err)
 	}
+}
+
+// withoutRefusedInvalidation returns the end's account without its last successful Send, if that
+// has not arrived and was to end a grant that the peer may have closed. Nothing succeeds behind such a Send.
+func (e *end) withoutRefusedInvalidation() account {
+	a := e.account
+	if e.peer.mishap.call != closeRegion || e.peer.Received >= a.Sent {
+		return a
+	}
+	sends := slices.DeleteFunc(slices.Clone(e.transfers), func(t transfer) bool { return t.kind != cm.OpSend })
+	if sends[a.Sent-1].key != 0 {
+		a.Sent--
+		a.Flushed = min(a.Flushed, a.Sent)
+	}
+	return a
 }
 
 // info returns what the receiver of a Send should be told.

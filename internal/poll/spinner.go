@@ -11,7 +11,8 @@
 //   - After a microsecond it lets other goroutines run between its polls. It may have woken one
 //     just now, which would otherwise have to wait for another thread.
 //   - It offers its core to other threads every 10 µs, and at once while they take it: the peer
-//     may be waiting for that very core. A time slice lost to a busy program adds to the debt.
+//     may be waiting for that very core. If that goes on it sleeps once, so that the kernel can wake
+//     it on an idle core. A time slice lost to a busy program adds to the debt.
 //   - One processor is always left to the rest of the program, so with only one nobody polls.
 package poll
 
@@ -34,6 +35,7 @@ const (
 	// A yield that takes longer than idleYield has let another thread run, and one that takes
 	// longer than slowYield has given a busy program a time slice.
 	idleYield, slowYield = 1500 * time.Nanosecond, 500 * time.Microsecond
+	maxShared            = 8
 )
 
 // spinning counts the process's waiters that poll. One that finds its result ready leaves it alone.
@@ -46,9 +48,9 @@ var epoch = time.Now()
 type Spinner struct {
 	taken atomic.Bool // guards the rest
 
-	credit  time.Duration
-	sharing bool  // the last yield has let another thread run
-	spare   int32 // processors besides the one that is left alone
+	credit time.Duration
+	shared int32 // how many yields in a row have let another thread run
+	spare  int32 // processors besides the one that is left alone
 }
 
 // Spin calls poll, which reports progress, until done holds or polling should stop. It
@@ -77,10 +79,16 @@ func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
 		case now-idleSince > s.credit+patience:
 			s.miss(0)
 			return false
-		case s.sharing || now-yielded > yieldInterval:
+		case s.shared >= maxShared:
+			s.shared = 0
+			return false
+		case s.shared > 0 || now-yielded > yieldInterval:
 			yield()
 			yielded = time.Since(epoch)
-			s.sharing = yielded-now > idleYield
+			s.shared++
+			if yielded-now <= idleYield {
+				s.shared = 0
+			}
 			if lost := yielded - now; lost > slowYield {
 				s.miss(lost)
 				return done()
@@ -107,7 +115,7 @@ func ended(cancel <-chan struct{}) bool {
 
 // miss puts the next spin off, all the more if a yield has lost the processor for long.
 func (s *Spinner) miss(lost time.Duration) {
-	s.credit, s.sharing, s.spare = -min(patience+lost, maxDebt), false, 0
+	s.credit, s.shared, s.spare = -min(patience+lost, maxDebt), 0, 0
 }
 
 func (s *Spinner) due() bool {

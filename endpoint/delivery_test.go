@@ -344,8 +344,11 @@ func TestNetCancelledFlushesHoldUpNoSend(t *testing.T) {
 		c := n.Pair(t)
 		tell(t, c.Active, c.Passive)
 		fill(t, c.Passive) // so that no answer gets through
-		for range 2000 {
+		for range 1 << 16 {
 			c.Active.Flush().Cancel()
+		}
+		if err := result(t, c.Active.Flush()); err != nil { // On shm, answers pass the messages.
+			require.ErrorIs(t, err, cm.ErrLimit)
 		}
 		tell(t, c.Active, c.Passive)
 		c.Active.Free() // Otherwise the server's Close would wait for it to receive.

@@ -34,7 +34,8 @@ type ending struct {
 	timer      *time.Timer // sets overdue
 	freed      *sync.Cond  // release has reached gone; nil until someone waits
 
-	watchers list.List[watcher]
+	watchers  list.List[watcher]
+	abandoned int // Flushes that were cancelled and have no answer yet; it counts only while Connected
 }
 
 // delivery is the fate of the Sends and Writes that have succeeded before the peer had them.

@@ -2,6 +2,7 @@ package endpoint
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/irp"
@@ -35,6 +36,9 @@ func (ep *Endpoint) Flush() *irp.Request {
 	return req
 }
 
+// maxAbandoned keeps cancelled Flushes, which stay with the transport, from adding up to [MaxPending].
+const maxAbandoned = 1 << 16
+
 // watchFlush returns a Flush's request, and also its watcher if the peer must be asked.
 func (ep *Endpoint) watchFlush() (*watcher, *irp.Request) {
 	ep.mu.Lock()
@@ -46,6 +50,8 @@ func (ep *Endpoint) watchFlush() (*watcher, *irp.Request) {
 		return nil, ep.completed(ep.opError(opFlush, ep.refusal()))
 	case ep.pendingSends() == 0 && ep.end.nothingToConfirm():
 		return nil, ep.completed(nil)
+	case ep.end.abandoned >= maxAbandoned:
+		return nil, ep.completed(ep.opError(opFlush, fmt.Errorf("%w: the peer has yet to answer %d Flushes that were cancelled", cm.ErrLimit, maxAbandoned)))
 	}
 	return ep.watch(opFlush)
 }
@@ -55,6 +61,9 @@ func (ep *Endpoint) flushed(w *watcher, err error) {
 	if !errors.Is(err, cm.ErrDisconnected) {
 		ep.mu.Lock()
 		defer ep.mu.Unlock()
+		if !w.member.Linked() {
+			ep.end.abandoned--
+		}
 		w.finish(err)
 	}
 }

@@ -34,6 +34,7 @@ type queue struct {
 	feeding  bool      // a goroutine is posting the first that waits
 	sent     bool      // a Send or Write has succeeded
 	refused  *transfer // the last that was refused, until the next is posted
+	wasPush  bool      // it had a Send or Write; a batch may have been filled anew since
 	fault    error     // a buffer was bad when its copy had been filled, which fails the rest too
 }
 
@@ -124,7 +125,7 @@ func (q *queue) conclude(t *transfer, err error) {
 // refuse fails a transfer that has changed nothing.
 func (q *queue) refuse(t *transfer, err error) {
 	if q.isSendQueue() && t.flush == nil {
-		q.refused = t
+		q.refused, q.wasPush = t, t.traffic.Sends.Transfers+t.traffic.Writes.Transfers > 0
 	}
 	if !errors.Is(err, cm.ErrDisconnected) {
 		t.pushes = false // It is no Send that has failed, unless the caller overlooks it.
@@ -144,6 +145,6 @@ func (q *queue) checkForHole() {
 		q.ep.abort(fmt.Errorf("a transfer followed one that had failed unnoticed: %w", err))
 		q.ep.mu.Lock()
 		defer q.ep.mu.Unlock()
-		q.ep.end.sendFailed = q.ep.end.sendFailed || t.traffic.Sends.Transfers+t.traffic.Writes.Transfers > 0
+		q.ep.end.sendFailed = q.ep.end.sendFailed || q.wasPush
 	}
 }

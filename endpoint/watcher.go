@@ -106,5 +106,8 @@ func (w *watcher) finish(err error) {
 func (w *watcher) Cancel(cause error) {
 	w.ep.mu.Lock()
 	defer w.ep.mu.Unlock()
+	if w.op == opFlush && w.member.Linked() {
+		w.ep.end.abandoned++
+	}
 	w.finish(cause)
 }

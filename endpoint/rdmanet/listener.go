@@ -2,11 +2,13 @@ package rdmanet
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/poll"
 )
@@ -36,10 +38,10 @@ func Listen(p *endpoint.Provider, addr string) (net.Listener, error) {
 // Handshakes run in the background, each on its own. A client has its place in the backlog
 // ([endpoint.Config.Backlog]) until Accept returns it, and one that finds none gets [cm.ErrRefused].
 //
-// When Close or the provider's Shutdown stops the listener, Accept has a quarter of a second to take
-// the clients whose Dial has succeeded. The rest are reset, which is counted and logged, except that
-// Shutdown waits for Accept to take each one that has written something. Accepted connections are
-// left alone.
+// When Close or the provider's Shutdown stops the listener, Accept goes on returning the clients whose
+// Dial has succeeded, for as long as it takes one every quarter of a second. The rest are reset, which is
+// counted and logged. If one of those has written something, Shutdown waits for Accept to take it, and
+// Close returns [cm.ErrUnreceived]. Accepted connections are left alone.
 func (lc *ListenConfig) Listen(p *endpoint.Provider, addr string) (net.Listener, error) {
 	window, err := checkSettings(p, lc.MaxWindow)
 	if err != nil {
@@ -59,7 +61,7 @@ func (lc *ListenConfig) Listen(p *endpoint.Provider, addr string) (net.Listener,
 	return l, nil
 }
 
-// acceptGrace is how long a listener that has stopped lets Accept take the clients whose Dial has succeeded.
+// acceptGrace is how long a listener that has stopped waits for its handshakes, and then for each Accept.
 const acceptGrace = 250 * time.Millisecond
 
 type listener struct {
@@ -94,14 +96,29 @@ func (l *listener) run() {
 	timer := time.AfterFunc(acceptGrace, l.endGrace)
 	defer timer.Stop()
 	clients.Wait()
+	l.endGrace()
 	l.countOut()
-	select {
-	case <-l.drained:
-	case <-l.grace.Done():
+	if drained := l.awaitAccepts(); !drained {
 		l.dropSilent()
 	}
 	l.ready.Close()
 	close(l.settled)
+}
+
+// awaitAccepts waits while Accept takes clients, and reports whether it has taken all.
+func (l *listener) awaitAccepts() (drained bool) {
+	for before := l.unclaimed.Load(); ; {
+		select {
+		case <-l.drained:
+			return true
+		case <-time.After(acceptGrace):
+		}
+		left := l.unclaimed.Load()
+		if left == before {
+			return false
+		}
+		before = left
+	}
 }
 
 // dropSilent resets the clients that have written nothing, and so lose nothing unawares.
@@ -154,8 +171,14 @@ func (l *listener) Addr() net.Addr { return l.inner.Addr() }
 func (l *listener) Close() error {
 	err := l.inner.Close()
 	<-l.settled
+	lost := 0
 	for r := l.next(); r != nil; r = l.next() {
 		r.drop()
+		lost++ // dropSilent has left only those that have written something.
+	}
+	if lost > 0 {
+		err = fmt.Errorf("%w: %d clients had written something, and Accept has not taken them", cm.ErrUnreceived, lost)
+		return &net.OpError{Op: "close", Net: l.provider.Limits().Network, Addr: l.Addr(), Err: err}
 	}
 	return err
 }

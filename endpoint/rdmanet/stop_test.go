@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -56,7 +57,10 @@ func TestStreamThatNobodyAcceptsIsCounted(t *testing.T) {
 	testnet.EachAtOnce(t, func(t *testing.T, n *testnet.Net) {
 		for _, stop := range []func(link) error{
 			func(k link) error { return k.server.Close() },
-			func(k link) error { return k.listener.Close() },
+			func(k link) error {
+				assert.ErrorIs(t, k.listener.Close(), cm.ErrUnreceived)
+				return k.listener.Close()
+			},
 		} {
 			k := newLink(t, n, ListenConfig{})
 			k.leaveMessages(t, 1)
@@ -77,9 +81,25 @@ func TestClientOfAStreamThatIsDroppedIsTold(t *testing.T) {
 		c, err := k.dial(t, nil)
 		require.NoError(t, err)
 		_, err = c.Write([]byte("message"))
-		require.NoError(t, errors.Join(err, k.listener.Close()))
+		require.NoError(t, err)
+		require.ErrorIs(t, k.listener.Close(), cm.ErrUnreceived)
 		_, err = c.Read(make([]byte, 1))
 		require.ErrorIs(t, err, io.ErrUnexpectedEOF)
 		assert.ErrorIs(t, errors.Join(c.Close(), k.client.Close()), cm.ErrUndelivered)
+	})
+}
+
+func TestCloseWaitsWhileAcceptMakesProgress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const clients = 10
+		k := newLink(t, simNet(t), ListenConfig{})
+		k.leaveMessages(t, clients)
+		var closing sync.WaitGroup
+		defer closing.Wait()
+		closing.Go(func() { assert.NoError(t, k.listener.Close()) })
+		for range clients {
+			time.Sleep(acceptGrace * 2 / 3)
+			require.NoError(t, k.accept(t).Close())
+		}
 	})
 }

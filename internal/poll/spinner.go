@@ -35,7 +35,8 @@ const (
 	// A yield that takes longer than idleYield has let another thread run, and one that takes
 	// longer than slowYield has given a busy program a time slice.
 	idleYield, slowYield = 1500 * time.Nanosecond, 500 * time.Microsecond
-	maxShared            = 8
+	// After maxShared yields in a row have let another thread run, the waiter sleeps once.
+	maxShared = 8
 )
 
 // spinning counts the process's waiters that poll. One that finds its result ready leaves it alone.

@@ -2,6 +2,7 @@ package soft
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/wv/wv/cm"
@@ -14,7 +15,7 @@ type Pools struct{}
 // NewRecvPool implements [cm.Transport].
 func (Pools) NewRecvPool(buffers []byte, size int, _ cm.Registration) (cm.RecvPool, error) {
 	count := len(buffers) / size
-	p := &pool{buffers: buffers, size: size, count: count, free: make([]int32, count), holders: make([]*member, count)}
+	p := &pool{buffers: buffers, size: size, count: count, free: make([]int32, count), holders: make([]holder, count)}
 	for i := range p.free {
 		p.free[i] = int32(count - 1 - i)
 	}
@@ -36,7 +37,8 @@ type QPOwner interface {
 // A message that waits is in memory already. In two cases it moves on in memory of its own, under
 // a spare slot number, because the slots may never come back. One is that its member holds none,
 // while fewer members hold any than there are buffers. The other is that its connection is ending,
-// since an application may release only when it hears of the end.
+// since an application may release only when it hears of the end. While too much such memory is
+// out, the pool takes no new members.
 type pool struct {
 	buffers     []byte
 	size, count int
@@ -45,10 +47,23 @@ type pool struct {
 	mu      sync.Mutex // no other lock is taken with it held
 	free    []int32    // newest last, so that traffic stays on warm pages
 	spare   []int32    // the unused numbers from count up
-	holders []*member  // by slot
+	holders []holder   // by slot
+	spent   int        // what the spare slots that are out cost together
 	holding int        // how many members hold a slot
 	waiting waiters
 	closed  bool
+}
+
+// maxSpent is what spare slots may cost, besides the size of the buffers, before the pool takes no
+// new members. Each costs its message's length and spareCost.
+const maxSpent, spareCost = 64 << 20, 128
+
+var errPoolBehind = fmt.Errorf("%w: the pool has over %d MiB of messages from ended connections that are not yet released", cm.ErrLimit, maxSpent>>20)
+
+// holder is who has a slot, and what that costs if it is a spare one.
+type holder struct {
+	*member
+	cost int
 }
 
 // member is one queue pair's use of a pool.
@@ -112,6 +127,12 @@ func Attach(owner QPOwner, from cm.RecvPool, receiver cm.Receiver) error {
 	if !ok {
 		return errors.New("the pool is not of the id's transport")
 	}
+	p.mu.Lock()
+	behind := p.spent > maxSpent+len(p.buffers)
+	p.mu.Unlock()
+	if behind {
+		return errPoolBehind
+	}
 	m := &member{pool: p, owner: owner, receiver: receiver}
 	m.op = cm.Op{Kind: cm.OpRecv, Done: m}
 	owner.WithQP(func(q *QP) { q.member = m })
@@ -142,19 +163,20 @@ func (p *pool) share() int {
 	return len(p.free)
 }
 
-// lend gives m a slot, which is a spare one unless fromBuffers is set.
-func (p *pool) lend(m *member, fromBuffers bool) {
+// lend gives m a slot, which is a spare one if it has a cost.
+func (p *pool) lend(m *member, cost int) {
 	from := &p.free
-	if !fromBuffers {
+	if cost > 0 {
 		from = &p.spare
 	}
 	if last := len(*from) - 1; last >= 0 {
 		m.slot, *from = int((*from)[last]), (*from)[:last]
 	} else {
-		m.slot, p.holders = len(p.holders), append(p.holders, nil)
+		m.slot, p.holders = len(p.holders), append(p.holders, holder{})
 	}
 	p.waiting.remove(m)
-	p.holders[m.slot] = m
+	p.holders[m.slot] = holder{m, cost}
+	p.spent += cost
 	m.holds++
 	if m.holds == 1 {
 		p.holding++
@@ -162,8 +184,9 @@ func (p *pool) lend(m *member, fromBuffers bool) {
 }
 
 func (p *pool) takeBack(slot int) {
-	m := p.holders[slot]
-	p.holders[slot] = nil
+	m := p.holders[slot].member
+	p.spent -= p.holders[slot].cost
+	p.holders[slot] = holder{}
 	if slot < p.count {
 		p.free = append(p.free, int32(slot))
 	} else {
@@ -213,13 +236,15 @@ func (q *QP) draw(whole bool) bool {
 		p.mu.Unlock()
 		return false
 	}
-	p.lend(m, fromBuffers)
-	p.mu.Unlock()
-
 	if fromBuffers {
+		p.lend(m, 0)
+		p.mu.Unlock()
 		m.op.Buf = p.buffers[m.slot*p.size:][:p.size]
 	} else {
-		m.op.Buf = make([]byte, q.early.messages.At(0).n)
+		n := q.early.messages.At(0).n
+		p.lend(m, n+spareCost)
+		p.mu.Unlock()
+		m.op.Buf = make([]byte, n)
 	}
 	q.recvs.Push(&m.op)
 	q.receiveEarly()

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -134,6 +135,24 @@ func TestItTakesAsManyStalledMembersAsBuffersToKeepOneOut(t *testing.T) {
 }
 
 // The time of a release should not grow with the number of members that wait.
+func TestPoolThatIsFarBehindTakesNoNewMembers(t *testing.T) {
+	const size = 128 << 10
+	inner, err := Pools{}.NewRecvPool(make([]byte, size), size, nil)
+	require.NoError(t, err)
+	p, message := &sharedPool{RecvPool: inner, t: t}, []byte(strings.Repeat("x", size))
+	var last *client
+	for range (maxSpent+size)/(size+spareCost) + 2 { // The first has the buffer, and the last is too many.
+		last = p.join()
+		require.True(t, last.qp.Deliver(&Segment{Kind: Send, Payload: message, Last: true}))
+		last.qp.End(nil)
+		require.Len(t, last.got, 1)
+		last.got = nil
+	}
+	require.ErrorIs(t, Attach(new(client), inner, nil), cm.ErrLimit)
+	last.release()
+	p.join()
+}
+
 func BenchmarkRelease(b *testing.B) {
 	for _, waiting := range []int{100, 10_000} {
 		b.Run(fmt.Sprint(waiting, " waiting"), func(b *testing.B) {

@@ -88,7 +88,7 @@ func (e *ending) nothingToConfirm() bool {
 
 // decided reports whether NotifyDisconnect has nothing more to wait for, once the connection has ended.
 func (e *ending) decided() bool {
-	return !(e.byPeer && e.delivery == unconfirmed) && (e.unreceived == 0 || e.overdue)
+	return (!e.byPeer || e.delivery != unconfirmed) && (e.unreceived == 0 || e.overdue)
 }
 
 // outcome is the result of NotifyDisconnect. The caller passes it on to the user.

@@ -26,7 +26,7 @@ func (f *Fabric) NewDevice() *Device {
 }
 
 // Open opens a transport on the device.
-func (d *Device) Open(options cm.Options) (cm.Transport, error) {
+func (d *Device) Open(cm.Options) (cm.Transport, error) {
 	if delay := d.fabric.config.DeviceDelay; delay < 0 {
 		return nil, fmt.Errorf("sim: DeviceDelay is %v, want 0 or more", delay)
 	}

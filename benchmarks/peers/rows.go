@@ -216,8 +216,17 @@ func socketRows(transport, rival string, t connTargets) []row {
 		return newRow(transport+"-"+job, transport+", heap of an idle end "+title, idle("", transport, job, 1000), 16*kib).
 			alsoBeside(idle(sockets[rival], rival, job, 1000)).of("heap_bytes")
 	}
+	pacedRow := func(name, interval string, n int) row {
+		on := func(label, network string) subject {
+			return apart(alone(label, "probe -net %s -work paced -n {%d|5} -duration {500ms|1ms}", network, n))
+		}
+		title := transport + ", the server's processor time for a round trip each " + interval
+		return newRow(transport+"-paced-"+name, title, on("", transport), 1, on(sockets[rival], rival)).of("us_each")
+	}
 	return []row{
 		trips(transport, "trips", 64, 1).asConn(rival, "trips", "64-byte round trips", t.trips),
+		pacedRow("100us", "100 µs", 5000),
+		pacedRow("1ms", "1 ms", 500),
 		trips(transport, "trips", 64, 50).asConn(rival, "trips-50", "round trips on 50 connections", t.trips50),
 		trips(transport, "trips", 64, 1000).asConn(rival, "trips-1000", "round trips on 1,000 connections", noTarget),
 		stream(transport, "buffered", 64).asConn(rival, "stream-64", "64-byte Writes", t.smallWrites),

@@ -46,6 +46,7 @@ var works = map[string]work{
 	"stream":     {measureConns, serveEach(answer)},
 	"buffered":   {measureConns, serveEach(answerBuffered)},
 	"copy":       {measureConns, serveEach(answerByCopy)},
+	"paced":      {measurePaced, serveEach(answerPaced)},
 	"dial":       {measureDials, serveEach(answer)},
 	"cycles":     {measureCycles, serveEach(answer)},
 	"http":       {measureHTTP, serveHTTP},

@@ -50,8 +50,8 @@ func TestWriteThatTimesOutKeepsNoBuffer(t *testing.T) {
 	})
 }
 
+// This test does not run beside others, since a Write that is starved would pass for a full path.
 func TestCloseTellsOfAnEndThatIsStillQueued(t *testing.T) {
-	t.Parallel()
 	want := random(64 << 20)
 	eachCarrier(t, func(t *testing.T, n *testnet.Net) {
 		t.Parallel()

@@ -29,7 +29,7 @@ func measurePaced(p probe) (figures, error) {
 	for range p.n {
 		next := time.Now().Add(p.Duration / time.Duration(p.n))
 		check(meter.Exchange(conn, request, reply))
-		for time.Now().Before(next) { //nolint:revive // A sleep would take a millisecond at least.
+		for time.Now().Before(next) { // A sleep would take a millisecond at least.
 		}
 	}
 	return figures{"us_each": micros(used()-before) / float64(p.n)}, nil

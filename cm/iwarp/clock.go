@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/sock"
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 )
@@ -21,7 +22,7 @@ const (
 	grace = 100 * time.Millisecond
 	// nudges is how often an initiator's first FPDU is followed up.
 	nudges        = 4
-	watchInterval = time.Second
+	watchInterval = sock.WatchInterval
 )
 
 // clock is the state of a connection's timed duties. The reader does them when its
@@ -31,9 +32,8 @@ type clock struct {
 	keepAlive bool      // TCP's keep-alive is on
 	nudged    uint8
 
-	watching   bool   // data may be unacknowledged, which suspends keep-alive
-	segmentsIn uint32 // how many TCP segments had arrived at the last look
-	unanswered time.Time
+	watching bool // data may be unacknowledged, which suspends keep-alive
+	watchdog sock.Watchdog
 
 	// While the reader pushes back it does not read, so no deadline rouses it.
 	received   bool // a receive was posted meanwhile
@@ -143,11 +143,11 @@ func (c *conn) tickWhileStalled(now time.Time) {
 // this side has no room for. A wv peer sends no FIN that would show it: see close.go. Looking costs a
 // copy of the socket's buffer, so it is done only once each time that the peer falls silent.
 func (c *conn) findLastSegment() bool {
-	s := inspect(c.tcp)
-	if !c.signed || s.dataSegmentsIn == c.clock.peekedAt || s.sinceData < grace {
+	s := sock.Inspect(c.tcp)
+	if !c.signed || s.DataSegmentsIn == c.clock.peekedAt || s.SinceData < grace {
 		return false
 	}
-	c.clock.peekedAt = s.dataSegmentsIn
+	c.clock.peekedAt = s.DataSegmentsIn
 	var last []byte
 	for rest := appendUnread(slices.Clone(c.in.data), c.tcp); len(rest) > 0; {
 		segment, n, _ := mpa.ParseFPDU(rest, false)
@@ -165,7 +165,7 @@ func (c *conn) findLastSegment() bool {
 // gets one interval to take in what had arrived.
 func (c *conn) endAfterWriteError(now time.Time) {
 	if !c.clock.watching {
-		c.abort(explain(c.writeErr))
+		c.abort(sock.Explain(c.writeErr))
 	}
 	c.clock.watching = false
 	c.tickBy(now.Add(watchInterval))

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm/internal/linger"
+	"github.com/wv/wv/cm/internal/sock"
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/ddp"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
@@ -108,7 +109,7 @@ func (c *conn) Shut() {
 	e.shut = true
 	c.releasePort()
 	if c.QP.Streams() && c.clock.keepAlive {
-		capBackoff(c.tcp, orphanBackoff)
+		sock.CapBackoff(c.tcp, orphanBackoff)
 	}
 	if e.dead || c.Phase != soft.Open && !e.owes {
 		return
@@ -187,7 +188,7 @@ func (c *conn) hangUp() {
 	}
 	c.in.release()
 	if e.lingering != nil && !e.dead {
-		capBackoff(c.tcp, orphanBackoff)
+		sock.CapBackoff(c.tcp, orphanBackoff)
 	}
 	// After Close, the kernel may yet deliver what is left.
 	leave := e.lingering != nil && errors.Is(c.t.Err(e.lingering), linger.ErrClosed)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/sock"
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
@@ -46,10 +47,10 @@ type conn struct {
 	frame    mpa.Frame // the initiator's Request, or the responder's Reply to be
 
 	// The initiator's.
-	reserved   *reservation // holds the port from Bind until the dial
-	from       *net.TCPAddr // that port
-	dialing    bool         // a socket that is not yet tcp may have that port
-	fellBack   bool         // an earlier Request got no answer
+	reserved   *sock.Reservation // holds the port from Bind until the dial
+	from       *net.TCPAddr      // that port
+	dialing    bool              // a socket that is not yet tcp may have that port
+	fellBack   bool              // an earlier Request got no answer
 	cancelDial context.CancelFunc
 
 	// Sending.

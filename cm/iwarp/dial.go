@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/wv/wv/cm/internal/sock"
 	"github.com/wv/wv/cm/iwarp/internal/portmap"
 	"github.com/wv/wv/internal/hostport"
 )
@@ -45,26 +46,26 @@ func dialTCP(ctx context.Context, from *net.TCPAddr, to string, timeout time.Dur
 	var tcp net.Conn
 	dial := func(reuse bool) (err error) {
 		dialer.Control = func(_, _ string, raw syscall.RawConn) error {
-			return raw.Control(func(fd uintptr) { setReusable(descriptor(fd), reuse) })
+			return raw.Control(func(fd uintptr) { sock.SetReusable(sock.Descriptor(fd), reuse) })
 		}
 		tcp, err = dialer.DialContext(ctx, "tcp", to)
 		return err
 	}
-	err := takePort(dial)
+	err := sock.TakePort(dial)
 	// The last connection between these two ports may still linger. And a child process that is
 	// being started keeps the socket of the last address that was tried.
-	busy := func() bool { return errors.Is(err, errPairInUse) || errors.Is(err, errInUse) }
+	busy := func() bool { return errors.Is(err, sock.ErrPairInUse) || errors.Is(err, sock.ErrInUse) }
 	for pause := time.Millisecond; from != nil && busy() && pause < maxPairWait; pause *= 2 {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
 		}
-		err = takePort(dial)
+		err = sock.TakePort(dial)
 	}
 	if err != nil {
 		return nil, err
 	}
-	control(tcp.(*net.TCPConn), func(fd descriptor) { setReusable(fd, false) })
+	sock.Control(tcp.(*net.TCPConn), func(fd sock.Descriptor) { sock.SetReusable(fd, false) })
 	return tcp.(*net.TCPConn), nil
 }
 
@@ -119,12 +120,12 @@ func askPortMapper(ctx context.Context, from *net.TCPAddr, to *net.UDPAddr) (cli
 	defer route.Close()
 	local, server = route.LocalAddr().(*net.UDPAddr), route.RemoteAddr().(*net.UDPAddr).AddrPort()
 	if from == nil {
-		r, err := reserve(&net.TCPAddr{IP: local.IP, Zone: local.Zone})
+		r, err := sock.Reserve(&net.TCPAddr{IP: local.IP, Zone: local.Zone})
 		if err != nil {
 			return client, server, err
 		}
-		defer closeSocket(r.fd) //nolint:errcheck // it has never carried anything
-		from = r.addr
+		defer r.Release()
+		from = r.Addr
 	}
 	client = netip.AddrPortFrom(local.AddrPort().Addr(), uint16(from.Port))
 	port, err := portmap.Query(ctx, client, server)

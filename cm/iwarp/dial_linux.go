@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/wv/wv/cm/internal/sock"
 	"golang.org/x/sys/unix"
 )
 
@@ -61,7 +62,7 @@ func connect(fd int, to unix.Sockaddr) (from netip.AddrPort, err error) {
 		return from, err
 	}
 	local, err := syscall.Getsockname(fd)
-	return addrPort(local), err
+	return sock.AddrPort(local), err
 }
 
 func (d *direct) LocalAddr() net.Addr  { return d.local }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/sock"
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
@@ -56,11 +57,11 @@ func (c *conn) dial() bool {
 		_, err = tcp.Write(request) // on a direct stream, this is what waits for the connect
 		c.Mu.Lock()
 	}
-	if errors.Is(err, errReset) || errors.Is(err, errBrokenPipe) {
+	if errors.Is(err, sock.ErrReset) || errors.Is(err, sock.ErrBrokenPipe) {
 		err = fmt.Errorf("%w: the peer closed before the request was sent", cm.ErrRefused)
 	}
 	if err != nil {
-		c.abort(explain(err))
+		c.abort(sock.Explain(err))
 	}
 	return tcp != nil
 }
@@ -123,7 +124,7 @@ func (c *conn) establish(inbound, outbound int, data []byte) {
 // side. A stack that knows no other closes without a word (RFC 6581 section 10), and Intel's irdma
 // resets a Request of revision 2 that does not ask for peer-to-peer mode.
 func (c *conn) mayFallBack(err error) bool {
-	closed := errors.Is(err, io.EOF) || errors.Is(err, errReset)
+	closed := errors.Is(err, io.EOF) || errors.Is(err, sock.ErrReset)
 	return closed && c.Phase == soft.AwaitingReply && c.frame.Revision == 2 && len(c.in.data) == 0 && !c.QP.Closed()
 }
 

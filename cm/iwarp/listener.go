@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/sock"
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/cm/iwarp/internal/portmap"
@@ -36,9 +37,9 @@ type listener struct {
 func (t *transport) Listen(addr string, sink cm.ListenSink) (cm.Listener, error) {
 	l := &listener{t: t, sink: sink, stop: make(chan struct{})}
 	if err := t.withDescriptor(func() error { return l.open(addr) }); err != nil {
-		return nil, explain(err)
+		return nil, sock.Explain(err)
 	}
-	control(l.tcp, delayACKs) // only now, since listen resets it
+	sock.Control(l.tcp, delayACKs) // only now, since listen resets it
 	if t.PortMapper {
 		l.withdraw = portmap.Publish(l.tcp.Addr().(*net.TCPAddr).AddrPort())
 	}

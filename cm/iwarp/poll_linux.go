@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/sock"
 	"github.com/wv/wv/cm/internal/soft"
 )
 
@@ -37,7 +38,7 @@ func (c *conn) read() error {
 	if c.shared == nil {
 		raw, _ := c.tcp.SyscallConn() // fails only for a nil connection
 		c.shared = &sharedRead{raw: raw, onReady: c.onReadable}
-		control(c.tcp, func(fd int) { c.shared.fd = fd })
+		sock.Control(c.tcp, func(fd int) { c.shared.fd = fd })
 	}
 	s := c.shared
 	c.Mu.Unlock()
@@ -204,6 +205,6 @@ func readv(fd int, first, second []byte) (int, error) {
 	case n == 0:
 		return 0, io.EOF
 	}
-	acquireForRaceDetector(fd)
+	sock.AcquireForRaceDetector(fd)
 	return int(n), nil
 }

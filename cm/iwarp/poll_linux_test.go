@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/sock"
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/ddp"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
@@ -50,7 +51,7 @@ func watchedReader(t *testing.T) (*conn, net.Conn, <-chan struct{}) {
 		}
 		return done
 	}}
-	control(c.tcp, func(fd int) { c.shared.fd = fd })
+	sock.Control(c.tcp, func(fd int) { c.shared.fd = fd })
 	return c, far, sleeps
 }
 

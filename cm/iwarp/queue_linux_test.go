@@ -5,6 +5,7 @@ import (
 	"net"
 	"testing"
 
+	"github.com/wv/wv/cm/internal/sock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -16,7 +17,7 @@ func TestAClientInTheKernelsQueueIsRefused(t *testing.T) {
 	client, err := net.Dial("tcp", ln.Addr().String())
 	require.NoError(t, err)
 	defer client.Close()
-	control(ln, func(fd int) { _, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 10_000) })
+	sock.Control(ln, func(fd int) { _, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 10_000) })
 	closeRefusing(ln)
 	answer, _ := io.ReadAll(client) // which ends with a reset
 	assert.Equal(t, refusal, answer)

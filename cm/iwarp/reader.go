@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/sock"
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/internal/cmerr"
 )
@@ -73,7 +74,7 @@ func (c *conn) arrived() {
 // reader only an EOF. A reset that follows a FIN is a broken pipe.
 func (c *conn) writeTookReset() bool {
 	errno, taken := errors.AsType[syscall.Errno](c.writeErr)
-	return taken && errno != errBrokenPipe
+	return taken && errno != sock.ErrBrokenPipe
 }
 
 // onReadError handles the end of the stream, also after that of the connection. It may
@@ -107,14 +108,14 @@ var errCrashed = fmt.Errorf("%w: the peer's process has exited without ending th
 // readError says what a failed read means in this phase, or nil for an orderly end.
 func (c *conn) readError(err error) error {
 	eof := errors.Is(err, io.EOF)
-	closed := eof || errors.Is(err, errReset)
+	closed := eof || errors.Is(err, sock.ErrReset)
 	switch {
 	case c.Phase == soft.AwaitingReply && len(c.in.data) == 0 && closed:
 		return cmerr.ErrNoAnswer
 	case c.Phase == soft.Requested && closed:
 		return cmerr.ErrGaveUp
 	case !eof:
-		return explain(err)
+		return sock.Explain(err)
 	case c.QP.PeerEnded():
 		return nil
 	case c.QP.Peer == soft.Marking:

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/sock"
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
@@ -66,7 +67,7 @@ func (c *conn) reply(rejected bool, data []byte) (inbound, outbound int, err err
 		c.frame.RTRWrite = request.PeerToPeer
 	}
 	_, err = c.tcp.Write(c.frame.Marshal()) // does not block: the socket's buffer is empty
-	return inbound, outbound, explain(err)
+	return inbound, outbound, sock.Explain(err)
 }
 
 // SendAccept implements [soft.Link].

@@ -6,6 +6,8 @@ import (
 	"net"
 	"os"
 	"syscall"
+
+	"github.com/wv/wv/cm/internal/sock"
 )
 
 // ListenConfig says where listeners get their sockets. With either field a server can restart
@@ -35,7 +37,7 @@ func (lc *ListenConfig) bind(addr string) (*net.TCPListener, error) {
 	config := net.ListenConfig{KeepAlive: -1} // set up on each connection's clock
 	config.SetMultipathTCP(false)
 	config.Control = func(network, address string, raw syscall.RawConn) error {
-		err := raw.Control(func(fd uintptr) { setAbortive(descriptor(fd)) })
+		err := raw.Control(func(fd uintptr) { setAbortive(sock.Descriptor(fd)) })
 		if err != nil || lc.Control == nil {
 			return err
 		}
@@ -76,7 +78,7 @@ func duplicate(file *os.File) (*net.TCPListener, error) {
 	}
 	ln, err := net.FileListener(file)
 	if err != nil {
-		return nil, explain(err)
+		return nil, sock.Explain(err)
 	}
 	if tcp, ok := ln.(*net.TCPListener); ok && listens(tcp) {
 		return tcp, nil
@@ -90,8 +92,8 @@ func duplicate(file *os.File) (*net.TCPListener, error) {
 // It also keeps the next accept from blocking, which would hold up Destroy. All who have a socket share
 // its O_NONBLOCK, and package os/exec clears that when it passes on a file from package net.
 func (l *listener) adopt(client *net.TCPConn) {
-	control(client, setAbortive)
-	control(l.tcp, func(fd descriptor) { _ = syscall.SetNonblock(fd, true) })
+	sock.Control(client, setAbortive)
+	sock.Control(l.tcp, func(fd sock.Descriptor) { _ = syscall.SetNonblock(fd, true) })
 }
 
 // sameAddress takes an empty host, 0.0.0.0 and :: for one, as net.Listen does.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/wv/wv/cm/internal/sock"
 	"golang.org/x/sys/unix"
 )
 
@@ -17,7 +18,7 @@ func reusePort(raw syscall.RawConn) error {
 
 func listens(tcp *net.TCPListener) bool {
 	var on int
-	control(tcp, func(fd int) { on, _ = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN) })
+	sock.Control(tcp, func(fd int) { on, _ = unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN) })
 	return on != 0
 }
 
@@ -25,7 +26,7 @@ func listens(tcp *net.TCPListener) bool {
 // its queue, which the kernel would only reset.
 func closeRefusing(tcp *net.TCPListener) {
 	var queued []int
-	control(tcp, func(fd int) {
+	sock.Control(tcp, func(fd int) {
 		for len(queued) < maxGreeting {
 			client, _, err := unix.Accept4(fd, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 			if err != nil {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-	"time"
 	"unsafe"
 
+	"github.com/wv/wv/cm/internal/sock"
 	"golang.org/x/sys/unix"
 )
 
@@ -35,7 +35,7 @@ type socket struct {
 
 func (s *socket) init(tcp stream) {
 	s.raw, _ = tcp.SyscallConn() // fails only for a nil connection
-	control(tcp, func(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) })
+	sock.Control(tcp, func(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) })
 	s.scheduled, s.onSend = runtime.GOMAXPROCS(0) == 1, s.sendmsg
 	s.onAskSize = func(fd uintptr) { s.size, _ = unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG) }
 }
@@ -63,7 +63,7 @@ type vector [maxParts]unix.Iovec
 func (s *socket) sendmsg(fd uintptr) (done bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	publishToRaceDetector()
+	sock.PublishToRaceDetector()
 	b, flags := s.batch, uintptr(unix.MSG_NOSIGNAL)
 	if b.aligned {
 		flags |= unix.MSG_EOR
@@ -126,53 +126,30 @@ func writeNow(tcp stream, b []byte, finFollows bool) (n int, err error) {
 	if finFollows {
 		flags |= unix.MSG_MORE
 	}
-	publishToRaceDetector()
-	control(tcp, func(fd int) { n, err = unix.SendmsgN(fd, b, nil, nil, flags) })
+	sock.PublishToRaceDetector()
+	sock.Control(tcp, func(fd int) { n, err = unix.SendmsgN(fd, b, nil, nil, flags) })
 	if err == unix.EAGAIN || err == unix.EINTR {
 		return 0, nil
 	}
 	return n, err
 }
 
-func tcpInfo(tcp stream) (info unix.TCPInfo, unacknowledged int) {
-	control(tcp, func(fd int) {
-		if got, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-			info = *got
-		}
-		unacknowledged, _ = unix.IoctlGetInt(fd, unix.SIOCOUTQ) // a reset drops the queue and leaves the count
-	})
-	return info, unacknowledged
-}
-
-func inspect(tcp stream) tcpState {
-	info, unacknowledged := tcpInfo(tcp)
-	s := tcpState{unacknowledged: unacknowledged, retrying: info.Retransmits > 0 || info.Probes > 0, segmentsIn: info.Segs_in}
-	s.dataSegmentsIn, s.sinceData = info.Data_segs_in, time.Duration(info.Last_data_recv)*time.Millisecond
-	if info.State == unix.BPF_TCP_CLOSE {
-		s.unacknowledged = 0
-	}
-	if info.Snd_wnd >= info.Snd_mss {
-		s.silence = time.Duration(min(info.Last_ack_recv, info.Last_data_recv)) * time.Millisecond
-	}
-	return s
-}
-
 // unacknowledged returns how many bytes the peer has yet to acknowledge, with one for a
 // FIN, and whether it never will.
 func unacknowledged(tcp stream, _ bool) (n int, closed bool) {
-	info, n := tcpInfo(tcp)
+	info, n := sock.Info(tcp)
 	return n, info.State == unix.BPF_TCP_CLOSE
 }
 
 // peerHasClosed reports whether a FIN or reset has come, even behind unread data.
 func peerHasClosed(tcp stream, _ bool) bool {
-	info, _ := tcpInfo(tcp)
+	info, _ := sock.Info(tcp)
 	return info.State != unix.BPF_TCP_ESTABLISHED
 }
 
 // unreadBytes returns how much input the socket holds.
 func unreadBytes(tcp stream) (n int) {
-	control(tcp, func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.SIOCINQ) })
+	sock.Control(tcp, func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.SIOCINQ) })
 	return n
 }
 
@@ -183,19 +160,11 @@ func appendUnread(b []byte, tcp stream) []byte {
 		return b
 	}
 	b = slices.Grow(b, size)
-	control(tcp, func(fd int) {
+	sock.Control(tcp, func(fd int) {
 		n, _, _ := unix.Recvfrom(fd, b[len(b):][:size], unix.MSG_PEEK|unix.MSG_DONTWAIT)
 		b = b[:len(b)+max(n, 0)]
 	})
 	return b
-}
-
-// capBackoff bounds the time between retransmissions and between window probes, which
-// otherwise grows to two minutes. Kernels before 6.15 refuse.
-func capBackoff(tcp stream, most time.Duration) {
-	control(tcp, func(fd int) {
-		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_RTO_MAX_MS, int(most.Milliseconds()))
-	})
 }
 
 // delayACKs lets the handshake's acknowledgements ride on the frames that follow them,

@@ -6,9 +6,9 @@ import (
 	"math"
 	"net"
 	"sync"
-	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/sock"
 )
 
 // socket writes batches through package net, so always on the writer goroutine.
@@ -33,9 +33,6 @@ func (s *socket) send(b *batch, wait bool) (err error) {
 }
 
 type vector struct{}
-
-// inspect leaves a busy connection's vanished peer to the system's own timeout.
-func inspect(stream) tcpState { return tcpState{} }
 
 // writeNow leaves it all to a goroutine.
 func writeNow(stream, []byte, bool) (int, error) { return 0, nil }
@@ -62,9 +59,7 @@ func unreadBytes(stream) int { return 0 }
 
 func appendUnread(b []byte, _ stream) []byte { return b }
 
-func capBackoff(stream, time.Duration) {}
-
-func delayACKs(descriptor) {}
+func delayACKs(sock.Descriptor) {}
 
 type sharedRead struct{}
 

@@ -1,4 +1,4 @@
-package iwarp
+package sock
 
 import (
 	"errors"
@@ -11,9 +11,9 @@ import (
 	"github.com/wv/wv/internal/cmerr"
 )
 
-// explain turns a socket's error into one that means the same on every
+// Explain turns a socket's error into one that means the same on every
 // transport. It drops the operation and address, which package endpoint adds.
-func explain(err error) error {
+func Explain(err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		err = op.Err
 	} else if path, ok := errors.AsType[*fs.PathError](err); ok {
@@ -24,7 +24,7 @@ func explain(err error) error {
 		return nil
 	case errors.Is(err, errRefused):
 		return cmerr.ErrNoListener
-	case errors.Is(err, errInUse):
+	case errors.Is(err, ErrInUse):
 		return syscall.EADDRINUSE
 	case errors.Is(err, errTimedOut), errors.Is(err, errNoHost), errors.Is(err, errNoNetwork):
 		return fmt.Errorf("%w: %w", cm.ErrUnreachable, err)

@@ -1,7 +1,0 @@
-//go:build !race
-
-package iwarp
-
-func publishToRaceDetector() {}
-
-func acquireForRaceDetector(int) {}

@@ -42,6 +42,8 @@ type Options struct {
 	// MaxLingering is how many connections may linger, if that is more than 1,024. Beyond that,
 	// the one that has gone longest without progress is given up, and gets its EventSettled.
 	MaxLingering int
+	// Budget bounds the memory that is kept for peers.
+	Budget *Budget
 }
 
 // Transport is one device and one protection domain. Its methods are safe for

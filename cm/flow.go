@@ -15,6 +15,9 @@ type Flow struct {
 	// PushingBack is true if this side takes no more messages until some are received. That also
 	// holds up all that comes behind them, such as the answers to this side's Reads and Flushes.
 	PushingBack bool
+	// OverBudget is true if the peer has used up its part of the provider's [Budget]. Its messages
+	// then get through only to a receive that is posted.
+	OverBudget bool
 	// PeerPushingBack is true if this side has more to send than the peer or the network takes now.
 	PeerPushingBack bool
 	// OnLink is the connection's number on a link whose addresses it shares with others, or 0.

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"math"
 	"time"
+
+	"github.com/wv/wv/cm"
 )
 
 // Config tunes a provider. A field left at zero takes its default.
@@ -33,6 +35,11 @@ type Config struct {
 	MaxHandshakes int
 	// MaxRegistered bounds the bytes of registered memory. The default is 16 GiB.
 	MaxRegistered int64
+	// MaxBuffered bounds the memory that is kept for peers: messages that wait for a receive or a pool's
+	// buffer, also after their connection's end, unread streams, and copies kept for sending. One peer
+	// gets at most half. At the bound those that hold most are pushed back, and nothing is dropped.
+	// The default is 1 GiB, and the least is 4 MiB.
+	MaxBuffered int64
 	// Logger gets a warning for each connection that has lost data, and for up to 10 failures of
 	// each cause in 10 seconds. At debug level it gets each endpoint's state changes. A new level
 	// takes effect within 20 ms, also on connections that exist. Its handler runs on a goroutine
@@ -40,9 +47,16 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// minBuffered leaves a peer room for one connection's early messages.
+const minBuffered = 4 << 20
+
 // complete checks c and fills in the defaults.
 func (c *Config) complete() error {
+	if c.MaxBuffered > 0 && c.MaxBuffered < minBuffered {
+		return fmt.Errorf("the setting Config.MaxBuffered is %d, want at least %d", c.MaxBuffered, minBuffered)
+	}
 	return errors.Join(
+		fill("MaxBuffered", &c.MaxBuffered, cm.DefaultBudget, math.MaxInt64),
 		fill("Workers", &c.Workers, 32, 10_000),
 		fill("ConnectTimeout", &c.ConnectTimeout, 10*time.Second, math.MaxInt64),
 		fill("Backlog", &c.Backlog, 4096, 1<<20),

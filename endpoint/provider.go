@@ -25,6 +25,7 @@ type Provider struct {
 	opened     time.Time
 	transport  cm.Transport
 	limits     cm.Limits
+	budget     *cm.Budget
 	stages     bool // the transport needs registered memory
 	maxBuffers int
 	ledger     *hook.Ledger    // nil unless a test looks for leaks
@@ -73,7 +74,8 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 	if err := config.complete(); err != nil {
 		return nil, fmt.Errorf("open provider: %w", err)
 	}
-	t, err := driver.Open(cm.Options{ConnectTimeout: config.ConnectTimeout, MaxLingering: config.MaxEndpoints})
+	budget := cm.NewBudget(config.MaxBuffered)
+	t, err := driver.Open(cm.Options{ConnectTimeout: config.ConnectTimeout, MaxLingering: config.MaxEndpoints, Budget: budget})
 	if err != nil {
 		return nil, fmt.Errorf("open provider: %w", err)
 	}
@@ -82,6 +84,7 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 		ledger:    hooks.Ledger,
 		noFlush:   hooks.NoFlush,
 		transport: t,
+		budget:    budget,
 		limits:    t.Limits(),
 		queue:     workqueue.New(config.Workers),
 		memory:    regpool.New(t, config.MaxRegistered),

@@ -23,8 +23,8 @@ import (
 // while it holds as many as are free, so it has at most half of them, rounded up. One that holds
 // none gets its next message, unless as many endpoints hold one as there are buffers. And when a
 // connection ends, all its messages come at once, followed by its end. In those two cases a message
-// that finds no buffer has memory of its own. While over 64 MiB of those are not yet released,
-// [Endpoint.RecvFrom] fails with [cm.ErrLimit].
+// that finds no buffer has memory of its own. That counts towards [Config.MaxBuffered] until
+// the message is released.
 //
 // Elsewhere, keep a buffer free for every message that the peers may send.
 type RecvPool struct {

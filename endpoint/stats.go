@@ -17,8 +17,10 @@ type Stats struct {
 	Traffic Traffic
 	// Pools sums up the open receive pools.
 	Pools PoolStats
-	// Links is zero unless the transport is package mux's.
+	// Links is zero unless the transport's connections share links.
 	Links cm.Links
+	// BufferedBytes is the memory that counts towards [Config.MaxBuffered].
+	BufferedBytes int64
 	// QueueDepth is the number of work items that are queued or running.
 	QueueDepth int
 }
@@ -68,6 +70,8 @@ type Waiting struct {
 	Requested int
 	// PushingBack and PeerPushingBack are numbers of endpoints.
 	PushingBack, PeerPushingBack int
+	// OverBudget is the number of endpoints whose peer has used up its part of [Config.MaxBuffered].
+	OverBudget int
 	// HeldMessages and HeldBytes are what has arrived, and waits for a receive.
 	HeldMessages, HeldBytes int
 	// Lingering is the number of connections that have ended and still deliver, also after Free.
@@ -95,7 +99,7 @@ type Histogram struct {
 
 // Stats returns the current figures. It works after Close too, and looks at each endpoint.
 func (p *Provider) Stats() (s Stats) {
-	s.QueueDepth = p.queue.Len()
+	s.QueueDepth, s.BufferedBytes = p.queue.Len(), p.budget.Held()
 	s.Regions, s.RegisteredBytes = p.memory.Usage()
 	p.totals.mu.Lock()
 	s.Totals = p.totals.Totals
@@ -140,6 +144,7 @@ func (w *Waiting) include(e *ConnStats) {
 	count(&w.Requested, e.State == Requested)
 	count(&w.PushingBack, e.PushingBack)
 	count(&w.PeerPushingBack, e.PeerPushingBack)
+	count(&w.OverBudget, e.OverBudget)
 	count(&w.Lingering, e.Lingering)
 }
 

@@ -62,7 +62,7 @@ func (s *Stream) Await(ctx context.Context) {
 	s.inbox.Sleep(ctx)
 }
 
-// Resume says that the inbox, which was full, has room again.
+// Resume says that the inbox has room again, or a reader that waits.
 func (s *Stream) Resume() { s.call(cm.Stream.Resume) }
 
 // Cork says that the endpoint will be freed as soon as the next Send has succeeded, so that the peer

@@ -35,7 +35,9 @@ func (in *inbox) End(err error) {
 	}
 }
 
-func (in *inbox) Sated() bool { return false }
+func (in *inbox) Charge(*cm.Account) {}
+func (in *inbox) Sated() bool        { return false }
+func (in *inbox) Wanted() int        { return 0 }
 
 func (in *inbox) Unread() int {
 	in.mu.Lock()

@@ -43,7 +43,7 @@ type conn struct {
 func (t *transport) newConn(sink cm.Sink) *conn {
 	c := &conn{t: t}
 	c.QP.Config = soft.Config{Sink: sink, Domain: &t.Domain, Early: true, CompletesEarly: true, Peer: soft.Marking, Copy: copyOut}
-	c.QP.MaxEarly, c.QP.Slack = maxEarly, 2*maxInFlight
+	c.QP.MaxEarly, c.QP.Credited = maxEarly, true
 	c.Link = c
 	return c
 }

@@ -90,6 +90,8 @@ func plainSeries(s *endpoint.Stats) []series {
 		{"wv_no_receive_total", counter, s.NoReceive, "Connections that broke because a message found no receive, or an empty pool."},
 		{"wv_grants", gauge, int64(s.Grants), "Grants that have not ended."},
 		{"wv_requested_endpoints", gauge, int64(s.Requested), "Incoming connections that await Accept or Reject."},
+		{"wv_buffered_bytes", gauge, s.BufferedBytes, "Memory that is kept for peers, and counts towards MaxBuffered."},
+		{"wv_over_budget_endpoints", gauge, int64(s.OverBudget), "Endpoints whose peer has used up its part of MaxBuffered, and is pushed back."},
 		{"wv_held_messages", gauge, int64(s.HeldMessages), "Messages that have arrived and wait for a receive."},
 		{"wv_held_bytes", gauge, int64(s.HeldBytes), "Bytes that have arrived and wait for a receive, or for a stream's Read."},
 		{"wv_lingering_connections", gauge, int64(s.Lingering), "Connections that have ended, and still deliver completed transfers."},

@@ -85,6 +85,7 @@ func TestEveryFieldHasItsSeries(t *testing.T) {
 		"wv_recv_pools": "RecvPools", "wv_undelivered_total": "Undelivered", "wv_unreceived_messages_total": "Unreceived",
 		"wv_no_receive_total": "NoReceive", "wv_oldest_pending_seconds": "Oldest", "wv_requested_endpoints": "Requested",
 		"wv_pushing_back_endpoints local": "PushingBack", "wv_pushing_back_endpoints peer": "PeerPushingBack",
+		"wv_buffered_bytes": "BufferedBytes", "wv_over_budget_endpoints": "OverBudget",
 		"wv_held_messages": "HeldMessages", "wv_held_bytes": "HeldBytes", "wv_lingering_connections": "Lingering",
 		"wv_recv_pool_buffers": "PoolsBuffers", "wv_recv_pool_free_buffers": "PoolsFree",
 		"wv_recv_pool_queued_messages": "PoolsQueued", "wv_empty_recv_pools": "PoolsEmpty",

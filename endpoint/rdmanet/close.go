@@ -88,5 +88,6 @@ func (c *Conn) Close() error {
 // release frees the endpoint and the memory. By itself it gives the peer no io.EOF.
 func (c *Conn) release() {
 	c.ep.Free()
+	c.inbox.Close()
 	c.protocol.release()
 }

@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/endpoint/rdmanet/internal/inbox"
+	"github.com/wv/wv/internal/chunks"
 )
 
 // Read returns what has arrived, even if the connection has ended or the provider has
@@ -50,7 +50,7 @@ func (c *Conn) WriteTo(w io.Writer) (n int64, err error) {
 	return n, err
 }
 
-func (c *Conn) next() (*inbox.Chunk, error) {
+func (c *Conn) next() (*chunks.Chunk, error) {
 	ctx, err := c.reads.enter()
 	if err != nil {
 		return nil, c.opError("read", err)

@@ -34,3 +34,10 @@ func (q *Queue[T]) Pop() T {
 	q.len--
 	return v
 }
+
+// Trim lets go of a large ring if the queue is empty, so that a burst leaves no memory behind.
+func (q *Queue[T]) Trim() {
+	if q.len == 0 && len(q.ring) > 32 {
+		*q = Queue[T]{}
+	}
+}

@@ -12,16 +12,12 @@ var epoch = time.Now()
 
 // Flow returns what the queue pair knows of a [cm.Flow]. The link adds who is pushing back.
 func (q *QP) Flow() (f cm.Flow) {
+	f.OverBudget = !q.closed && q.Account.Room() <= 0
 	if q.traffic == nil {
 		return f
 	}
-	if q.early.bytes != nil {
-		f.Unreceived, f.UnreceivedBytes = q.early.messages.Len(), q.early.bytes.Len()
-	}
-	if q.inbox != nil {
-		f.UnreceivedBytes = q.inbox.Unread()
-	}
-	if q.early.bytes != nil || q.inflow.full {
+	f.Unreceived, f.UnreceivedBytes = q.early.messages.Len(), q.Held()
+	if !q.early.isEmpty() || q.inflow.full {
 		f.Behind = time.Since(epoch) - q.behindSince
 	}
 	return f

@@ -2,7 +2,6 @@ package soft
 
 import (
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/wv/wv/cm"
@@ -32,13 +31,13 @@ type QPOwner interface {
 //
 // Where messages can wait, it is fair. A member that holds as many slots as are free gets no
 // more. One whose message has only begun gets a slot only while most are free, since its
-// peer may never send the rest.
+// peer may never send the rest. But once no more of it can be held, it counts as a whole one.
 //
 // A message that waits is in memory already. In two cases it moves on in memory of its own, under
 // a spare slot number, because the slots may never come back. One is that its member holds none,
 // while fewer members hold any than there are buffers. The other is that its connection is ending,
-// since an application may release only when it hears of the end. While too much such memory is
-// out, the pool takes no new members.
+// since an application may release only when it hears of the end. That memory stays in the peer's
+// account until the message is released.
 type pool struct {
 	buffers     []byte
 	size, count int
@@ -48,22 +47,19 @@ type pool struct {
 	free    []int32    // newest last, so that traffic stays on warm pages
 	spare   []int32    // the unused numbers from count up
 	holders []holder   // by slot
-	spent   int        // what the spare slots that are out cost together
 	holding int        // how many members hold a slot
 	waiting waiters
 	closed  bool
 }
 
-// maxSpent is what spare slots may cost, besides the size of the buffers, before the pool takes no
-// new members. Each costs its message's length and spareCost.
-const maxSpent, spareCost = 64 << 20, 128
-
-var errPoolBehind = fmt.Errorf("%w: the pool has over %d MiB of messages from ended connections that are not yet released", cm.ErrLimit, maxSpent>>20)
+// spareCost is the memory that a spare slot takes besides its message.
+const spareCost = 128
 
 // holder is who has a slot, and what that costs if it is a spare one.
 type holder struct {
 	*member
-	cost int
+	cost    int
+	account *cm.Account
 }
 
 // member is one queue pair's use of a pool.
@@ -73,9 +69,10 @@ type member struct {
 	receiver cm.Receiver
 
 	// Guarded by the owner's lock.
-	op     cm.Op // the receive for slot
-	slot   int
-	ending bool
+	op      cm.Op // the receive for slot
+	slot    int
+	ending  bool
+	insists bool // its unfinished message waits for a slot
 
 	// Guarded by pool.mu.
 	holds  int
@@ -127,12 +124,6 @@ func Attach(owner QPOwner, from cm.RecvPool, receiver cm.Receiver) error {
 	if !ok {
 		return errors.New("the pool is not of the id's transport")
 	}
-	p.mu.Lock()
-	behind := p.spent > maxSpent+len(p.buffers)
-	p.mu.Unlock()
-	if behind {
-		return errPoolBehind
-	}
 	m := &member{pool: p, owner: owner, receiver: receiver}
 	m.op = cm.Op{Kind: cm.OpRecv, Done: m}
 	owner.WithQP(func(q *QP) { q.member = m })
@@ -164,7 +155,7 @@ func (p *pool) share() int {
 }
 
 // lend gives m a slot, which is a spare one if it has a cost.
-func (p *pool) lend(m *member, cost int) {
+func (p *pool) lend(m *member, cost int, account *cm.Account) {
 	from := &p.free
 	if cost > 0 {
 		from = &p.spare
@@ -175,8 +166,8 @@ func (p *pool) lend(m *member, cost int) {
 		m.slot, p.holders = len(p.holders), append(p.holders, holder{})
 	}
 	p.waiting.remove(m)
-	p.holders[m.slot] = holder{m, cost}
-	p.spent += cost
+	p.holders[m.slot] = holder{m, cost, account}
+	account.Hold(cost)
 	m.holds++
 	if m.holds == 1 {
 		p.holding++
@@ -185,7 +176,7 @@ func (p *pool) lend(m *member, cost int) {
 
 func (p *pool) takeBack(slot int) {
 	m := p.holders[slot].member
-	p.spent -= p.holders[slot].cost
+	p.holders[slot].account.Hold(-p.holders[slot].cost)
 	p.holders[slot] = holder{}
 	if slot < p.count {
 		p.free = append(p.free, int32(slot))
@@ -215,18 +206,22 @@ func (p *pool) serve() {
 
 // refill moves early messages to the pool, as far as that has slots for them.
 func (q *QP) refill() {
-	for more := q.member != nil && q.traffic != nil; more && q.early.messages.Len() > 0; {
+	for more := q.member != nil && q.traffic != nil; more && q.waitsForSlot(); {
 		more = q.draw(true)
 	}
+}
+
+func (q *QP) waitsForSlot() bool {
+	return q.early.messages.Len() > 0 || q.member.insists && !q.member.ending && !q.closed
 }
 
 // draw posts a receive from the pool, and reports whether it could. whole says that the rest of
 // the message is at hand. If a whole early message gets no slot, the pool calls refill when it can.
 func (q *QP) draw(whole bool) bool {
-	m, p, early := q.member, q.member.pool, q.early.messages.Len() > 0
+	m, p, early := q.member, q.member.pool, q.waitsForSlot()
 	p.mu.Lock()
 	free := len(p.free)
-	fair := m.holds < free && (whole || free > max(p.count/2, 1))
+	fair := m.holds < free && (whole || early || free > max(p.count/2, 1))
 	fromBuffers := fair || !q.Early && free > 0
 	spare := early && (m.ending || m.holds < p.share())
 	if p.closed || !fromBuffers && !spare {
@@ -237,15 +232,19 @@ func (q *QP) draw(whole bool) bool {
 		return false
 	}
 	if fromBuffers {
-		p.lend(m, 0)
+		p.lend(m, 0, nil)
 		p.mu.Unlock()
 		m.op.Buf = p.buffers[m.slot*p.size:][:p.size]
 	} else {
-		n := q.early.messages.At(0).n
-		p.lend(m, n+spareCost)
+		n := p.size
+		if q.early.messages.Len() > 0 {
+			n = q.early.messages.At(0).n
+		}
+		p.lend(m, n+spareCost, q.Account)
 		p.mu.Unlock()
 		m.op.Buf = make([]byte, n)
 	}
+	m.insists = false
 	q.recvs.Push(&m.op)
 	q.receiveEarly()
 	return true

@@ -134,25 +134,36 @@ func TestItTakesAsManyStalledMembersAsBuffersToKeepOneOut(t *testing.T) {
 	assert.Equal(t, []string{"late"}, late.got)
 }
 
-// The time of a release should not grow with the number of members that wait.
-func TestPoolThatIsFarBehindTakesNoNewMembers(t *testing.T) {
-	const size = 128 << 10
-	inner, err := Pools{}.NewRecvPool(make([]byte, size), size, nil)
-	require.NoError(t, err)
-	p, message := &sharedPool{RecvPool: inner, t: t}, []byte(strings.Repeat("x", size))
-	var last *client
-	for range (maxSpent+size)/(size+spareCost) + 2 { // The first has the buffer, and the last is too many.
-		last = p.join()
-		require.True(t, last.qp.Deliver(&Segment{Kind: Send, Payload: message, Last: true}))
-		last.qp.End(nil)
-		require.Len(t, last.got, 1)
-		last.got = nil
-	}
-	require.ErrorIs(t, Attach(new(client), inner, nil), cm.ErrLimit)
-	last.release()
-	p.join()
+func TestMessagesOfEndedMembersStayInTheBudgetUntilTheyAreReleased(t *testing.T) {
+	p, budget := newSharedPool(t, 1), cm.NewBudget(1<<20)
+	p.join().send("holder")
+	c := p.join()
+	c.qp.Account = budget.NewAccount()
+	c.send("one", "two")
+	c.qp.End(nil)
+	require.Equal(t, []string{"one", "two"}, c.got)
+	assert.EqualValues(t, 2*(3+spareCost), budget.Held())
+	c.release()
+	c.release()
+	assert.Zero(t, budget.Held())
 }
 
+func TestLongUnfinishedMessageWaitsForASlot(t *testing.T) {
+	const size = 4 * maxEarlyBytes
+	inner, err := Pools{}.NewRecvPool(make([]byte, size), size, nil)
+	require.NoError(t, err)
+	p, piece := &sharedPool{RecvPool: inner, t: t}, strings.Repeat("x", maxEarlyBytes)
+	holder, c := p.join(), p.join()
+	holder.send("holder")
+	require.True(t, c.segment(piece, false))
+	require.False(t, c.segment(piece, false), "no more is held outside the pool")
+	holder.release()
+	require.True(t, c.segment(piece, false))
+	c.send("end")
+	assert.True(t, slices.Equal([]string{piece + piece + "end"}, c.got))
+}
+
+// The time of a release should not grow with the number of members that wait.
 func BenchmarkRelease(b *testing.B) {
 	for _, waiting := range []int{100, 10_000} {
 		b.Run(fmt.Sprint(waiting, " waiting"), func(b *testing.B) {

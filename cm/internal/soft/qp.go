@@ -47,11 +47,15 @@ type Config struct {
 	Early bool
 	// CompletesEarly is the field of [cm.Limits].
 	CompletesEarly bool
-	// It is Full with MaxEarly bytes of early messages, or if that is 0 with 256 KiB. It then
-	// still takes Slack bytes more.
-	MaxEarly, Slack int32
+	// Credited says that the link bounds early messages by itself, so Deliver takes them all.
+	Credited bool
 	// Peer is kept up to date by Deliver.
 	Peer Peer
+	// It is Full with MaxEarly bytes of early messages, or if that is 0 with 256 KiB.
+	MaxEarly int32
+	// Account counts the memory that is kept for the peer, unless it is nil. It is set before the
+	// first segment.
+	Account *cm.Account
 	// Copy, if set, replaces copy for filling the room of Next.
 	Copy func(dst, src []byte) int
 }
@@ -67,7 +71,10 @@ type QP struct {
 	started, closed, reported bool
 	disconnected              bool // at this side's wish
 	peerEnded, peerDone       bool
-	cause                     error // why it closed; nil if in order
+	// SendsHeld keeps Sends from Next, for want of credit. Responses then pass them, even within a
+	// message. The end of a stream is never held.
+	SendsHeld bool
+	cause     error // why it closed; nil if in order
 }
 
 // traffic is the state of a connection's transfers.
@@ -95,6 +102,7 @@ type traffic struct {
 	midWrite   bool
 
 	behindSince time.Duration // see Flow
+	recalled    int           // the bytes of copies that Recall has made
 
 	windows         map[uint32]*window
 	region          *region // the last that the peer has named
@@ -192,7 +200,7 @@ func (q *QP) Disconnect(cause error) {
 		q.chooseFault(cause)
 	}
 	if q.traffic != nil {
-		q.early.drop()
+		q.dropHeld()
 	}
 	q.reported = q.reported || q.traffic == nil || q.early.dropped == 0
 	q.disconnected = true
@@ -249,7 +257,7 @@ func (q *QP) close(cause error) {
 	}
 	q.member.stopWaiting()
 	if q.early.messages.Len() == 0 {
-		q.early.drop() // part of a message is of no use
+		q.dropHeld() // part of a message is of no use
 	}
 	q.flush()
 }
@@ -266,10 +274,11 @@ func (q *QP) flush() {
 	for q.sends.Len() > 0 {
 		complete(q.sends.Pop(), 0, q.Err())
 	}
+	q.forgetRecalled()
 	q.failFlushes()
 	q.settle()
 	if q.disconnected {
-		q.report(q.early.dropped)
+		q.report(int(q.early.dropped))
 	} else {
 		q.report(q.early.messages.Len())
 	}

@@ -33,7 +33,7 @@ func (q *QP) Deliver(s *Segment) (taken bool) {
 	var fault Fault
 	switch s.Kind {
 	case Send:
-		if direct := q.inbox == nil && q.FindReceive(s.Last); !direct && q.Early && !q.hasRoom(len(s.Payload)) {
+		if fits := q.fits(s); !fits {
 			return false
 		}
 		fault = q.deliverSend(s)
@@ -52,6 +52,36 @@ func (q *QP) Deliver(s *Segment) (taken bool) {
 		q.Fail(fault)
 	}
 	return true
+}
+
+// fits reports whether a segment of a Send can be taken now.
+func (q *QP) fits(s *Segment) bool {
+	if q.inbox == nil {
+		if found := q.FindReceive(s.Last); found || !q.Early {
+			return true
+		}
+	}
+	return q.hasRoom(len(s.Payload)) || q.inbox != nil && len(s.Payload) == 0 || q.Insist() > 0
+}
+
+// Insist is for a message of which no more can be held. It returns how many of its bytes would go
+// straight to the user, which is all for a receive. If there is no receive or reader yet, the owner's
+// WithQP or Post follows when there may be one.
+func (q *QP) Insist() int {
+	q.expectTraffic()
+	switch {
+	case q.closed:
+		return 0
+	case q.inbox != nil:
+		return q.inbox.Wanted()
+	case q.member != nil && q.recvs.Len() == 0 && q.early.messages.Len() == 0:
+		q.member.insists = true
+		q.refill()
+	}
+	if q.recvs.Len() == 0 {
+		return 0
+	}
+	return maxMessage
 }
 
 // Target returns the place for n bytes of s's payload, or nil if that is not a transfer's
@@ -131,10 +161,9 @@ func (q *QP) deliverSend(s *Segment) Fault {
 	case q.member != nil && end > q.member.pool.size:
 		return TooLong
 	default:
-		if q.early.bytes == nil {
-			q.fallBehind()
+		if fault := q.hold(s.Payload); fault != OK {
+			return fault
 		}
-		q.early.add(s.Payload)
 	}
 	q.recvOffset, q.midSend = end, !s.Last
 	if !s.Last {
@@ -152,7 +181,7 @@ func (q *QP) deliverSend(s *Segment) Fault {
 	if q.recvs.Len() > 0 {
 		q.received(m)
 	} else if q.inbox == nil {
-		q.early.messages.Push(m)
+		q.holdWhole(m)
 		q.refill()
 	}
 	return OK
@@ -168,7 +197,7 @@ func (q *QP) received(m message) {
 // receiveEarly gives the oldest held message, or the start of one, to the receive
 // just posted. Nothing is held while any other receive is posted.
 func (q *QP) receiveEarly() {
-	if q.early.bytes == nil {
+	if q.early.isEmpty() {
 		return
 	}
 	op := *q.recvs.At(0)
@@ -179,11 +208,11 @@ func (q *QP) receiveEarly() {
 	fault := OK
 	if m.n > len(op.Buf) {
 		fault = TooLong
-	} else if err := q.early.take(op.Buf[:m.n]); err != nil {
+	} else if err := q.takeHeld(op.Buf[:m.n]); err != nil {
 		fault = BadMemory
 	}
 	if fault != OK {
-		q.early.drop()
+		q.dropHeld()
 		q.Fail(fault)
 		q.cause = fault.Err() // also if the peer had gone already
 	} else if whole {

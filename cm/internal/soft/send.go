@@ -18,7 +18,26 @@ func (q *QP) canIssue() bool {
 	if fetches(op) {
 		return q.reads.Len() < q.outbound
 	}
+	if q.SendsHeld && op.Kind == cm.OpSend && !q.endsStream(op) {
+		return false
+	}
 	return !op.Info.Invalidated || !q.fetchesThrough(op.Info.Key)
+}
+
+func (q *QP) endsStream(op *cm.Op) bool { return q.inbox != nil && op.Len() == 0 }
+
+// NextSend returns how many bytes are left of the Send whose turn it is, or -1 if it is no Send's.
+func (q *QP) NextSend() int {
+	if q.traffic == nil || q.closed || q.issued == q.sends.Len() {
+		return -1
+	}
+	switch op := *q.sends.At(q.issued); {
+	case op.Kind != cm.OpSend:
+		return -1
+	case q.sendOffset == 0:
+		return op.Len()
+	}
+	return q.sendLeft
 }
 
 // fetches reports whether op awaits a response.
@@ -172,12 +191,22 @@ func (q *QP) Finishing() bool { return q.traffic != nil && q.issued > q.handed }
 // Sent returns the borrowed buffers. If ok, all that Next gave has been handed to
 // the wire. If not, the link must not call Next again, and closes the queue pair.
 func (q *QP) Sent(ok bool) {
-	if q.traffic == nil {
-		return
+	if q.traffic != nil && ok {
+		q.SentUpTo(q.Issued())
+	} else if q.traffic != nil {
+		q.SentUpTo(0)
 	}
+}
+
+// Issued returns how many transfers have left through Next, in the queue pair's life.
+func (q *QP) Issued() uint64 { return q.retired + uint64(q.issued) }
+
+// SentUpTo is like Sent if only those are handed over that had left when Issued returned n.
+func (q *QP) SentUpTo(n uint64) {
 	q.lent = false
-	if ok && q.issued > q.handed {
-		q.handed, q.midBatch = q.issued, (*q.sends.At(q.issued - 1)).Continued
+	if n > q.retired+uint64(q.handed) && n <= q.Issued() {
+		q.handed = int(n - q.retired)
+		q.midBatch = (*q.sends.At(q.handed - 1)).Continued
 		q.retire()
 	}
 	if q.closed {
@@ -200,6 +229,9 @@ func (q *QP) retire() {
 			q.delivery.due = q.CompletesEarly
 		}
 		complete(op, op.Len(), nil)
+	}
+	if q.sends.Len() == 0 {
+		q.forgetRecalled()
 	}
 	q.retireFlushes()
 }

@@ -8,11 +8,7 @@ import (
 )
 
 // inflow is the state of a stream that arrives in an inbox.
-type inflow struct {
-	full    bool
-	overrun int32 // the bytes that have come since the inbox was full
-	ended   bool
-}
+type inflow struct{ begun, full, ended bool }
 
 // RecvStream implements [cm.ID].
 func (c *Conn) RecvStream(in cm.Inbox) (cm.Stream, error) {
@@ -29,7 +25,7 @@ func (c *Conn) RecvStream(in cm.Inbox) (cm.Stream, error) {
 func (c *Conn) Resume() {
 	c.WithQP(func(q *QP) {
 		q.expectTraffic()
-		q.inflow.full, q.inflow.overrun = false, 0
+		q.inflow.full = false
 	})
 }
 
@@ -58,6 +54,8 @@ func (q *QP) Recall() {
 			fault = err
 		}
 		*b = clone
+		q.recalled += len(clone)
+		q.Account.Hold(len(clone))
 	}
 	own(&q.sendRest)
 	for i := range q.sends.Len() {
@@ -73,9 +71,12 @@ func (q *QP) Recall() {
 	}
 }
 
-// inboxHasRoom is hasRoom for a stream.
-func (q *QP) inboxHasRoom(n int) bool {
-	return !q.inflow.full || int(q.inflow.overrun)+n <= int(q.Slack)
+// forgetRecalled follows the completion of every pending Send.
+func (q *QP) forgetRecalled() {
+	if q.recalled != 0 {
+		q.Account.Hold(-q.recalled)
+		q.recalled = 0
+	}
 }
 
 // deliverToInbox gives a segment of a Send to the inbox.
@@ -88,8 +89,9 @@ func (q *QP) deliverToInbox(s *Segment) Fault {
 		f.ended = true
 		q.inbox.End(io.EOF)
 		return OK
-	case f.full:
-		f.overrun += int32(len(s.Payload))
+	case !f.begun:
+		f.begun = true
+		q.inbox.Charge(q.Account)
 	}
 	full, err := q.inbox.Put(s.Payload)
 	if err != nil {

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/chunks"
 	"github.com/wv/wv/internal/guard"
 )
 
@@ -14,7 +16,7 @@ import (
 type Feeder interface {
 	// Await makes progress until the inbox is Ready or ctx ends.
 	Await(ctx context.Context)
-	// Resume says that the inbox, which was full, has room again.
+	// Resume says that the inbox has room again, or a reader that waits.
 	Resume()
 }
 
@@ -26,16 +28,19 @@ type Inbox struct {
 
 	ready atomic.Bool // there are bytes, or an end; set with mu held
 
-	mu     sync.Mutex // no other lock is taken with it held
-	limit  int
-	lent   []byte // the buffer of the Read that waits
-	filled int
-	held   chunks // behind those in lent
-	full   bool   // the feeder has been told so
-	end    error
-	closed bool
-	asleep bool
-	wake   chan struct{} // made by the first reader that sleeps
+	mu      sync.Mutex // no other lock is taken with it held
+	limit   int
+	lent    []byte // the buffer of the Read that waits
+	filled  int
+	wanted  int          // how much that reader can take
+	held    chunks.Queue // behind those in lent
+	account *cm.Account
+	missed  bool // the feeder has found no reader waiting
+	full    bool // the feeder has been told so
+	end     error
+	closed  bool
+	asleep  bool
+	wake    chan struct{} // made by the first reader that sleeps
 
 	pieces, bytes int64 // all that Put has taken
 }
@@ -45,6 +50,13 @@ func (in *Inbox) SetLimit(n int) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.limit = n
+}
+
+// Charge has the inbox count its memory in that account.
+func (in *Inbox) Charge(account *cm.Account) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.account = account
 }
 
 // Put takes the next bytes, even if the inbox is full, and keeps no reference to b. It fails if
@@ -57,14 +69,14 @@ func (in *Inbox) Put(b []byte) (full bool, err error) {
 	}
 	in.pieces++
 	in.bytes += int64(len(b))
-	if in.held.len == 0 && in.filled < len(in.lent) {
+	if in.held.Len() == 0 && in.filled < len(in.lent) {
 		n, _ := guard.Copy(in.lent[in.filled:], b) // if lent is bad, Read finds that out again
 		in.filled, b = in.filled+n, b[n:]
 	}
-	if err := in.held.write(b); err != nil {
+	if err := in.held.Write(b, in.account); err != nil {
 		return in.full, err
 	}
-	in.full = in.full || in.held.len >= in.limit
+	in.full = in.full || in.held.Len() >= in.limit
 	in.signal()
 	return in.full, nil
 }
@@ -80,7 +92,7 @@ func (in *Inbox) Arrived() (pieces, bytes int64) {
 func (in *Inbox) Unread() int {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return in.held.len
+	return in.held.Len()
 }
 
 // End gives what Read returns after the bytes: io.EOF, or why the stream was cut. The first
@@ -119,7 +131,19 @@ func (in *Inbox) Sated() bool {
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return in.end == nil && (in.held.len > 0 || in.filled == len(in.lent))
+	return in.end == nil && (in.held.Len() > 0 || in.filled == len(in.lent))
+}
+
+// Wanted returns how many bytes a reader waits for. After it has returned 0, the next reader that
+// waits resumes the feeder.
+func (in *Inbox) Wanted() int {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.wanted == 0 || in.ready.Load() {
+		in.missed = true
+		return 0
+	}
+	return in.wanted
 }
 
 // Sleep returns when the inbox is Ready or ctx has ended.
@@ -151,7 +175,7 @@ func (in *Inbox) Sleep(ctx context.Context) {
 func (in *Inbox) Read(ctx context.Context, b []byte) (n int, err error) {
 	n = in.begin(ctx, b)
 	defer in.finish()
-	more, err := in.held.read(b[n:])
+	more, err := in.held.Read(b[n:])
 	n += more
 	if n > 0 {
 		return n, nil
@@ -160,34 +184,41 @@ func (in *Inbox) Read(ctx context.Context, b []byte) (n int, err error) {
 }
 
 // Next is like Read, but hands over the inbox's own memory, which the caller releases.
-func (in *Inbox) Next(ctx context.Context) (*Chunk, error) {
+func (in *Inbox) Next(ctx context.Context) (*chunks.Chunk, error) {
 	in.begin(ctx, nil)
 	defer in.finish()
-	if in.held.len == 0 {
+	if in.held.Len() == 0 {
 		return nil, cmp.Or(in.end, context.Cause(ctx))
 	}
-	return in.held.pop(), nil
+	return in.held.Pop(), nil
 }
+
+// wantedByNext is what io.Copy would read at once.
+const wantedByNext = 32 << 10
 
 // begin waits as Read does, and returns how much of b has been filled meanwhile. It takes in.mu.
 func (in *Inbox) begin(ctx context.Context, b []byte) (filled int) {
 	in.mu.Lock()
 	if !in.ready.Load() {
-		in.lent = b
+		missed := in.missed
+		in.lent, in.wanted, in.missed = b, cmp.Or(len(b), wantedByNext), false
 		in.mu.Unlock()
+		if missed {
+			in.Feeder.Resume()
+		}
 		in.Feeder.Await(ctx)
 		in.mu.Lock()
-		filled, in.lent, in.filled = in.filled, nil, 0
+		filled, in.lent, in.filled, in.wanted = in.filled, nil, 0, 0
 	}
 	return filled
 }
 
 // finish releases in.mu. Waiting for half the room lets the sender go on in batches.
 func (in *Inbox) finish() {
-	if in.held.len == 0 && in.end == nil {
+	if in.held.Len() == 0 && in.end == nil {
 		in.ready.Store(false)
 	}
-	resume := in.full && in.held.len <= in.limit/2
+	resume := in.full && in.held.Len() <= in.limit/2
 	in.full = in.full && !resume
 	in.mu.Unlock()
 	if resume {
@@ -200,7 +231,5 @@ func (in *Inbox) Close() {
 	in.mu.Lock()
 	defer in.finish()
 	in.closed = true
-	for in.held.len > 0 {
-		in.held.pop().Release()
-	}
+	in.held.Clear()
 }

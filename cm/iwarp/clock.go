@@ -63,6 +63,9 @@ func (c *conn) tick() {
 		c.awaitRequest(now)
 		return
 	}
+	if !c.reading {
+		c.in.trim()
+	}
 	if graceEnd := c.since.Add(grace); now.Before(graceEnd) {
 		c.tickBy(graceEnd)
 	} else if !c.clock.keepAlive {
@@ -141,10 +144,11 @@ func (c *conn) tickWhileStalled(now time.Time) {
 
 // findLastSegment reports whether the peer's end mark or Terminate waits behind the messages that
 // this side has no room for. A wv peer sends no FIN that would show it: see close.go. Looking costs a
-// copy of the socket's buffer, so it is done only once each time that the peer falls silent.
+// copy of the socket's buffer, so it is done only once each time that the peer falls silent, and not while the
+// budget would keep those messages out anyway.
 func (c *conn) findLastSegment() bool {
 	s := sock.Inspect(c.tcp)
-	if !c.signed || s.DataSegmentsIn == c.clock.peekedAt || s.SinceData < grace {
+	if !c.signed || s.DataSegmentsIn == c.clock.peekedAt || s.SinceData < grace || c.overBudget() {
 		return false
 	}
 	c.clock.peekedAt = s.DataSegmentsIn

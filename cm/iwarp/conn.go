@@ -68,7 +68,7 @@ type conn struct {
 	resume  chan struct{} // set while the reader sleeps without reading
 	heard   bool          // an FPDU has arrived
 	reading bool          // a goroutine has the inbox
-	stalled bool          // the queue pair has declined the inbox's first FPDU
+	stalled bool          // the queue pair has declined the inbox's first FPDU, or would
 
 	clock  clock
 	ending ending

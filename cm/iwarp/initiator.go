@@ -109,6 +109,8 @@ func readDepths(peer *mpa.Frame) (inbound, outbound int) {
 func (c *conn) establish(inbound, outbound int, data []byte) {
 	c.since = time.Now()
 	c.frame.Data, c.cancelDial, c.fellBack = nil, nil, false
+	c.QP.Account = c.t.accounts.of(c.tcp.RemoteAddr())
+	c.in.account = c.QP.Account
 	if c.signed {
 		c.QP.Peer = soft.Marking
 	}

@@ -61,7 +61,12 @@ func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 	case d.PeerTimeout < 5*time.Second:
 		return nil, fmt.Errorf("iwarp: PeerTimeout is %v, want at least 5s", d.PeerTimeout)
 	}
-	return &transport{Driver: d, connectTimeout: options.ConnectTimeout, Set: linger.Set{Limit: options.MaxLingering}}, nil
+	return &transport{
+		Driver:         d,
+		Set:            linger.Set{Limit: options.MaxLingering},
+		accounts:       accounts{budget: options.Budget},
+		connectTimeout: options.ConnectTimeout,
+	}, nil
 }
 
 type transport struct {
@@ -70,6 +75,7 @@ type transport struct {
 	soft.Pools
 	conns sync.WaitGroup // one goroutine for each socket, which may outlive its id
 	linger.Set
+	accounts       accounts
 	connectTimeout time.Duration
 }
 

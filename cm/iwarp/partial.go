@@ -25,12 +25,12 @@ func (p *partial) active() bool { return p != nil && p.trailer > 0 }
 // beginPartial looks at the start of an FPDU, and returns how many bytes it has consumed.
 func (c *conn) beginPartial() int {
 	data := c.in.data
-	if !c.heard || c.QP.Closed() || len(data) < mpa.LengthSize+ddp.UntaggedSize {
+	if !c.heard || c.QP.Closed() || len(data) < headSize {
 		return 0
 	}
 	size, trailer := mpa.Sizes(data)
 	var s soft.Segment
-	if size < minDirect || c.in.stream.Decode(&s, data[mpa.LengthSize:][:ddp.UntaggedSize]) != soft.OK {
+	if size < minDirect || c.in.stream.Decode(&s, data[mpa.LengthSize:headSize]) != soft.OK {
 		return 0
 	}
 	if s.Kind == soft.Send {

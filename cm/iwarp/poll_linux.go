@@ -32,7 +32,7 @@ type sharedRead struct {
 
 // read waits for input and consumes it, releasing c.Mu meanwhile.
 func (c *conn) read() error {
-	if !c.heard && (c.Phase != soft.Open || !c.QP.Streams()) {
+	if !c.heard && (c.Phase != soft.Open || !c.QP.Streams() && len(c.in.data) == 0) {
 		return c.plainRead()
 	}
 	if c.shared == nil {
@@ -126,6 +126,10 @@ func (s *sharedRead) setLowWater() {
 // filled the room. It releases c.Mu meanwhile.
 func (c *conn) takeIn() (got, full bool) {
 	if c.stalled || c.QP.Closed() {
+		return false, false
+	}
+	if stalled := c.stallForBudget(); stalled {
+		c.in.narrow()
 		return false, false
 	}
 	var err error

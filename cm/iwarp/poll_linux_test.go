@@ -74,7 +74,8 @@ func TestRestDuringAPollsReadStrandsNoInput(t *testing.T) {
 
 	// Behind a long segment, reads take no more than the inbox's small buffer.
 	for start := bytes.NewReader(sendFPDU(1, 0, minDirect, false)); start.Len() > 0; c.consume() {
-		require.NoError(t, c.in.read(start, false))
+		c.in.prepare(false)
+		require.NoError(t, c.in.read(start))
 	}
 	var reader sync.WaitGroup
 	reader.Go(func() { c.serve() })

@@ -51,9 +51,13 @@ func growStack() {
 
 // plainRead waits for input, releasing c.Mu meanwhile, and consumes it. Nobody polls meanwhile.
 func (c *conn) plainRead() error {
-	tcp, handshake := c.tcp, c.Phase != soft.Open
+	if stalled := c.stallForBudget(); stalled {
+		return nil
+	}
+	c.in.prepare(c.Phase != soft.Open)
+	tcp := c.tcp
 	c.Mu.Unlock()
-	err := c.in.read(tcp, handshake)
+	err := c.in.read(tcp)
 	c.Mu.Lock()
 	if err == nil {
 		c.arrived()
@@ -126,8 +130,9 @@ func (c *conn) readError(err error) error {
 	return nil
 }
 
-// pause stops reading until a receive is posted, so that TCP pushes back. A receive
-// does not put the next look off, or a slow receiver would never get to it.
+// pause stops reading until a receive is posted, so that TCP pushes back. Each look also finds out
+// whether the budget has room again. A receive does not put the next look off, or a slow receiver
+// would never get to it.
 func (c *conn) pause() {
 	c.sleepUntil(c.clock.nextLook)
 	if now := time.Now(); !now.Before(c.clock.nextLook) {

@@ -55,13 +55,16 @@ func withKey(stream []byte, key uint32, withCRC bool) (keyed []byte) {
 }
 
 // play feeds a stream to an established connection, and returns everything observable.
-func play(t *testing.T, stream []byte, withCRC bool, size func() int) (log journal, memory []byte) {
+func play(t *testing.T, stream []byte, withCRC bool, size func() int, frugal bool) (log journal, memory []byte) {
 	c := new(transport).newConn(&log)
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
 	c.Phase, c.crc = soft.Open, withCRC
 	c.QP.Start(4, 4)
 	c.QP.LiftEarlyLimit()
+	if frugal {
+		c.in.account = cm.NewBudget(1).NewAccount()
+	}
 
 	memory = make([]byte, 512)
 	region, err := c.t.Register(memory[400:500], cm.RemoteRead|cm.RemoteWrite|cm.RemoteAtomic)
@@ -74,7 +77,8 @@ func play(t *testing.T, stream []byte, withCRC bool, size func() int) (log journ
 	c.QP.Sent(true)
 
 	for r := (chopped{bytes.NewReader(stream), size}); !c.QP.Closed(); c.consume() {
-		if err := c.in.read(r, false); err != nil {
+		c.in.prepare(false)
+		if err := c.in.read(r); err != nil {
 			c.end(c.readError(err))
 		}
 	}
@@ -123,7 +127,7 @@ func FuzzFPDUStream(f *testing.F) {
 			func() int { return 1 },
 			func() int { return 1 + random.IntN(300) },
 		} {
-			log, memory := play(t, stream, withCRC, size)
+			log, memory := play(t, stream, withCRC, size, i == 2)
 			if i == 0 {
 				want, wantMemory = log, memory
 			}
@@ -180,7 +184,8 @@ func TestPayloadThatGoesStraightToItsReceiveIsChecked(t *testing.T) {
 			stream[damaged]++
 		}
 		for r := (chopped{bytes.NewReader(stream), func() int { return 997 }}); len(log) == 0; c.consume() {
-			require.NoError(t, c.in.read(r, false))
+			c.in.prepare(false)
+			require.NoError(t, c.in.read(r))
 		}
 		require.NotNil(t, c.partial)
 		if damaged < 0 {

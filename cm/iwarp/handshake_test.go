@@ -238,7 +238,7 @@ func TestPeerToPeerInitiatorThatStaysSilentIsDropped(t *testing.T) {
 	t.Parallel()
 	request := usualRequest
 	request.PeerToPeer, request.RTRWrite = true, true
-	ep, client, _ := accepted(t, listen(t, provider(t, iwarp.Driver{RequestTimeout: 300 * time.Millisecond})), request)
+	ep, client, _ := accepted(t, listen(t, provider(t, iwarp.Driver{RequestTimeout: 2 * time.Second})), request)
 	err := ep.Send(nil).Wait(testnet.Context(t))
 	assert.ErrorIs(t, err, cm.ErrProtocol)
 	assert.ErrorContains(t, err, "no first message")

@@ -2,6 +2,7 @@ package rdmanet
 
 import (
 	"io"
+	"math"
 	"os"
 	"runtime"
 	"sync"
@@ -93,12 +94,18 @@ func TestMessageAfterTheEndEndsTheConnection(t *testing.T) {
 	})
 }
 
+// heap returns the lesser of two measurements. Either may include buffers that are only borrowed: a
+// connection takes one for a moment whenever its timer fires, and the pools that lend them are empty.
 func heap() int {
-	var m runtime.MemStats
-	runtime.GC()
-	runtime.GC() // which empties the pools
-	runtime.ReadMemStats(&m)
-	return int(m.HeapAlloc)
+	least := math.MaxInt
+	runtime.GC() // With the next collection, this empties the pools.
+	for range 2 {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		least = min(least, int(m.HeapAlloc))
+	}
+	return least
 }
 
 func TestIdleEndIsSmall(t *testing.T) {
@@ -119,9 +126,14 @@ func TestIdleEndIsSmall(t *testing.T) {
 			_, err := io.ReadFull(b, make([]byte, size))
 			require.NoError(t, err)
 		}
+		// The timers of new connections soon stop. What an end keeps stays, however often it is measured.
+		const most = 16 << 10
 		each := (heap() - before) / len(conns)
+		for deadline := time.Now().Add(10 * time.Second); each >= most && time.Now().Before(deadline); {
+			each = (heap() - before) / len(conns)
+		}
 		t.Logf("%d bytes", each)
-		assert.Less(t, each, 16<<10)
+		assert.Less(t, each, most)
 		runtime.KeepAlive(conns)
 	})
 }

@@ -31,6 +31,7 @@ type clock struct {
 	next      time.Time // the read deadline; zero if there is none
 	keepAlive bool      // TCP's keep-alive is on
 	nudged    uint8
+	confirmAt time.Time // see confirm.go; zero if no mark is planned
 
 	watching bool // data may be unacknowledged, which suspends keep-alive
 	watchdog sock.Watchdog
@@ -70,6 +71,12 @@ func (c *conn) tick() {
 		c.tickBy(graceEnd)
 	} else if !c.clock.keepAlive {
 		c.startKeepAlive()
+		if c.finConfirms() {
+			c.stopAborting() // so that an exit leaves a FIN
+		}
+	}
+	if !c.clock.confirmAt.IsZero() {
+		c.confirmIfQuiet(now)
 	}
 	if c.holding {
 		c.awaitFirstFPDU(now)

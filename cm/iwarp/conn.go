@@ -39,12 +39,13 @@ type conn struct {
 	greeting list.Node[conn] // guarded by listener.mu
 
 	// Mu guards the rest.
-	crc      bool
-	signed   bool      // the handshake has shown that both ends are wv; see identity.go
-	since    time.Time // when the phase began
-	tcp      stream
-	graceful bool      // the socket is not abortive; see close.go
-	frame    mpa.Frame // the initiator's Request, or the responder's Reply to be
+	crc       bool
+	signed    bool      // the handshake has shown that both ends are wv; see identity.go
+	unproxied bool      // and that the peer's own socket is at the other end; see confirm.go
+	since     time.Time // when the phase began
+	tcp       stream
+	graceful  bool      // the socket is not abortive; see close.go
+	frame     mpa.Frame // the initiator's Request, or the responder's Reply to be
 
 	// The initiator's.
 	reserved   *sock.Reservation // holds the port from Bind until the dial
@@ -97,6 +98,9 @@ func (c *conn) Posted(kind cm.OpKind) {
 		c.react()
 	case c.out == nil || c.QP.Closed():
 		c.react()
+	}
+	if kind == cm.OpRecv && c.clock.confirmAt.IsZero() {
+		c.confirmLater()
 	}
 }
 

@@ -52,7 +52,7 @@ func (c *conn) dial() bool {
 	c.tcp, c.dialing, c.graceful = tcp, false, true
 	c.idle.Broadcast()
 	if err == nil && !c.QP.Closed() {
-		request := c.frame.Marshal()
+		request := c.withPort(c.frame).Marshal()
 		c.Mu.Unlock()
 		_, err = tcp.Write(request) // on a direct stream, this is what waits for the connect
 		c.Mu.Lock()
@@ -80,6 +80,7 @@ func (c *conn) onReply(reply *mpa.Frame) {
 		return
 	}
 	c.crc, c.signed = c.frame.CRC || reply.CRC, replySignature.isOn(reply)
+	c.unproxied = c.signed && reply.Reserved&portFlag != 0
 	inbound, outbound := readDepths(reply)
 	outbound = min(outbound, int(requestSignature.ord))
 	if reply.Enhanced && reply.ORD != mpa.AnyDepth && int(reply.ORD) > inbound {

@@ -114,12 +114,14 @@ func (c *conn) wake() {
 //
 // For a stock peer, that is all there is to know. A wv peer confirms only with its marks,
 // since it reads and discards once it has ended. A peer that has neither signed the handshake nor
-// sent anything counts as a stock one once its FIN has come.
+// sent anything counts as a stock one once its FIN has come. So does a stream's reader that has exited:
+// see confirm.go.
 func (c *conn) review() (left int) {
 	e := &c.ending
 	left, closed := unacknowledged(c.tcp, e.eof)
 	finished := e.eof && len(e.tail) == 0 && !c.writeTookReset()
-	if stock := c.QP.Peer == soft.Stock || c.QP.Peer == soft.Unknown && finished; stock && left <= e.surplus {
+	tcpTells := c.QP.Peer == soft.Stock || finished && (c.QP.Peer == soft.Unknown || c.finConfirms())
+	if tcpTells && left <= e.surplus {
 		c.QP.Confirm()
 	}
 	if len(e.tail) == 0 && left <= 1 { // the FIN does not matter

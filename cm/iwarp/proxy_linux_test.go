@@ -25,6 +25,7 @@ type proxy struct {
 	sockets [2]*net.TCPConn       // to each of those
 	deaf    atomic.Bool           // it acknowledges what comes, and passes none of it on
 	dropped atomic.Int64
+	passed  [2]atomic.Int64 // the bytes from each
 }
 
 func throughProxy(t *testing.T, client, server *endpoint.Provider) *proxy {
@@ -40,7 +41,7 @@ func throughProxy(t *testing.T, client, server *endpoint.Provider) *proxy {
 	for i, from := range p.sockets {
 		copying.Go(func() {
 			defer closeBoth()
-			_, _ = io.Copy(proxyWriter{p, p.sockets[1-i]}, from)
+			_, _ = io.Copy(proxyWriter{p, p.sockets[1-i], i}, from)
 		})
 	}
 	passive, err := l.GetRequest(ctx)
@@ -52,7 +53,8 @@ func throughProxy(t *testing.T, client, server *endpoint.Provider) *proxy {
 
 type proxyWriter struct {
 	*proxy
-	to io.Writer
+	to   io.Writer
+	from int
 }
 
 func (w proxyWriter) Write(b []byte) (int, error) {
@@ -60,6 +62,7 @@ func (w proxyWriter) Write(b []byte) (int, error) {
 		w.dropped.Add(int64(len(b)))
 		return len(b), nil
 	}
+	defer w.passed[w.from].Add(int64(len(b)))
 	return w.to.Write(b)
 }
 
@@ -115,3 +118,32 @@ func TestProxyWithoutHalfCloseRaisesNoAlarm(t *testing.T) {
 		})
 	}
 }
+
+func TestQuietReceiverConfirmsWhatItHas(t *testing.T) {
+	for _, order := range []string{"receive first", "message first"} {
+		t.Run(order, func(t *testing.T) {
+			t.Parallel()
+			eachSide(t, func(t *testing.T, p *proxy, side int) {
+				ctx, ep, peer := testnet.Context(t), p.ends[side], p.ends[1-side]
+				var recv *irp.Request
+				if order == "receive first" {
+					recv = peer.Recv(nil)
+				}
+				require.NoError(t, ep.Send(nil).Wait(ctx))
+				if recv == nil {
+					eventually(t, func() bool { return peer.Stats().Unreceived > 0 })
+					recv = peer.Recv(nil)
+				}
+				require.NoError(t, recv.Wait(ctx))
+				eventually(t, func() bool { return p.passed[1-side].Load() > handshakeSize })
+				require.NoError(t, p.sockets[1-side].Close()) // The proxy then hangs up, as after a crash.
+				err := ep.NotifyDisconnect().Wait(ctx)
+				assert.ErrorIs(t, err, cm.ErrDisconnected)
+				assert.NotErrorIs(t, err, cm.ErrUndelivered)
+			})
+		})
+	}
+}
+
+// handshakeSize is the most that either side sends in throughProxy.
+const handshakeSize = 29

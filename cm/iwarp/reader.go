@@ -72,6 +72,7 @@ func (c *conn) arrived() {
 		c.out.burst.begun = false
 	}
 	c.consume()
+	c.confirmLater()
 }
 
 // writeTookReset reports whether a write has taken the socket's error, which leaves the

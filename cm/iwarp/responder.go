@@ -14,6 +14,7 @@ var errMarkers = fmt.Errorf("%w: the client needs MPA markers, which wv does not
 
 // onRequest offers the connection to the listener's sink.
 func (c *conn) onRequest(request *mpa.Frame) {
+	c.takePort(request)
 	c.frame = *request
 	c.frame.Data = nil
 	if request.Markers {
@@ -51,6 +52,9 @@ func (c *conn) reply(rejected bool, data []byte) (inbound, outbound int, err err
 	if c.signed {
 		replySignature.sign(&c.frame)
 		outbound = min(outbound, int(replySignature.ord))
+	}
+	if c.unproxied {
+		c.frame.Reserved |= portFlag
 	}
 	if request.ORD == mpa.AnyDepth {
 		c.frame.IRD = mpa.AnyDepth

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os/exec"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -47,6 +48,20 @@ func init() {
 		}
 		return c.Close()
 	}
+	// The arguments are "dial" or "listen", and an address. It reads one byte, and does not close.
+	roles["read"] = func(args []string) error {
+		p, err := endpoint.Open(iwarp.Driver{}, endpoint.Config{})
+		if err != nil {
+			return err
+		}
+		c, err := meet(p, args[0], args[1])
+		if err != nil {
+			return err
+		}
+		_, err = c.Read(make([]byte, 1))
+		time.Sleep(time.Second) // until a socket that was accepted has stopped being abortive
+		return err
+	}
 }
 
 func meet(p *endpoint.Provider, how, addr string) (net.Conn, error) {
@@ -78,7 +93,7 @@ func narrows(t *testing.T, to string) (addr string, open func()) {
 	})
 	var wg sync.WaitGroup
 	pass := func(dst, src net.Conn) {
-		const handshake = 32
+		const handshake = 34
 		if _, err := io.CopyN(dst, src, handshake+1); err == nil {
 			speakers.Add(1)
 		}
@@ -168,5 +183,55 @@ func TestExitWithoutCloseIsNotEOF(t *testing.T) {
 			_, err := c.Read(make([]byte, 1))
 			assert.ErrorIs(t, err, cm.ErrDisconnected)
 		})
+	}
+}
+
+// startReader returns a connection to a process that plays "read".
+func startReader(t *testing.T, k link, how string, path func(addr string) string) (net.Conn, *exec.Cmd) {
+	if how == "dial" {
+		cmd := child(t, "read", how, path(k.addr()))
+		require.NoError(t, cmd.Start())
+		return k.accept(t), cmd
+	}
+	cmd := child(t, "read", how, "127.0.0.1:0")
+	out, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	addr, _, err := bufio.NewReader(out).ReadLine()
+	require.NoError(t, err)
+	c, err := Dial(testnet.Context(t), k.client, path(string(addr)))
+	require.NoError(t, err)
+	return c, cmd
+}
+
+func TestReaderThatExits(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		size    int
+		proxied bool
+		want    error
+	}{
+		"has lost nothing":                {size: 1},
+		"with input unread":               {size: 32 << 20, want: cm.ErrUndelivered},
+		"behind a proxy confirms nothing": {size: 1, proxied: true, want: cm.ErrUndelivered},
+	} {
+		for _, how := range []string{"dial", "listen"} {
+			t.Run(name+" "+how, func(t *testing.T) {
+				t.Parallel()
+				k := newLink(t, &testnet.Net{Driver: iwarp.Driver{}, Host: "127.0.0.1", MayLose: true}, ListenConfig{})
+				conn, reader := startReader(t, k, how, func(addr string) string {
+					if c.proxied {
+						var open func()
+						addr, open = narrows(t, addr)
+						open()
+					}
+					return addr
+				})
+				_, _ = conn.Write(make([]byte, c.size)) // The long one fails.
+				require.NoError(t, reader.Wait())
+				expectStream(t, conn, "", io.ErrUnexpectedEOF)
+				assert.ErrorIs(t, errors.Join(conn.Close(), k.client.Close(), k.server.Close()), c.want)
+			})
+		}
 	}
 }

@@ -26,6 +26,12 @@ func (q *QP) QueueStatusIfChanged() {
 	}
 }
 
+// Untold reports whether a wv peer has not been told of all that this side has received, and no
+// message of its is partly here.
+func (q *QP) Untold() bool {
+	return q.Peer == Marking && q.traffic != nil && q.counts() != q.told && !q.midSend && !q.midWrite
+}
+
 // counts returns a mark's offset.
 func (q *QP) counts() uint64 {
 	sends := q.sendIn - uint32(q.early.dropped)

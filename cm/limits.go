@@ -21,6 +21,9 @@ type Limits struct {
 	// MaxChain is the most transfers in one Post, and MaxBuffers the most buffers in one Send.
 	// Zero means one. An endpoint posts a longer batch in parts, and copies more buffers into one.
 	MaxChain, MaxBuffers int
+	// PostsAll is true if Post has no queue that can fill up, and takes a chain of any length, whatever
+	// QueueDepth and MaxChain say. An endpoint then gives it each transfer or batch at once.
+	PostsAll bool
 	// RecvPools is true if [Transport.NewRecvPool] works.
 	RecvPools bool
 	// Grants is true if [ID.Grant] works.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/internal/poll"
 )
 
 // attachment is an endpoint's use of a receive pool.
@@ -17,7 +18,10 @@ type attachment struct {
 	member list.Node[attachment] // guarded by pool.mu
 	ended  bool                  // the pool has been told; guarded by ep.mu
 
-	received Count // guarded by the lock of pool.arrivals
+	// Guarded by the lock of pool.arrivals.
+	received Count
+	fed      *poll.Source // the source that knows of the pool
+	detached bool
 }
 
 // RecvFrom has the endpoint's messages go to a pool of the same provider. It comes before
@@ -50,8 +54,31 @@ func (ep *Endpoint) attach(d *dataPlane, pool *RecvPool) error {
 	defer pool.mu.Unlock()
 	pool.endpoints.PushBack(&a.member, a)
 	pool.arrivals.Expect(d.pollSource())
-	pool.arrivals.Feed(d.pollSource(), 1)
+	pool.arrivals.Lock()
+	defer pool.arrivals.Unlock()
+	a.feed()
 	return nil
+}
+
+// feed lets the endpoint's source know that the pool waits for it, and returns that. On a link there is none before
+// the connection is established. It needs the lock of pool.arrivals.
+func (a *attachment) feed() *poll.Source {
+	if a.fed == nil && !a.detached {
+		a.fed = a.pollSource()
+		a.pool.arrivals.Feed(a.fed, 1)
+	}
+	return a.fed
+}
+
+func (a *attachment) detach() {
+	arrivals := a.pool.arrivals
+	arrivals.Lock()
+	arrivals.Feed(a.fed, -1)
+	a.fed, a.detached = nil, true
+	arrivals.Unlock()
+	a.pool.mu.Lock()
+	defer a.pool.mu.Unlock()
+	a.pool.endpoints.Remove(&a.member)
 }
 
 // checkNoReceives returns an error unless it is still open where the endpoint's messages go.
@@ -77,7 +104,7 @@ func (a *attachment) Received(slot int, message []byte, info cm.MessageInfo) {
 	if slot < len(a.pool.releases) {
 		a.pool.filled++
 	}
-	arrivals.PushLocked(arrival{from: a, slot: slot, bytes: message, info: info}, a.pollSource())
+	arrivals.PushLocked(arrival{from: a, slot: slot, bytes: message, info: info}, a.feed())
 }
 
 // notify tells the pool of the connection's end once that is due, and takes a freed endpoint off
@@ -85,9 +112,7 @@ func (a *attachment) Received(slot int, message []byte, info cm.MessageInfo) {
 func (a *attachment) notify() {
 	switch ep := a.ep; {
 	case ep.end.release == gone:
-		a.pool.mu.Lock()
-		defer a.pool.mu.Unlock()
-		a.pool.endpoints.Remove(&a.member)
+		a.detach()
 	case !a.ended && ep.due(opNotify):
 		a.ended = true
 		a.pool.arrivals.Push(arrival{from: a, slot: -1}, nil)

@@ -4,9 +4,70 @@ import (
 	"errors"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/fifo"
 )
 
-// These methods give a queue's transfers to the transport, and have them wait while that has no room.
+// backlog has a queue's transfers wait while a device has no room for them. It is guarded by queue.mu.
+//
+// Each goes to the transport at once if it can. If not, it and all later ones wait until
+// earlier ones have completed. So a transfer never takes effect without those before it.
+// Something is always posted or being fed while any wait, so the end of the connection
+// reaches them through the completions.
+type backlog struct {
+	waiting  fifo.Queue[*transfer]
+	posted   int32 // chains that are with the transport, or on their way there
+	posting  int32 // goroutines that are on their way there
+	resumeAt int32 // the first that waits has another try when posted has fallen to this
+	full     bool  // the transport has declined that one
+	feeding  bool  // a goroutine is posting it
+}
+
+func (q *queue) startOnDevice(t *transfer) {
+	switch {
+	case q.waiting.Len() > 0:
+		q.waiting.Push(t)
+	case len(t.pieces) > 1:
+		q.startAlone(t)
+	default:
+		q.start(t)
+	}
+}
+
+// startAlone is for a transfer that may need several chains, between which no other must come. So
+// it starts when no other is being posted, and later ones wait behind it.
+func (q *queue) startAlone(t *transfer) {
+	q.waiting.Push(t)
+	if q.posting > 0 {
+		return
+	}
+	q.feeding = true
+	if wait, err := q.issue(t); !wait {
+		q.waiting.Pop()
+		q.conclude(t, err)
+	}
+	q.feeding = false
+	q.resume()
+}
+
+func (q *queue) start(t *transfer) {
+	if wait, err := q.issue(t); wait {
+		q.waiting.Push(t)
+	} else {
+		q.conclude(t, err)
+	}
+	q.resume()
+}
+
+// conclude follows the issue of a transfer that has not had to wait.
+func (q *queue) conclude(t *transfer, err error) {
+	switch {
+	case err == nil:
+	case t.begun:
+		q.breakOff(t, err)
+	default:
+		q.refuse(t, err)
+	}
+}
 
 // issue gives the transport what is left of t, chain by chain. After a failure it reports
 // whether t should wait: a completion may make room, and earlier transfers complete first.

@@ -133,9 +133,7 @@ func (q *queue) restart(t *transfer) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.checkForHole()
-	if q.refused == t {
-		q.refused = nil
-	}
+	q.refused.CompareAndSwap(t, nil)
 	t.issued, t.retired, t.begun, t.cancelled = 0, 0, false, nil
 	t.packet.Restart()
 }

@@ -13,7 +13,6 @@ import (
 func (q *queue) completed(t *transfer, last bool, n int, err, fault error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.posted--
 	if fault != nil {
 		q.fault = cmp.Or(q.fault, fault)
 		q.ep.abort(fault)
@@ -27,7 +26,10 @@ func (q *queue) completed(t *transfer, last bool, n int, err, fault error) {
 	if last {
 		q.finish(t, n, err)
 	}
-	q.resume()
+	if q.backlog != nil {
+		q.posted--
+		q.resume()
+	}
 }
 
 // finish completes a transfer's request. A batch may be in use again as soon as it has.
@@ -35,22 +37,37 @@ func (q *queue) finish(t *transfer, n int, err error) {
 	ep := q.ep
 	q.account(t, n, err)
 	if err != nil {
-		n, err = 0, ep.transferFailed(t, err)
-	} else if t.pushes && !q.sent && ep.provider.limits.CompletesEarly {
-		q.sent = true
-		ep.sentEarly()
+		n, err = 0, ep.transferFailed(t.ticket, t.pushes, err)
+	} else if t.pushes && !q.sent {
+		q.firstSent()
 	}
-	if t.flush != nil {
+	switch {
+	case t.flush != nil:
 		ep.flushed(t.flush, err)
-		return
+	case err != nil:
+		q.complete(t.ticket, 0, ep.opError(t.name(), err))
+	default:
+		q.complete(t.ticket, n, nil)
 	}
+}
+
+func (q *queue) firstSent() {
+	q.sent = true
+	if q.ep.provider.limits.CompletesEarly {
+		q.ep.sentEarly()
+	}
+}
+
+// complete gives a request its result.
+func (q *queue) complete(t *ticket, n int, err error) {
+	ep := q.ep
 	ep.provider.ledger.Remove(&t.packet)
 	q.requests.Add(-1)
 	t.packet.Complete(n, err)
 	if ep.current() == Disconnected {
 		ep.mu.Lock()
-		defer ep.mu.Unlock()
 		ep.notifyWatchers()
+		ep.mu.Unlock()
 	}
 }
 
@@ -67,24 +84,21 @@ func (q *queue) breakOff(t *transfer, err error) {
 }
 
 // transferFailed returns the result of a transfer that has failed with err. It takes ep.mu.
-func (ep *Endpoint) transferFailed(t *transfer, err error) error {
+func (ep *Endpoint) transferFailed(t *ticket, pushes bool, err error) error {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	ep.end.sendFailed = ep.end.sendFailed || t.pushes
+	ep.end.sendFailed = ep.end.sendFailed || pushes
 	unexplained := err == cm.ErrDisconnected //nolint:errorlint // the bare error gives no reason
 	if ep.state == Connected && errors.Is(err, cm.ErrDisconnected) && !unexplained {
 		ep.countFailure(err)
 	}
 	switch {
 	case t.cancelled != nil:
-		err = t.cancelled
+		err = *t.cancelled
 	case ep.state == Freed:
 		err = net.ErrClosed
 	case ep.end.cause != nil && unexplained:
 		err = ep.end.cause
 	}
-	if t.flush != nil {
-		return err
-	}
-	return ep.opError(t.name(), err)
+	return err
 }

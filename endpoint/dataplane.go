@@ -3,7 +3,6 @@ package endpoint
 import (
 	"sync/atomic"
 
-	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/poll"
 )
 
@@ -14,15 +13,15 @@ import (
 type dataPlane struct {
 	ep           *Endpoint
 	sends, recvs queue
-	outstanding  outstanding
 	done         Traffic // Recvs is guarded by recvs.mu, and the rest by sends.mu
 
 	// One of these may take the place of receives.
 	attachment atomic.Pointer[attachment]
 	stream     atomic.Pointer[Stream]
 
-	poller cm.Poller // the id's, or nil
-	source poll.Source
+	// If the id can be polled, it has a source of its own or else that of its link.
+	own    *poller
+	shared poll.Shared
 
 	// Guarded by ep.mu.
 	grants   map[uint32]*Grant // by key
@@ -39,10 +38,14 @@ func (ep *Endpoint) dataPlane() *dataPlane {
 
 func (ep *Endpoint) newDataPlane() *dataPlane {
 	d := &dataPlane{ep: ep}
-	d.sends.dataPlane, d.recvs.dataPlane, d.source.Poller = d, d, (*poller)(d)
+	d.sends.dataPlane, d.recvs.dataPlane = d, d
+	if !ep.provider.limits.PostsAll {
+		backlogs := new([2]backlog)
+		d.sends.backlog, d.recvs.backlog = &backlogs[0], &backlogs[1]
+	}
 	if open := ep.gate.Enter(); open {
 		defer ep.gate.Leave() // so that Free finds the data plane of every call that it has let in
-		d.poller = ep.id.Poller()
+		d.usePoller(ep.id.Poller())
 	}
 	ep.data.CompareAndSwap(nil, d)
 	return ep.data.Load()

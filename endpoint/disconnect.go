@@ -40,8 +40,8 @@ func (ep *Endpoint) Disconnect() *irp.Request {
 //
 // Cancelling the request changes nothing else.
 func (ep *Endpoint) NotifyDisconnect() *irp.Request {
-	if d := ep.data.Load(); d != nil {
-		d.source.Rest() // The end may be there already.
+	if d := ep.data.Load(); d != nil && d.pollSource() != nil {
+		d.pollSource().HandBack() // The end may be there already.
 	}
 	ep.mu.Lock()
 	defer ep.mu.Unlock()

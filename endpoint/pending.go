@@ -18,24 +18,54 @@ type Pending struct {
 //
 // A transfer gets its time only after it has gone to the transport. So the clock delays none,
 // and is never read for one that completes at once.
-type outstanding struct{ list.List[transfer] }
+type outstanding struct{ list.List[entry] }
+
+// entry is the place there of a single or a transfer.
+type entry struct {
+	member   list.Node[entry]
+	since    time.Duration
+	single   *single
+	transfer *transfer
+}
 
 const unstamped = time.Duration(-1)
 
-func (o *outstanding) add(t *transfer) {
-	t.since = unstamped
-	o.PushBack(&t.member, t)
+func (o *outstanding) add(e *entry, since time.Duration) {
+	for last := o.Back(); since != unstamped && last != nil && last.since == unstamped; last = last.member.Prev() {
+		last.since = since
+	}
+	e.since = since
+	o.PushBack(&e.member, e)
+}
+
+func (o *outstanding) remove(e *entry) {
+	if e.member.Linked() {
+		o.Remove(&e.member)
+	}
 }
 
 // stamp gives the newest transfers their time, if they have none.
 func (o *outstanding) stamp(p *Provider) {
-	t := o.Back()
-	if t == nil || t.since != unstamped {
+	for e := o.Back(); e != nil && e.since == unstamped; e = e.member.Prev() {
+		e.since = p.now()
+	}
+}
+
+func (e *entry) name() string {
+	if e.single != nil {
+		return e.single.op.Kind.String()
+	}
+	return e.transfer.name()
+}
+
+func (e *entry) addTo(p *Pending) {
+	if e.single != nil {
+		p.count(e.single.op.Kind, len(e.single.op.Buf))
 		return
 	}
-	now := p.now()
-	for ; t != nil && t.since == unstamped; t = t.member.Prev() {
-		t.since = now
+	p.addSendQueue(&e.transfer.traffic)
+	if e.transfer.flush != nil {
+		p.Flushes++
 	}
 }
 
@@ -50,17 +80,14 @@ func (d *dataPlane) pending(s *ConnStats, all bool) {
 	s.Pending.Recvs.Transfers = int64(d.recvs.requests.Load())
 	d.sends.mu.Lock()
 	defer d.sends.mu.Unlock()
-	oldest := d.outstanding.Front()
+	oldest := d.sends.outstanding.Front()
 	if oldest == nil {
 		return
 	}
-	d.outstanding.stamp(p) // Its poster may be stuck in the device.
+	d.sends.outstanding.stamp(p) // Its poster may be stuck in the device.
 	s.Oldest, s.OldestOp = p.now()-oldest.since, oldest.name()
-	for t := oldest; t != nil && (all || t == oldest); t = t.member.Next() {
-		s.Pending.addSendQueue(&t.traffic)
-		if t.flush != nil {
-			s.Pending.Flushes++
-		}
+	for e := oldest; e != nil && (all || e == oldest); e = e.member.Next() {
+		e.addTo(&s.Pending)
 	}
 }
 

@@ -1,18 +1,38 @@
 package endpoint
 
 import (
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/poll"
 )
 
-// poller is the data plane as its waiters see it.
-type poller dataPlane
+// poller is an id that is polled by itself, as its waiters see it.
+type poller struct {
+	ep     *Endpoint
+	inner  cm.Poller
+	source poll.Source
+}
 
-// pollSource returns nil if the transport cannot be polled.
-func (d *dataPlane) pollSource() *poll.Source {
-	if d.poller == nil {
-		return nil
+// usePoller takes the id's, which may be nil. A link guards its own against the end of any connection.
+func (d *dataPlane) usePoller(inner cm.Poller) {
+	switch inner := inner.(type) {
+	case nil:
+	case poll.Shared:
+		d.shared = inner
+	default:
+		d.own = &poller{ep: d.ep, inner: inner}
+		d.own.source.Poller = d.own
 	}
-	return &d.source
+}
+
+// pollSource returns nil if the transport cannot be polled, or not yet.
+func (d *dataPlane) pollSource() *poll.Source {
+	switch {
+	case d.shared != nil:
+		return d.shared.Source()
+	case d.own != nil:
+		return &d.own.source
+	}
+	return nil
 }
 
 // Source lets package irp poll for the transfer.
@@ -29,7 +49,7 @@ func (w *watcher) Source() *poll.Source {
 func (p *poller) Poll() (progress bool) {
 	if open := p.ep.gate.Enter(); open {
 		defer p.ep.gate.Leave()
-		progress = p.poller.Poll()
+		progress = p.inner.Poll()
 	}
 	return progress
 }
@@ -37,6 +57,6 @@ func (p *poller) Poll() (progress bool) {
 func (p *poller) Rest() {
 	if open := p.ep.gate.Enter(); open {
 		defer p.ep.gate.Leave()
-		p.poller.Rest()
+		p.inner.Rest()
 	}
 }

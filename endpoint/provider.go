@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"reflect"
 	"sync"
@@ -21,20 +22,20 @@ import (
 // Provider owns one transport and all that is made on it. It is one trust domain:
 // memory registered for remote access is open to each of its peers that has the key.
 type Provider struct {
-	config     Config
-	opened     time.Time
-	transport  cm.Transport
-	limits     cm.Limits
-	budget     *cm.Budget
-	stages     bool // the transport needs registered memory
-	maxBuffers int
-	ledger     *hook.Ledger    // nil unless a test looks for leaks
-	noFlush    bool            // see hook.Driver
-	hurried    context.Context // ends when Close is to wait no longer for peers
-	hurry      context.CancelFunc
-	queue      *workqueue.Queue
-	memory     *regpool.Pool
-	log        *logQueue
+	config               Config
+	opened               time.Time
+	transport            cm.Transport
+	limits               cm.Limits
+	budget               *cm.Budget
+	stages               bool // the transport needs registered memory
+	maxChain, maxBuffers int
+	ledger               *hook.Ledger    // nil unless a test looks for leaks
+	noFlush              bool            // see hook.Driver
+	hurried              context.Context // ends when Close is to wait no longer for peers
+	hurry                context.CancelFunc
+	queue                *workqueue.Queue
+	memory               *regpool.Pool
+	log                  *logQueue
 
 	_          cpu.CacheLinePad // keeps the above, which only gets read, apart from what changes
 	handshakes handshakes
@@ -95,6 +96,10 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 	p.handshakes.init(config, p.now)
 	p.hurried, p.hurry = context.WithCancel(context.Background())
 	p.stages, p.maxBuffers = p.limits.MaxUnregistered < p.limits.MaxMessage, max(p.limits.MaxBuffers, 1)
+	p.maxChain = max(p.limits.MaxChain, 1)
+	if p.limits.PostsAll {
+		p.maxChain = math.MaxInt32
+	}
 	return p, nil
 }
 

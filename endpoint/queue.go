@@ -7,35 +7,27 @@ import (
 	"sync/atomic"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/fifo"
 )
 
 // MaxPending is the most receives that an endpoint may have pending, and also the most
 // other transfers and batches. One more ends the connection with [cm.ErrLimit].
 const MaxPending = 1 << 20
 
-// queue keeps the order of an endpoint's receives, or of its other transfers. backpressure.go has
-// how they wait, and completion.go how they end.
+// queue accounts for an endpoint's receives, or for its other transfers. completion.go has how they end.
 //
-// Each goes to the transport at once if it can. If not, it and all later ones wait until
-// earlier ones have completed. So a transfer never takes effect without those before it.
-// Something is always posted or being fed while any wait, so the end of the connection
-// reaches them through the completions.
+// It holds none itself: each goes straight to the transport, which keeps their order. Only a device
+// can lack room for one, and backpressure.go has how they wait then.
 type queue struct {
 	*dataPlane
 	requests atomic.Int32 // pending
 
-	mu       sync.Mutex // held by every method but enqueue and feed, which take it
-	waiting  fifo.Queue[*transfer]
-	posted   int32     // chains that are with the transport, or on their way there
-	posting  int32     // goroutines that are on their way there
-	full     bool      // the transport has declined the first that waits
-	resumeAt int32     // it then has another try when posted has fallen to this
-	feeding  bool      // a goroutine is posting the first that waits
-	sent     bool      // a Send or Write has succeeded
-	refused  *transfer // the last that was refused, until the next is posted
-	wasPush  bool      // it had a Send or Write; a batch may have been filled anew since
-	fault    error     // a buffer was bad when its copy had been filled, which fails the rest too
+	mu          sync.Mutex               // held by every method that does not take it
+	*backlog                             // nil with [cm.Limits.PostsAll]
+	sent        bool                     // a Send or Write has succeeded
+	outstanding outstanding              // empty for receives
+	refused     atomic.Pointer[transfer] // the last that was refused, until the next is posted
+	wasPush     bool                     // it had a Send or Write; a batch may have been filled anew since
+	fault       error                    // a buffer was bad when its copy had been filled, which fails the rest too
 }
 
 func (q *queue) isSendQueue() bool { return q == &q.sends }
@@ -54,70 +46,55 @@ func (q *queue) open() bool {
 
 // enqueue starts a transfer, unless its arguments are at fault.
 func (q *queue) enqueue(t *transfer, fault error) {
+	ep, packet, pending := q.ep, &t.packet, int32(0)
 	if t.flush == nil {
-		q.requests.Add(1)
-		q.ep.provider.ledger.Add("request", &t.packet)
+		pending = q.requests.Add(1)
+		ep.provider.ledger.Add("request", packet)
 	}
-	entered := q.ep.gate.Enter() // if not, the state is Freed
+	entered := ep.gate.Enter() // if not, the state is Freed
+	if pending > MaxPending {
+		ep.abort(fmt.Errorf("%w: %d transfers are pending, which is endpoint.MaxPending", cm.ErrLimit, MaxPending))
+	}
+	admitted := q.admit(t, fault)
+	if admitted {
+		q.postWhole(t)
+	}
+	if q.isSendQueue() && packet.Pending() {
+		q.mu.Lock()
+		q.outstanding.stamp(ep.provider)
+		q.mu.Unlock()
+	}
 	if entered {
-		defer q.ep.gate.Leave()
+		ep.gate.Leave()
 	}
+}
+
+// admit reports whether the transfer is to be posted as a whole. If not, it has been refused or left to the backlog.
+func (q *queue) admit(t *transfer, fault error) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.isSendQueue() {
-		q.outstanding.add(t)
-		defer q.outstanding.stamp(q.ep.provider)
+		t.entry.transfer = t
+		q.outstanding.add(&t.entry, unstamped)
 	}
 	q.checkForHole()
-	if pending := int(q.posted) + q.waiting.Len(); pending >= MaxPending {
-		q.ep.abort(fmt.Errorf("%w: %d transfers are pending, which is endpoint.MaxPending", cm.ErrLimit, pending))
-	}
 	switch {
 	case !q.open():
 		q.refuse(t, q.ep.whyNot())
 	case fault != nil:
 		q.refuse(t, fault)
-	case q.waiting.Len() > 0:
-		q.waiting.Push(t)
-	case len(t.pieces) > 1:
-		q.startAlone(t)
+	case q.backlog != nil:
+		q.startOnDevice(t)
 	default:
-		q.start(t)
+		return true
 	}
+	return false
 }
 
-// startAlone is for a transfer that may need several chains, between which no other must come. So
-// it starts when no other is being posted, and later ones wait behind it.
-func (q *queue) startAlone(t *transfer) {
-	q.waiting.Push(t)
-	if q.posting > 0 {
-		return
-	}
-	q.feeding = true
-	if wait, err := q.issue(t); !wait {
-		q.waiting.Pop()
-		q.conclude(t, err)
-	}
-	q.feeding = false
-	q.resume()
-}
-
-func (q *queue) start(t *transfer) {
-	if wait, err := q.issue(t); wait {
-		q.waiting.Push(t)
-	} else {
-		q.conclude(t, err)
-	}
-	q.resume()
-}
-
-// conclude follows the issue of a transfer that has not had to wait.
-func (q *queue) conclude(t *transfer, err error) {
-	switch {
-	case err == nil:
-	case t.begun:
-		q.breakOff(t, err)
-	default:
+func (q *queue) postWhole(t *transfer) {
+	if _, err := t.postChain(); err != nil {
+		q.mu.Lock()
+		defer q.mu.Unlock()
 		q.refuse(t, err)
 	}
 }
@@ -125,7 +102,8 @@ func (q *queue) conclude(t *transfer, err error) {
 // refuse fails a transfer that has changed nothing.
 func (q *queue) refuse(t *transfer, err error) {
 	if q.isSendQueue() && t.flush == nil {
-		q.refused, q.wasPush = t, t.traffic.Sends.Transfers+t.traffic.Writes.Transfers > 0
+		q.refused.Store(t)
+		q.wasPush = t.traffic.Sends.Transfers+t.traffic.Writes.Transfers > 0
 	}
 	if !errors.Is(err, cm.ErrDisconnected) {
 		t.pushes = false // It is no Send that has failed, unless the caller overlooks it.
@@ -136,11 +114,11 @@ func (q *queue) refuse(t *transfer, err error) {
 // checkForHole is called when the caller carries on. If it does so unawares, behind a transfer that
 // was refused, the connection ends. If that has ended already, a Flush fails.
 func (q *queue) checkForHole() {
-	t := q.refused
+	t := q.refused.Load()
 	if t == nil || q.ep.current().beforeConnected() {
 		return
 	}
-	q.refused = nil
+	q.refused.Store(nil)
 	if err := t.packet.Unseen(); err != nil {
 		q.ep.abort(fmt.Errorf("a transfer followed one that had failed unnoticed: %w", err))
 		q.ep.mu.Lock()

@@ -95,6 +95,7 @@ func (d *smallNIC) Open(options cm.Options) (_ cm.Transport, err error) {
 
 func (d *smallNIC) Limits() cm.Limits {
 	limits := d.Transport.Limits()
+	limits.PostsAll = false
 	limits.QueueDepth, limits.MaxMessage, limits.MaxUnregistered = smallDepth, smallMessage, smallBounce
 	limits.MaxChain, limits.MaxBuffers = 2*smallDepth, 2
 	return limits

@@ -57,7 +57,7 @@ func (s *Stream) Await(ctx context.Context) {
 		}
 		source.Sleep(1)
 		defer source.Sleep(-1)
-		source.Rest()
+		source.HandBack()
 	}
 	s.inbox.Sleep(ctx)
 }

@@ -20,9 +20,11 @@ func (c *Count) add(d Count) {
 // one is the Count of a single transfer.
 func one(bytes int) Count { return Count{1, int64(bytes)} }
 
-// count adds op to its kind. It leaves a receive out, whose size is known only when it completes.
-func (t *Traffic) count(op *cm.Op, size int) {
-	switch op.Kind {
+// count adds one transfer of that kind.
+func (t *Traffic) count(kind cm.OpKind, size int) {
+	switch kind {
+	case cm.OpRecv:
+		t.Recvs.add(one(size))
 	case cm.OpSend:
 		t.Sends.add(one(size))
 	case cm.OpWrite:
@@ -49,9 +51,7 @@ func (t *Traffic) add(u *Traffic) {
 
 // account keeps the figures of a transfer that is complete. It needs q.mu.
 func (q *queue) account(t *transfer, n int, err error) {
-	if q.isSendQueue() {
-		q.outstanding.Remove(&t.member)
-	}
+	q.outstanding.remove(&t.entry)
 	switch {
 	case err != nil:
 	case q.isSendQueue():

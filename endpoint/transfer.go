@@ -3,10 +3,8 @@ package endpoint
 import (
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/internal/list"
 	"github.com/wv/wv/irp"
 )
 
@@ -24,7 +22,7 @@ import (
 // once and changes nothing. But if the next Send, Write, Read or Flush comes before the
 // caller has seen that error, it ends the connection.
 func (ep *Endpoint) Send(b []byte) *irp.Request {
-	return ep.dataPlane().sends.newTransfer().post(&cm.Op{Kind: cm.OpSend, Buf: b})
+	return ep.dataPlane().sends.post(cm.OpSend, b, cm.Remote{}, nil)
 }
 
 // Recv receives the next message into b. The request's N is its length. A longer
@@ -37,30 +35,28 @@ func (ep *Endpoint) Recv(b []byte) *irp.Request { return ep.RecvInfo(b, nil) }
 // RecvInfo is like Recv, and unless info is nil also says whether the message is immediate data or
 // has ended a grant. Like b, info belongs to the endpoint until the request is complete.
 func (ep *Endpoint) RecvInfo(b []byte, info *cm.MessageInfo) *irp.Request {
-	t := ep.dataPlane().recvs.newTransfer()
-	t.info = info
-	return t.post(&cm.Op{Kind: cm.OpRecv, Buf: b[:min(len(b), ep.provider.limits.MaxMessage)]})
+	return ep.dataPlane().recvs.post(cm.OpRecv, b[:min(len(b), ep.provider.limits.MaxMessage)], cm.Remote{}, info)
 }
 
 // Write copies b to the start of the peer's memory. The peer is not told, but the
 // bytes are in place when it receives a later Send. If it denies access, the
 // connection ends with [cm.ErrAccess], on some transports after Write has succeeded.
 func (ep *Endpoint) Write(b []byte, to cm.Remote) *irp.Request {
-	return ep.dataPlane().sends.newTransfer().post(&cm.Op{Kind: cm.OpWrite, Buf: b, Remote: to})
+	return ep.dataPlane().sends.post(cm.OpWrite, b, to, nil)
 }
 
 // Read fills b from the start of the peer's memory. If the peer denies access, the
 // connection ends with [cm.ErrAccess]. A later Write or Send may take effect before the
 // bytes are fetched, so wait for the Read before you change them or let the peer do so.
 func (ep *Endpoint) Read(b []byte, from cm.Remote) *irp.Request {
-	return ep.dataPlane().sends.newTransfer().post(&cm.Op{Kind: cm.OpRead, Buf: b, Remote: from})
+	return ep.dataPlane().sends.post(cm.OpRead, b, from, nil)
 }
 
 // ticket is the part of a transfer that its caller holds, and may keep for any time.
 type ticket struct {
 	packet    irp.Packet
 	queue     *queue
-	cancelled error // guarded by queue.mu
+	cancelled *error // guarded by queue.mu
 }
 
 // transfer is a Send, Recv, Write, Read or batch. One that stands for a Flush has no request.
@@ -74,8 +70,7 @@ type transfer struct {
 
 	// For Stats. See pending.go.
 	traffic Traffic
-	member  list.Node[transfer]
-	since   time.Duration
+	entry   entry
 
 	// See piece.go. Whoever posts the transfer writes begun, issued and chainLimit, and its
 	// completions write retired.
@@ -85,12 +80,12 @@ type transfer struct {
 	pieces             []piece
 }
 
-// singles has the transfers that are no batch and have completed. Using them again leaves the
+// spareTransfers has the transfers that are no batch and have completed. Using them again leaves the
 // collector only the ticket, which is a third of the whole.
-var singles = sync.Pool{New: func() any { return new(transfer) }}
+var spareTransfers = sync.Pool{New: func() any { return new(transfer) }}
 
 func (q *queue) newTransfer() *transfer {
-	t := singles.Get().(*transfer)
+	t := spareTransfers.Get().(*transfer)
 	t.ticket = &ticket{queue: q}
 	return t
 }
@@ -99,7 +94,7 @@ func (q *queue) newTransfer() *transfer {
 func (t *transfer) recycle() {
 	if len(t.pieces) == 1 {
 		*t = transfer{pieces: t.pieces[:0]}
-		singles.Put(t)
+		spareTransfers.Put(t)
 	}
 }
 
@@ -114,7 +109,9 @@ func (t *transfer) add(op *cm.Op) error {
 	ep := t.queue.ep
 	size, most := op.Len(), ep.provider.limits.MaxMessage
 	t.size += size
-	t.traffic.count(op, size)
+	if op.Kind != cm.OpRecv { // whose size is known only when it completes
+		t.traffic.count(op.Kind, size)
+	}
 	t.pushes = t.pushes || op.Kind == cm.OpSend || op.Kind == cm.OpWrite
 	t.pieces = appendPieces(t.pieces, op, most)
 	switch {
@@ -129,7 +126,7 @@ func (t *transfer) add(op *cm.Op) error {
 }
 
 func (t *transfer) begin(fault error) {
-	t.chainLimit = max(t.queue.ep.provider.limits.MaxChain, 1)
+	t.chainLimit = t.queue.ep.provider.maxChain
 	t.queue.enqueue(t, fault)
 }
 
@@ -150,7 +147,7 @@ func (t *ticket) Cancel(cause error) {
 	q.mu.Lock()
 	first := t.packet.Pending() && t.cancelled == nil
 	if first {
-		t.cancelled = cause
+		t.cancelled = &cause
 	}
 	q.mu.Unlock()
 	if !first {

@@ -45,15 +45,23 @@ func (p *Packet) Restart() *Request {
 func (p *Packet) Complete(n int, err error) bool {
 	r := &p.req
 	r.seq.mu.Lock()
-	defer r.seq.mu.Unlock()
-	if r.complete.Load() {
-		return false
+	first := !r.complete.Load()
+	if first {
+		r.n, r.err = n, err
+		r.complete.Store(true)
+		if r.asleep != nil || r.waiter != nil || r.callback != nil || r.rare != nil {
+			r.tell()
+		}
 	}
-	r.n, r.err = n, err
-	r.complete.Store(true)
-	if r.asleep {
-		r.asleep = false
-		r.source().Sleep(-1)
+	r.seq.mu.Unlock()
+	return first
+}
+
+// tell needs seq.mu.
+func (r *Request) tell() {
+	if r.asleep != nil {
+		r.asleep.Sleep(-1)
+		r.asleep = nil
 	}
 	if r.waiter != nil {
 		r.waiter <- struct{}{}
@@ -66,7 +74,6 @@ func (p *Packet) Complete(n int, err error) bool {
 	if r.rare != nil {
 		r.rare.tell(r)
 	}
-	return true
 }
 
 func (o *observers) tell(r *Request) {
@@ -78,7 +85,7 @@ func (o *observers) tell(r *Request) {
 	}
 	o.callbacks = nil
 	if o.port != nil {
-		o.port.queue.Feed(r.source(), -1)
+		o.port.queue.Feed(o.fed, -1)
 		o.port.push(r, o.tag)
 	}
 }

@@ -53,6 +53,7 @@ func (r *Request) Notify(p *Port, tag uint64) error {
 		p.push(r, tag)
 	} else {
 		p.queue.Feed(source, 1)
+		o.fed = source
 	}
 	return nil
 }

@@ -32,7 +32,7 @@ type Request struct {
 	waiter   chan struct{} // lent by seq to the first Wait; gets one token
 	callback func(error)
 	rare     *observers
-	asleep   bool // it is counted among its source's sleepers
+	asleep   *poll.Source // among whose sleepers it is counted
 }
 
 // observers are those that most requests don't have.
@@ -41,6 +41,7 @@ type observers struct {
 	callbacks []func(error) // after the first
 	port      *Port
 	tag       uint64
+	fed       *poll.Source // that knows of the port
 }
 
 func (r *Request) observers() *observers {
@@ -63,14 +64,14 @@ func (r *Request) observe(add func()) {
 	source := r.source()
 	r.seq.mu.Lock()
 	add()
-	first := source != nil && !r.asleep && !r.complete.Load()
+	first := source != nil && r.asleep == nil && !r.complete.Load()
 	if first {
-		r.asleep = true
+		r.asleep = source
 		source.Sleep(1)
 	}
 	r.seq.mu.Unlock()
 	if first {
-		source.Rest()
+		source.HandBack()
 	}
 }
 

@@ -258,7 +258,7 @@ func TestCloseWaitsForASlowButSteadyReceiver(t *testing.T) {
 	assert.NoError(t, <-closed)
 }
 
-func TestBatchKeepsItsBuffersUntilTheTransportIsDoneWithThem(t *testing.T) {
+func TestLongBatchThatThePeerCannotServeStartsNothing(t *testing.T) {
 	ctx, n := testnet.Context(t), testnet.Net{Driver: iwarp.Driver{}, MayLose: true}
 	p, servesNoReads := n.Provider(t, endpoint.Config{}), usualRequest
 	servesNoReads.IRD = 0
@@ -271,5 +271,6 @@ func TestBatchKeepsItsBuffersUntilTheTransportIsDoneWithThem(t *testing.T) {
 	b.Read(piece, cm.Remote{Len: 1 << 20})
 	require.ErrorIs(t, b.Post().Wait(ctx), errors.ErrUnsupported)
 	b.Write(piece, cm.Remote{Len: 1 << 20}) // The race detector sees it if the transport has the old ones.
-	require.Error(t, b.Post().Wait(ctx))
+	require.NoError(t, b.Post().Wait(ctx))
+	assert.EqualValues(t, 1, ep.Stats().Done.Writes.Transfers)
 }

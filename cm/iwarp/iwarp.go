@@ -87,6 +87,7 @@ func (t *transport) Limits() cm.Limits {
 		RejectData:     mpa.MaxData,
 		EarlyMessages:  true,
 		CompletesEarly: true,
+		PostsAll:       true,
 	})
 }
 

@@ -102,27 +102,6 @@ func TestTheWaitForAFrozenPeer(t *testing.T) {
 	}
 }
 
-// The end mark waits behind a neighbour's Write, of which the peer takes a message every minute.
-func TestLingeringLastsWhileTheLinkMakesProgress(t *testing.T) {
-	inWorld(t, mux.Driver{}, func(w *world) {
-		raw := w.rawServer()
-		active, bulk := raw.connect(), raw.connect()
-		w.succeed(active.Send([]byte("unconfirmed")))
-		bulk.Write(make([]byte, 2<<20), cm.Remote{Len: 2 << 20, Key: 1})
-		synctest.Wait()
-		active.Disconnect()
-		flush := active.Flush()
-		for acked := uint64(1); acked <= 25; acked++ {
-			time.Sleep(time.Minute)
-			raw.sendBytes(message(acked))
-			if acked <= 15 {
-				require.ErrorIs(w, result(flush), irp.ErrPending)
-			}
-		}
-		assert.ErrorIs(w, result(flush), cm.ErrUndelivered, "the peer has passed the end mark, and does not answer it")
-	})
-}
-
 func TestCloseGivesUpOnALinkThatIsStuck(t *testing.T) {
 	inWorld(t, mux.Driver{}, func(w *world) {
 		w.connect()

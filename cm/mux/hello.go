@@ -6,19 +6,20 @@ import (
 	"fmt"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/link"
 )
 
 // A hello is the private data of a link's own handshake. The magic, the role and the version
 // keep their places in every version. What follows them depends on the role:
 //
-//	roleRequest  nothing
-//	roleAccept   the listener's MaxConnections, in four bytes
+//	roleRequest  four bytes of feature bits, of which unknown ones are ignored
+//	roleAccept   the same
 //	roleRefusal  a reason, as text
 //
 // The role keeps a plain server that echoes private data from passing for a listener.
 const (
 	magic     = "wv mux"
-	version   = 1
+	version   = 2
 	helloSize = len(magic) + 2
 	// maxHello is the private data that every transport carries.
 	maxHello = 56
@@ -26,6 +27,9 @@ const (
 	roleRequest = '?'
 	roleAccept  = '+'
 	roleRefusal = '-'
+
+	// featureEarly says that its sender's transport holds early messages, and so needs no credit for them.
+	featureEarly = 1
 )
 
 // plainClientText is what a client that does not use mux finds in its *cm.RejectError.
@@ -38,6 +42,22 @@ var errPlainClient = fmt.Errorf("%w: the client does not use mux.Driver, or has 
 type hello struct {
 	role, version byte
 	rest          []byte
+}
+
+// features returns 0 if the hello is cut short.
+func (h hello) features() uint32 {
+	if len(h.rest) < 4 {
+		return 0
+	}
+	return binary.BigEndian.Uint32(h.rest)
+}
+
+func marshalFeatures(role byte, limits *cm.Limits) []byte {
+	var features uint32
+	if limits.EarlyMessages {
+		features |= featureEarly
+	}
+	return marshalHello(role, binary.BigEndian.AppendUint32(nil, features))
 }
 
 func marshalHello(role byte, rest []byte) []byte {
@@ -64,18 +84,16 @@ func checkRequest(data []byte) (rejection []byte) {
 	return nil
 }
 
-// parseAnswer returns the listener's MaxConnections, given the data of its Accept or Reject.
-func parseAnswer(data []byte) (maxConnections int, err error) {
+// parseAnswer returns the listener's features, given the data of its Accept or Reject.
+func parseAnswer(data []byte) (features uint32, err error) {
 	switch h := parseHello(data); {
 	case h.role != roleAccept && h.role != roleRefusal:
 		return 0, errPlainServer
 	case h.version != version:
 		return 0, fmt.Errorf("%w: the listener has version %d of mux's protocol, and this side has version %d", cm.ErrProtocol, h.version, version)
 	case h.role == roleRefusal:
-		return 0, fmt.Errorf("%w: the listener cannot set up a link: %+.64q", cm.ErrRefused, bytes.TrimRight(h.rest, "\x00"))
-	case len(h.rest) < 4 || int32(binary.BigEndian.Uint32(h.rest)) <= 0:
-		return 0, badInput("hello")
+		return 0, link.Declined(string(bytes.TrimRight(h.rest, "\x00")))
 	default:
-		return int(binary.BigEndian.Uint32(h.rest)), nil
+		return h.features(), nil
 	}
 }

@@ -65,35 +65,6 @@ func TestASetUpHoldsNoWorkerAndNoFree(t *testing.T) {
 	})
 }
 
-func TestALostSetUpHoldsUpOnlyTheConnectsOfItsTime(t *testing.T) {
-	inWorld(t, mux.Driver{}, func(w *world) {
-		w.server.nic.Drop(cm.EventRequest).Once()
-		ep, lost := w.call(w.client.Provider, serverAddr)
-		time.Sleep(3 * time.Second)
-		w.works(w.connect())
-		require.ErrorIs(w, lost.Err(), irp.ErrPending)
-		ep.Free()
-		synctest.Wait()
-		assert.Equal(w, 2, w.fabric.Stats().IDs, "a set-up that nobody waits for is given up")
-	})
-}
-
-func TestALinkThatWasSlowToSetUpIsUsed(t *testing.T) {
-	inWorld(t, mux.Driver{}, func(w *world) {
-		slow := w.client.nic.Hold(sim.Connect).Once()
-		_, first := w.call(w.client.Provider, serverAddr)
-		time.Sleep(4 * time.Second)
-		w.client.nic.Hold(sim.Connect).Once()
-		w.call(w.client.Provider, serverAddr)
-		slow.Clear()
-		w.accept()
-		w.succeed(first)
-		_, third := w.call(w.client.Provider, serverAddr)
-		w.accept()
-		w.succeed(third)
-	})
-}
-
 func TestAnUnusedLinkCloses(t *testing.T) {
 	inWorld(t, mux.Driver{}, func(w *world) {
 		active, passive := w.connect()
@@ -252,18 +223,6 @@ func TestMaxLinks(t *testing.T) {
 		w.works(testnet.Connect(w, second, w.listener))
 		assert.Equal(w, 1, w.links())
 		require.ErrorIs(w, w.dial(w.client.Provider, serverAddr), cm.ErrRefused)
-	})
-}
-
-// A client that has yet to speak is not told that its link is retired, so the link stays closing.
-func TestAsManyLinksAgainMayBeClosing(t *testing.T) {
-	inWorld(t, mux.Driver{MaxLinks: 1}, func(w *world) {
-		w.rawClient()
-		time.Sleep(time.Minute)
-		w.rawClient()
-		time.Sleep(time.Minute)
-		require.Equal(w, 2, w.links())
-		assert.ErrorIs(w, w.dial(w.client.Provider, serverAddr), cm.ErrRefused)
 	})
 }
 

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/link"
 )
 
 // Driver opens the transport. Only Over must be set.
@@ -32,9 +33,8 @@ type Driver struct {
 	// default is 1,024.
 	MaxLinks int
 	// MaxEarlyBytes bounds a link's memory for messages that wait for a receive, beyond the
-	// 64 KiB that each connection may always hold. A connection that needs more takes 512 KiB
-	// of it until it is freed, or 1,280 KiB for a fast stream. When none is left, senders are
-	// pushed back sooner, and nothing fails. The default is 1 GiB.
+	// 64 KiB for each of its connections. At the bound senders are pushed back, and nothing fails.
+	// By default only the provider's budget applies, of which one link gets at most half.
 	MaxEarlyBytes int64
 	// IdleTimeout is how long a link without connections is kept. The default is 30 seconds.
 	IdleTimeout time.Duration
@@ -44,7 +44,6 @@ type Driver struct {
 func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 	d.MaxConnections = cmp.Or(d.MaxConnections, 1<<20)
 	d.MaxLinks = cmp.Or(d.MaxLinks, 1024)
-	d.MaxEarlyBytes = cmp.Or(d.MaxEarlyBytes, 1<<30)
 	d.IdleTimeout = cmp.Or(d.IdleTimeout, 30*time.Second)
 	switch {
 	case d.Over == nil:
@@ -62,10 +61,22 @@ func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l := over.Limits(); l.QueueDepth < depth || l.MaxMessage < messageSize {
+	limits := over.Limits()
+	if limits.QueueDepth < depth || limits.MaxMessage < messageSize {
 		err := fmt.Errorf("mux: %w: a link needs a queue depth of %d and messages of %d bytes, and %s has %d and %d",
-			cm.ErrLimit, depth, messageSize, l.Network, l.QueueDepth, l.MaxMessage)
+			cm.ErrLimit, depth, messageSize, limits.Network, limits.QueueDepth, limits.MaxMessage)
 		return nil, errors.Join(err, over.Close(context.Background()))
 	}
-	return newTransport(d, over, options), nil
+	return link.Open(link.Config{
+		Carrier:               &carrier{over: over, limits: limits},
+		Network:               "mux+" + limits.Network,
+		CloseAwaitsHandshakes: limits.CloseAwaitsHandshakes,
+		PrivateData:           508,
+		MaxConnections:        d.MaxConnections,
+		MaxLinks:              d.MaxLinks,
+		MaxLinksName:          "MaxLinks",
+		MinUnused:             time.Second,
+		IdleTimeout:           d.IdleTimeout,
+		MaxEarlyBytes:         d.MaxEarlyBytes,
+	}, options), nil
 }

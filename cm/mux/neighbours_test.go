@@ -10,7 +10,6 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/mux"
-	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
 )
@@ -82,24 +81,6 @@ func TestASmallMessageOvertakesABulkTransfer(t *testing.T) {
 	})
 }
 
-func TestEarlyMessagesAreBounded(t *testing.T) {
-	const size = 1 << 10
-	inWorld(t, mux.Driver{MaxEarlyBytes: 512 << 10}, func(w *world) {
-		held := func() (bytes int, receiver *endpoint.Endpoint) {
-			active, passive := w.connect()
-			sent, _ := w.fill(active, size)
-			return sent * size, passive
-		}
-		first, receiver := held()
-		assert.InDelta(w, 384<<10, first, 128<<10, "a wide window")
-		second, _ := held()
-		assert.InDelta(w, 48<<10, second, 16<<10, "the link has no more to spare")
-		receiver.Free()
-		third, _ := held()
-		assert.Equal(w, first, third, "Free gives it back")
-	})
-}
-
 func TestAStalledSenderGoesOn(t *testing.T) {
 	for _, size := range []int{0, 1000, 100 << 10} {
 		inWorld(t, mux.Driver{}, func(w *world) {
@@ -111,25 +92,6 @@ func TestAStalledSenderGoesOn(t *testing.T) {
 				require.Equal(w, size, in.N())
 			}
 			w.succeed(waiting, active.Flush())
-		})
-	}
-}
-
-func TestAReceiverThatHasKeptUpGetsTheWidestWindow(t *testing.T) {
-	for spare, most := range map[int64]int{1280 << 10: 1280, 1279 << 10: 512} {
-		inWorld(t, mux.Driver{MaxEarlyBytes: spare}, func(w *world) {
-			active, passive := w.connect()
-			// The server's link is held up, so that the sender runs out of credit each time.
-			for _, size := range []int{32 << 10, 256 << 10} {
-				held := w.server.nic.Hold(sim.Post)
-				in, out := passive.Recv(make([]byte, size)), active.Send(make([]byte, size))
-				synctest.Wait()
-				held.Clear()
-				w.succeed(in, out)
-			}
-			sent, _ := w.fill(active, 1<<10)
-			assert.LessOrEqual(w, sent, most)
-			assert.Greater(w, sent, most*2/5)
 		})
 	}
 }

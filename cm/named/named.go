@@ -6,7 +6,7 @@
 //	flag.Parse()
 //	p, err := endpoint.Open(driver, endpoint.Config{})
 //
-// A name is "iwarp", "shm", "rdmacm" or "rdmacm:DEVICE", in any letter case. With "mux+" in
+// A name is "auto", "auto:tcp", "iwarp", "shm", "rdmacm" or "rdmacm:DEVICE", in any letter case. With "mux+" in
 // front, the connections share a link of that transport. Each driver has its default
 // settings: for others, use its own package.
 //
@@ -21,6 +21,7 @@ import (
 	"unicode"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/auto"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/cm/rdmacm"
@@ -28,16 +29,18 @@ import (
 )
 
 // Usage lists the names, for a flag's help.
-const Usage = "iwarp, shm, rdmacm or rdmacm:DEVICE, with mux+ in front for shared links"
+const Usage = "auto, auto:tcp, iwarp, shm, rdmacm or rdmacm:DEVICE, with mux+ in front for shared links"
 
 const muxPrefix = "mux+"
 
 // Driver is a [cm.Driver] whose text, and so its JSON, is its name. The zero value is iwarp.
 type Driver struct {
-	// Transport is "iwarp", "shm" or "rdmacm". Empty means "iwarp".
+	// Transport is "auto", "iwarp", "shm" or "rdmacm". Empty means "iwarp".
 	Transport string
 	// Device is [rdmacm.Driver.Device]. The other transports have none.
 	Device string
+	// Paths is what follows "auto:", in lower case. The other transports have none.
+	Paths string
 	// Mux is true if the connections share links.
 	Mux bool
 }
@@ -47,6 +50,9 @@ func Parse(name string) (Driver, error) {
 	transport, device, hasDevice := strings.Cut(strings.TrimSpace(name), ":")
 	d := Driver{Device: device}
 	d.Transport, d.Mux = strings.CutPrefix(strings.ToLower(transport), muxPrefix)
+	if d.Transport == "auto" {
+		d.Device, d.Paths = "", strings.ToLower(device)
+	}
 	if d.Transport == "" || hasDevice && (device == "" || strings.ContainsFunc(device, unicode.IsSpace)) {
 		return Driver{}, errUnknown(name)
 	}
@@ -75,6 +81,9 @@ func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 // transport returns the driver without mux.
 func (d Driver) transport() (cm.Driver, error) {
 	switch name := strings.ToLower(cmp.Or(d.Transport, "iwarp")); {
+	case name == "auto" && d.Device == "" && (d.Paths == "" || d.Paths == "tcp"):
+		return auto.Driver{}, nil
+	case d.Paths != "":
 	case name == "rdmacm":
 		return rdmacm.Driver{Device: d.Device}, nil
 	case name == "iwarp" && d.Device == "":
@@ -91,8 +100,8 @@ func (d Driver) String() string {
 	if d.Mux {
 		name = muxPrefix + name
 	}
-	if d.Device != "" {
-		name += ":" + d.Device
+	if detail := d.Device + d.Paths; detail != "" {
+		name += ":" + detail
 	}
 	return name
 }

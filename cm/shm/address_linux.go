@@ -16,14 +16,15 @@ import (
 	"github.com/wv/wv/internal/hostport"
 )
 
-// address is a [net.Addr] on this transport.
+// address is one of this transport's.
 type address struct {
 	ip   netip.Addr
 	port uint16
 }
 
-func (a *address) Network() string { return network }
-func (a *address) String() string  { return netip.AddrPortFrom(a.ip, a.port).String() }
+func (a *address) public() net.Addr {
+	return &hostport.Addr{Net: network, Host: a.ip.String(), Port: a.port}
+}
 
 // socketName returns the abstract Unix socket that stands for a's port. There is one
 // for IPv4 and one for IPv6. It has no version, so that a mismatch can be named.

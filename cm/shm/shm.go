@@ -5,7 +5,7 @@
 // own, apart from TCP's, and each network namespace has its set.
 //
 // The first connection to an address sets up a link: one Unix socket and one shared
-// segment. Each connection is then a page of that segment, and needs no descriptor
+// segment. Each further connection costs a frame each way, and needs no descriptor
 // or mapping of its own. By default, both ends must run as the same user.
 package shm
 
@@ -35,15 +35,15 @@ type Driver struct {
 	// but has 3 seconds for its first request. If there is none, the new client gets
 	// [cm.ErrRefused]. The default is 1,024.
 	MaxClients int
-	// IdleTimeout is how long a listener keeps a link that has no connections. The
-	// default is 30 seconds. A new link has at least 3 seconds for its first request.
+	// IdleTimeout is how long a link without connections is kept. Of the two sides' settings the
+	// shorter applies. The default is 30 seconds. A new link has at least 3 seconds for its first request.
 	IdleTimeout time.Duration
 	// NoSpin stops waiters and busy links from polling for some microseconds before they sleep.
 	// That saves processor time, and costs latency.
 	NoSpin bool
 }
 
-const maxSlabs = 1 << 20
+const maxConnections = 1 << 20
 
 // Open implements [cm.Driver].
 func (d Driver) Open(options cm.Options) (cm.Transport, error) {
@@ -52,8 +52,8 @@ func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 	d.MaxClients = cmp.Or(d.MaxClients, 1024)
 	d.IdleTimeout = cmp.Or(d.IdleTimeout, 30*time.Second)
 	switch {
-	case d.MaxConnections < 0 || d.MaxConnections > maxSlabs:
-		return nil, fmt.Errorf("shm: MaxConnections is %d, want 1 to %d", d.MaxConnections, maxSlabs)
+	case d.MaxConnections < 0 || d.MaxConnections > maxConnections:
+		return nil, fmt.Errorf("shm: MaxConnections is %d, want 1 to %d", d.MaxConnections, maxConnections)
 	case d.MaxClients < 0:
 		return nil, fmt.Errorf("shm: MaxClients is %d, want a positive number", d.MaxClients)
 	case d.IdleTimeout < 0:

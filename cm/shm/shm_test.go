@@ -11,7 +11,7 @@ import (
 
 func TestOpenChecksTheDriver(t *testing.T) {
 	for field, drivers := range map[string][]Driver{
-		"MaxConnections": {{MaxConnections: -1}, {MaxConnections: maxSlabs + 1}},
+		"MaxConnections": {{MaxConnections: -1}, {MaxConnections: maxConnections + 1}},
 		"MaxClients":     {{MaxClients: -1}},
 		"IdleTimeout":    {{IdleTimeout: -1}},
 	} {

@@ -1,107 +1,164 @@
 package shm
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net"
-	"sync"
-	"sync/atomic"
+	"net/netip"
+	"os"
+	"syscall"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/cm/internal/linger"
-	"github.com/wv/wv/cm/internal/soft"
-	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/cm/internal/link"
+	"github.com/wv/wv/cm/internal/ring"
+	"github.com/wv/wv/internal/cmerr"
+	"github.com/wv/wv/internal/hostport"
+	"golang.org/x/sys/unix"
 )
 
 const network = "shm"
 
-// transport owns the links.
-//
-// Lock order:
-//
-//	conn.Mu
-//	  listener.mu
-//	    transport.mu
-//	      link.mu
-//	        the reservation's lock, or pool.mu
-//	  the domain's lock, or that of the lingering set
-type transport struct {
-	Driver
-	soft.Domain
-	soft.Pools
-	linger.Set
-	running sync.WaitGroup // one goroutine for each link
-	labels  atomic.Uint32  // counts the ports given to unbound clients
-
-	mu     sync.Mutex
-	links  list.List[link]
-	routes map[string]*link // the outgoing links that take new connections, by target
-	err    error            // the first failure to release a reservation
-}
+// carrier sets up rings between processes that meet at a Unix socket.
+type carrier struct{ allowUsers []int }
 
 func open(d Driver, options cm.Options) (cm.Transport, error) {
-	return &transport{Driver: d, Set: linger.Set{Limit: options.MaxLingering}, routes: make(map[string]*link)}, nil
-}
-
-func (t *transport) Limits() cm.Limits {
-	return soft.Limits(cm.Limits{
+	return link.Open(link.Config{
+		Carrier:        &carrier{d.AllowUsers},
 		Network:        network,
-		ConnectData:    maxPrivateData,
-		AcceptData:     maxPrivateData,
-		RejectData:     maxPrivateData,
-		EarlyMessages:  true,
-		CompletesEarly: true,
+		PrivateData:    512,
+		MaxConnections: d.MaxConnections,
+		MaxLinks:       d.MaxClients,
+		MaxLinksName:   "MaxClients",
+		IdleTimeout:    d.IdleTimeout,
+		MaxEarly:       1280 << 10,
+		OwnPorts:       true,
+		NoSpin:         d.NoSpin,
+	}, options), nil
+}
+
+func (*carrier) Close() error { return nil }
+
+func (*carrier) Bind(addr string) (net.Addr, func(), error) {
+	b, err := bind(addr)
+	if err != nil {
+		return nil, nil, err
+	}
+	return b.addr.public(), b.close, nil
+}
+
+func (c *carrier) Dial(ctx context.Context, from, to string) (wire link.Wire, err error) {
+	host, port, err := hostport.Split(to)
+	if err != nil {
+		return nil, err
+	}
+	ips, err := localIPs(host, cm.ErrUnreachable)
+	if err != nil {
+		return nil, err
+	}
+	if ips[0].IsUnspecified() {
+		ips = loopbacks
+	}
+	for _, ip := range ips {
+		source := ip
+		if from != "" {
+			source, _ = netip.ParseAddr(from) // It has come from Bind.
+		}
+		wire, err = c.dialAddress(ctx, source, address{ip, port})
+		if !errors.Is(err, cmerr.ErrNoListener) {
+			break
+		}
+	}
+	return wire, err
+}
+
+func (c *carrier) dialAddress(ctx context.Context, from netip.Addr, to address) (link.Wire, error) {
+	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: to.socketName()})
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return nil, cmerr.ErrNoListener
+	case errors.Is(err, syscall.EAGAIN):
+		return nil, cmerr.ErrFull
+	case err != nil:
+		return nil, err
+	}
+	return link.Greet(ctx, socket, func() (link.Wire, error) {
+		if err := c.checkUser(socket); err != nil {
+			return nil, err
+		}
+		w, fds, err := receiveWelcome(socket)
+		for _, fd := range fds {
+			defer func() { _ = unix.Close(fd) }()
+		}
+		if err != nil {
+			return nil, err
+		}
+		if w.ip != to.ip && !w.ip.IsUnspecified() {
+			return nil, cmerr.ErrNoListener
+		}
+		if _, err := socket.Write(hello{from, to.ip}.marshal()); err != nil {
+			return nil, link.ErrPeerGone
+		}
+		return ring.Attach(socket, fds[0], ring.Client, (&address{ip: from}).public(), to.public())
 	})
 }
 
-func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink), nil }
-
-func (t *transport) Links() cm.Links { return cm.Links{} }
-
-// Close waits for peers only to confirm: what was sent stays in their own mappings.
-func (t *transport) Close(ctx context.Context) error {
-	stop := context.AfterFunc(ctx, t.Hurry)
-	defer stop()
-	t.Set.Close()
-	t.Wait()
-	t.mu.Lock()
-	for _, l := range t.links.Values() {
-		l.shut(net.ErrClosed)
+func (c *carrier) Listen(addr string, door link.Door) (cm.Listener, error) {
+	b, err := bind(addr)
+	if err != nil {
+		return nil, err
 	}
-	t.mu.Unlock()
-	t.running.Wait()
-	return t.err
+	defer b.close() // the listening sockets are duplicates
+	var sockets []net.Listener
+	for _, bound := range b.sockets {
+		socket, err := listenOn(bound)
+		if err != nil {
+			for _, socket := range sockets {
+				_ = socket.Close()
+			}
+			return nil, err
+		}
+		sockets = append(sockets, socket)
+	}
+	return link.Accept(b.addr.public(), sockets, func(client net.Conn) {
+		door.Take(nil, func(ctx context.Context, admit func() error) (link.Wire, error) {
+			return link.Greet(ctx, client, func() (link.Wire, error) { return c.answer(client.(*net.UnixConn), b.addr, admit) })
+		})
+	}), nil
 }
 
-// route gives c a place on the link to its target, which it starts if there is none.
-// It needs c.Mu.
-func (t *transport) route(c *conn) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if l := t.routes[c.Target]; l != nil {
-		if err := l.join(c); !errors.Is(err, errStale) {
-			return err
-		}
+func listenOn(bound *os.File) (net.Listener, error) {
+	// The kernel lowers the backlog to its own limit.
+	if err := unix.Listen(int(bound.Fd()), math.MaxUint16); err != nil {
+		return nil, os.NewSyscallError("listen", err)
 	}
-	l := &link{t: t, side: client, target: c.Target}
-	t.routes[c.Target] = l
-	err := l.join(c)
-	t.start(l)
-	return err
+	return net.FileListener(bound)
 }
 
-// start runs l's goroutine. It needs t.mu.
-func (t *transport) start(l *link) {
-	t.links.PushBack(&l.member, l)
-	t.running.Go(func() {
-		err := l.run()
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.links.Remove(&l.member)
-		if t.routes[l.target] == l {
-			delete(t.routes, l.target)
-		}
-		t.err = cmp.Or(t.err, err)
-	})
+// answer sets up the server's side of a ring, or tells the client why not.
+func (c *carrier) answer(socket *net.UnixConn, local address, admit func() error) (link.Wire, error) {
+	err := c.checkUser(socket)
+	if err == nil {
+		err = admit()
+	}
+	fd := -1
+	if err == nil {
+		fd, err = ring.Create()
+	}
+	if err != nil {
+		_ = welcome{verdict: verdictFor(err)}.send(socket) // the client may have gone
+		return nil, err
+	}
+	defer func() { _ = unix.Close(fd) }()
+	if err := (welcome{ip: local.ip}).send(socket, fd); err != nil {
+		return nil, link.ErrPeerGone
+	}
+	h, err := receiveHello(socket)
+	if err != nil {
+		return nil, err
+	}
+	if local.ip.IsUnspecified() {
+		local.ip = h.to
+	}
+	return ring.Attach(socket, fd, ring.Server, local.public(), (&address{ip: h.from}).public())
 }

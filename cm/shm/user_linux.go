@@ -18,7 +18,7 @@ import (
 var errUnknownUser = errors.New("the peer could be anyone: this user namespace shows all unmapped users")
 
 // checkUser asks the kernel who is at the other end of socket.
-func (t *transport) checkUser(socket *net.UnixConn) error {
+func (c *carrier) checkUser(socket *net.UnixConn) error {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return err
@@ -31,7 +31,7 @@ func (t *transport) checkUser(socket *net.UnixConn) error {
 		return os.NewSyscallError("getsockopt", err)
 	}
 	switch user := int(peer.Uid); {
-	case slices.Contains(t.AllowUsers, user):
+	case slices.Contains(c.allowUsers, user):
 		return nil
 	case user != os.Geteuid():
 		return fmt.Errorf("%w: %w: the peer runs as user %d, which Driver.AllowUsers lacks", cm.ErrRefused, os.ErrPermission, user)

@@ -4,30 +4,39 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/link"
 	"github.com/wv/wv/internal/cmerr"
 )
 
-// welcome is the one message on a link's socket, from the listener. If it admits the
-// client, the segment's descriptor comes with it. Every later byte, either way, is a
-// wake-up.
-type welcome struct {
-	verdict verdict
-	slabs   int
-	ip      netip.Addr // the listener's
-}
+// A link's socket starts with a welcome from the listener. If that admits the client, the segment's
+// descriptor comes with it, and the client answers with a hello. Every later byte, either way, is a wake-up.
+//
+// Both end with four bytes of feature bits. There are none yet, and unknown ones are ignored.
+type (
+	welcome struct {
+		verdict verdict
+		ip      netip.Addr // the listener's
+	}
+	hello struct{ from, to netip.Addr }
+)
 
 // Every version's welcome starts with the magic and two bytes of version.
 const (
-	magic       = "wv-shm"
-	prefixSize  = len(magic) + 2
-	welcomeSize = prefixSize + 1 + 4 + 16
+	magic        = "wv-shm"
+	prefixSize   = len(magic) + 2
+	version      = 4
+	featuresSize = 4
+	welcomeSize  = prefixSize + 1 + 16 + featuresSize
+	helloSize    = 16 + 16 + featuresSize
 )
 
 type verdict uint8
@@ -40,6 +49,22 @@ const (
 	closing
 	unknownUser
 )
+
+// verdictFor returns what to tell a client whose link fails with err.
+func verdictFor(err error) verdict {
+	_, full := errors.AsType[*link.FullError](err)
+	switch {
+	case full:
+		return tooManyClients
+	case errors.Is(err, errUnknownUser):
+		return unknownUser
+	case errors.Is(err, os.ErrPermission):
+		return wrongUser
+	case errors.Is(err, cmerr.ErrNoListener):
+		return closing
+	}
+	return noResources
+}
 
 func (v verdict) err() error {
 	switch v {
@@ -60,9 +85,21 @@ func (v verdict) err() error {
 
 func (w welcome) marshal() []byte {
 	b := binary.BigEndian.AppendUint16([]byte(magic), version)
-	b = binary.BigEndian.AppendUint32(append(b, byte(w.verdict)), uint32(w.slabs))
 	ip := w.ip.As16()
-	return append(b, ip[:]...)
+	return slices.Concat(b, []byte{byte(w.verdict)}, ip[:], make([]byte, featuresSize))
+}
+
+func (h hello) marshal() []byte {
+	from, to := h.from.As16(), h.to.As16()
+	return slices.Concat(from[:], to[:], make([]byte, featuresSize))
+}
+
+func receiveHello(socket *net.UnixConn) (hello, error) {
+	b := make([]byte, helloSize)
+	if _, err := io.ReadFull(socket, b); err != nil {
+		return hello{}, link.ErrPeerGone
+	}
+	return hello{parseIP(b), parseIP(b[16:])}, nil
 }
 
 // send does not block: the welcome is the first thing in the socket's buffer.
@@ -89,11 +126,7 @@ func parseWelcome(b []byte) (welcome, error) {
 	if err := verdict(b[0]).err(); err != nil {
 		return welcome{}, err
 	}
-	slabs := binary.BigEndian.Uint32(b[1:])
-	if slabs == 0 || slabs > maxSlabs {
-		return welcome{}, fmt.Errorf("%w: the listener offers %d slabs", cm.ErrProtocol, slabs)
-	}
-	return welcome{slabs: int(slabs), ip: parseIP(b[5:])}, nil
+	return welcome{ip: parseIP(b[1:])}, nil
 }
 
 func parseIP(b []byte) netip.Addr { return netip.AddrFrom16([16]byte(b)).Unmap() }
@@ -104,7 +137,7 @@ func receiveWelcome(socket *net.UnixConn) (w welcome, fds []int, err error) {
 	b, control := make([]byte, welcomeSize), make([]byte, unix.CmsgSpace(4))
 	n, controlLen, _, _, err := socket.ReadMsgUnix(b, control)
 	if err != nil {
-		return w, nil, errPeerGone
+		return w, nil, link.ErrPeerGone
 	}
 	messages, _ := unix.ParseSocketControlMessage(control[:controlLen]) // the kernel wrote them
 	for _, m := range messages {

@@ -157,7 +157,7 @@ var troubles = map[string]func(s scene) []finding{
 		}
 	},
 	"unreceived messages hold up Reads": func(s scene) []finding {
-		if !s.Server.Limits().EarlyMessages {
+		if s.Server.Limits().Network != "iwarp" { // On a link, answers pass the messages that wait.
 			return nil
 		}
 		active, passive := s.connect(nil)

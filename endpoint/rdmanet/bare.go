@@ -14,15 +14,18 @@ const (
 	maxSend = 126 << 10
 	// maxGathered is within every such transport's [cm.Limits.MaxBuffers].
 	maxGathered = 1024
+	// maxSingles is how many Writes go without a batch. Making one costs a short stream more than it saves.
+	maxSingles = 4
 )
 
 // bare is the protocol of a transport that pushes back by itself: see [endpoint.Stream]. It sends
 // from the caller's buffers, and the transport fills the inbox.
 type bare struct {
 	*endpoint.Stream
-	ep    *endpoint.Endpoint
-	batch *endpoint.Batch
-	parts [][]byte
+	ep      *endpoint.Endpoint
+	batch   *endpoint.Batch
+	parts   [][]byte
+	singles int
 }
 
 func (b *bare) write(ctx context.Context, buffers *net.Buffers) (n int64, queued *irp.Request, err error) {
@@ -46,6 +49,11 @@ func (b *bare) write(ctx context.Context, buffers *net.Buffers) (n int64, queued
 
 // post sends the start of the buffers, which is not empty, and returns its size.
 func (b *bare) post(buffers net.Buffers) (req *irp.Request, size int) {
+	if len(buffers) == 1 && b.singles < maxSingles {
+		b.singles++
+		size = min(len(buffers[0]), maxSend)
+		return b.ep.Send(buffers[0][:size]), size
+	}
 	for _, part := range buffers[:min(len(buffers), maxGathered)] {
 		part = part[:min(len(part), maxSend-size)]
 		b.parts = append(b.parts, part)

@@ -201,6 +201,7 @@ type nicTransport struct {
 
 func (t nicTransport) Limits() cm.Limits {
 	limits := t.Transport.Limits()
+	limits.PostsAll = false
 	limits.MaxUnregistered, limits.QueueDepth = 4096, cmp.Or(t.nic.depth, 500)
 	return limits
 }

@@ -21,7 +21,7 @@ var rules = []struct{ packages, allowed string }{
 	{`irp|workqueue`, `internal/(fifo|list|poll)|golang\.org/x/sys/cpu`},
 	{`cm/cmtest`, `cm|` + testify},
 	{`cm/rdmacm`, `cm|workqueue|` + small},
-	{`cm/named`, `cm|cm/(iwarp|mux|rdmacm|shm)|workqueue|` + small},
+	{`cm/named`, `cm|cm/(auto|iwarp|mux|rdmacm|shm)|workqueue|` + small},
 	{`cm/.*`, `cm|` + small},
 	{`endpoint`, core},
 	{`endpoint/endpointtest`, `endpoint|cm/sim|` + core},

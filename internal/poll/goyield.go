@@ -8,3 +8,6 @@ import _ "unsafe" // for go:linkname
 //
 //go:linkname goyield runtime.goyield
 func goyield()
+
+// Yield runs the goroutines that are waiting for this processor, and wakes no thread.
+func Yield() { goyield() }

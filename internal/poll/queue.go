@@ -16,7 +16,7 @@ type Queue[T any] struct {
 	ready  atomic.Bool // a Wait would return
 	wake   chan struct{}
 
-	mu     sync.Mutex // no other lock is taken with it held; also guards part of recent
+	mu     sync.Mutex // no other lock but a source's is taken with it held; also guards part of recent
 	values fifo.Queue[T]
 	closed bool
 }

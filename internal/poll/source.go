@@ -22,6 +22,8 @@ type Poller interface {
 // while the second counts itself in and then looks for a keeper, so one of them sees the other.
 type Source struct {
 	Poller Poller
+	// Join, if set, is called by a waiter that leaves the polling to another, before it sleeps.
+	Join func()
 
 	spinner  Spinner
 	lease    lease
@@ -42,24 +44,55 @@ type feed struct {
 // several stands for more than one queue.
 var several = new(Source)
 
-// Spin polls for one waiter, and reports whether done holds.
+// Shared is a Poller that several connections have in common, such as those of a link. Their waiters
+// must then know of each other, so it has the Source for them all.
+type Shared interface {
+	// Source returns nil until it has one, and then always the same. It takes no lock.
+	Source() *Source
+}
+
+// Spin polls for one waiter, and reports whether done holds. If another is polling, it leaves it to that one.
 func (s *Source) Spin(done func() bool, cancel <-chan struct{}) bool {
-	polled := false
-	hit := s.spinner.Spin(func() bool {
-		polled = true
+	if reserved := s.Reserve(); !reserved {
+		if s.Join != nil {
+			s.Join()
+		}
+		return done()
+	}
+	hit := s.spinner.spin(func() bool {
 		progress := s.Poller.Poll()
 		s.keep(s)
 		return progress
 	}, done, cancel)
-	if !polled {
-		return hit
-	}
+	s.Release()
 	if hit && !s.awaitedBeside(s) {
 		s.lease.renew(s)
 	} else {
 		s.Rest()
 	}
 	return hit
+}
+
+// Reserve keeps waiters from polling until Release, and reports false if one is polling.
+func (s *Source) Reserve() bool { return !s.Spinning() && !s.spinner.taken.Swap(true) }
+
+// Release follows Reserve.
+func (s *Source) Release() { s.spinner.taken.Store(false) }
+
+// Spinning reports whether a waiter is polling at this moment. That one looks for sleepers when it stops.
+func (s *Source) Spinning() bool { return s.spinner.taken.Load() }
+
+// Sleepers returns the number of waiters that do not poll.
+func (s *Source) Sleepers() int { return int(s.sleepers.Load()) }
+
+// Lapsed reports whether no waiter has kept the source since a lease last ran out.
+func (s *Source) Lapsed() bool { return s.lease.state.Load() == lapsed }
+
+// HandBack is Rest for a waiter that has counted itself in. It leaves the source to one that is polling.
+func (s *Source) HandBack() {
+	if !s.Spinning() {
+		s.Rest()
+	}
 }
 
 // keep follows each poll by keeper's waiter.
@@ -76,7 +109,7 @@ func (s *Source) awaitedBeside(keeper *Source) bool {
 }
 
 // Sleep counts in a waiter that does not poll, or with -1 counts it out. It may be called with
-// locks held. A waiter that has counted itself in then calls Rest, with none held.
+// locks held. A waiter that has counted itself in then calls HandBack, with none held.
 func (s *Source) Sleep(delta int32) { s.sleepers.Add(delta) }
 
 // Rest hands the connection back to its background goroutine, unless that has it.
@@ -117,6 +150,7 @@ const leaseTime = time.Millisecond
 // The states of a lease.
 const (
 	unleased = iota
+	lapsed   // since it was unleased
 	unused   // since the last check
 	used
 )
@@ -131,7 +165,7 @@ func (l *lease) renew(s *Source) {
 	if l.state.Load() == used {
 		return
 	}
-	if earlier := l.state.Swap(used); earlier == unleased {
+	if earlier := l.state.Swap(used); earlier <= lapsed {
 		l.arm(s)
 	}
 }
@@ -145,7 +179,7 @@ func (l *lease) arm(s *Source) {
 }
 
 func (l *lease) check(s *Source) {
-	if expired := l.state.CompareAndSwap(unused, unleased); expired {
+	if expired := l.state.CompareAndSwap(unused, lapsed); expired {
 		s.Rest()
 		return
 	}

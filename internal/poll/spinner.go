@@ -61,6 +61,11 @@ func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
 		return false
 	}
 	defer s.taken.Store(false)
+	return s.spin(poll, done, cancel)
+}
+
+// spin is for the goroutine that has taken s.
+func (s *Spinner) spin(poll, done func() bool, cancel <-chan struct{}) bool {
 	if !s.due() {
 		return false
 	}
@@ -70,7 +75,7 @@ func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
 	for count <= s.spare && !ended(cancel) {
 		progress := poll()
 		if done() {
-			s.credit = min(s.credit+wakeUpCost-(now-idleSince), maxCredit)
+			s.earn(wakeUpCost - (now - idleSince))
 			return true
 		}
 		now = time.Since(epoch)
@@ -104,6 +109,11 @@ func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
 	}
 	return false
 }
+
+// Served credits the one goroutine that uses s with the wake-ups that a hit has spared so many others.
+func (s *Spinner) Served(waiters int) { s.earn(time.Duration(waiters) * wakeUpCost) }
+
+func (s *Spinner) earn(d time.Duration) { s.credit = min(s.credit+d, maxCredit) }
 
 func ended(cancel <-chan struct{}) bool {
 	select {

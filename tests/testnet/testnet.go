@@ -11,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/auto"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/cm/sim"
@@ -30,6 +31,7 @@ type Transport struct {
 // Transports is the table. A file with a build constraint appends its rows in init.
 var Transports = append(slices.Clone(simulated),
 	Transport{"iwarp", loopback, func(testing.TB) cm.Driver { return iwarp.Driver{} }},
+	Transport{"auto:tcp", loopback, func(testing.TB) cm.Driver { return auto.Driver{} }},
 	Transport{"mux+iwarp", loopback, func(testing.TB) cm.Driver { return mux.Driver{Over: iwarp.Driver{}} }},
 )
 

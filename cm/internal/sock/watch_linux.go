@@ -39,3 +39,9 @@ func CapBackoff(tcp syscall.Conn, most time.Duration) {
 		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_RTO_MAX_MS, int(min(most, 2*time.Minute).Milliseconds()))
 	})
 }
+
+// Unacknowledged returns how many of the bytes that were written the peer's host has yet to acknowledge.
+func Unacknowledged(tcp syscall.Conn) int {
+	_, n := Info(tcp)
+	return n
+}

@@ -12,3 +12,6 @@ func Inspect(syscall.Conn) State { return State{} }
 
 // CapBackoff does nothing here.
 func CapBackoff(syscall.Conn, time.Duration) {}
+
+// Unacknowledged cannot tell, and returns -1.
+func Unacknowledged(syscall.Conn) int { return -1 }

@@ -2,7 +2,6 @@ package soft
 
 import (
 	"net"
-	"sync"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/cmerr"
@@ -50,7 +49,7 @@ type Link interface {
 type Conn struct {
 	Link Link
 
-	Mu     sync.Mutex
+	Mu     Mutex
 	QP     QP
 	Phase  Phase
 	Corked bool   // see Cork
@@ -132,12 +131,12 @@ func (c *Conn) Grant(_ cm.Registration, b []byte, access cm.Access) (cm.Window, 
 func (c *Conn) Post(op *cm.Op) error {
 	kind := op.Kind // op is not this side's to read once it has completed
 	c.Mu.Lock()
-	defer c.Mu.Unlock()
-	if err := c.QP.Post(op); err != nil {
-		return err
+	err := c.QP.Post(op)
+	if err == nil {
+		c.Link.Posted(kind)
 	}
-	c.Link.Posted(kind)
-	return nil
+	c.Mu.Unlock()
+	return err
 }
 
 // WithQP implements [QPOwner].
@@ -152,6 +151,11 @@ func (c *Conn) WithQP(f func(*QP)) {
 func (c *Conn) Disconnect(cause error) {
 	c.Mu.Lock()
 	defer c.Mu.Unlock()
+	c.DisconnectLocked(cause)
+}
+
+// DisconnectLocked is Disconnect for a holder of Mu.
+func (c *Conn) DisconnectLocked(cause error) {
 	if c.Expect(Requested) == nil {
 		_ = c.Link.SendReject(nil) // the peer may have gone
 	}

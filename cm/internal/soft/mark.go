@@ -21,7 +21,7 @@ func (q *QP) QueueStatus() {
 // QueueStatusIfChanged is QueueStatus if a wv peer has not been told of all that this side has received.
 // So an answer confirms its request, whatever becomes of this side afterwards.
 func (q *QP) QueueStatusIfChanged() {
-	if q.Peer == Marking && q.traffic != nil && q.counts() != q.told {
+	if q.Peer == Marking && q.traffic != nil && q.Counts() != q.told {
 		q.statusDue = true
 	}
 }
@@ -29,11 +29,14 @@ func (q *QP) QueueStatusIfChanged() {
 // Untold reports whether a wv peer has not been told of all that this side has received, and no
 // message of its is partly here.
 func (q *QP) Untold() bool {
-	return q.Peer == Marking && q.traffic != nil && q.counts() != q.told && !q.midSend && !q.midWrite
+	return q.Peer == Marking && q.traffic != nil && q.Counts() != q.told && !q.midSend && !q.midWrite
 }
 
-// counts returns a mark's offset.
-func (q *QP) counts() uint64 {
+// Counts returns a mark's offset.
+func (q *QP) Counts() uint64 {
+	if q.traffic == nil {
+		return 0
+	}
 	sends := q.sendIn - uint32(q.early.dropped)
 	if !q.closed {
 		sends -= uint32(q.early.messages.Len())
@@ -44,7 +47,7 @@ func (q *QP) counts() uint64 {
 func (q *QP) mark(kind Kind) Segment {
 	s := Segment{Kind: kind, Last: true}
 	if q.traffic != nil {
-		q.told = q.counts()
+		q.told = q.Counts()
 		s.Offset = q.told
 	}
 	return s

@@ -32,11 +32,9 @@ import (
 // Limits that all software transports share.
 const (
 	// queueDepth is what users may size their queues by. Post takes any number.
-	queueDepth = 4096
-	maxMessage = math.MaxInt32
-	// maxChain keeps one Post from holding the connection's lock for long.
-	maxChain   = 1024
-	maxBuffers = 1024
+	queueDepth           = 4096
+	maxMessage           = math.MaxInt32
+	maxChain, maxBuffers = 1024, 1024
 )
 
 // Config ties a queue pair to its link.
@@ -146,9 +144,11 @@ func (q *QP) Post(op *cm.Op) error {
 	switch {
 	case op.Kind == cm.OpRecv && (!q.closed || q.early.messages.Len() > 0):
 		q.recvs.Push(op)
-		q.receiveEarly()
+		if !q.early.isEmpty() {
+			q.receiveEarly()
+		}
 		return nil
-	case q.closed:
+	case q.closed && (!q.lent || op.Kind == cm.OpRecv): // Otherwise it fails in its turn.
 		return q.Err()
 	case !q.started:
 		return fmt.Errorf("%v before the connection is established", op.Kind)

@@ -121,8 +121,11 @@ func (q *QP) deliverWrite(s *Segment) Fault {
 	return fault
 }
 
+// HasReceive reports whether a receive is posted.
+func (q *QP) HasReceive() bool { return q.traffic != nil && q.recvs.Len() > 0 }
+
 // Receiving reports whether a receive is posted, or they are a pool's.
-func (q *QP) Receiving() bool { return q.member != nil || q.traffic != nil && q.recvs.Len() > 0 }
+func (q *QP) Receiving() bool { return q.member != nil || q.HasReceive() }
 
 // FindReceive reports whether the next segment of a Send goes straight to a receive, or to a
 // stream's reader. It may draw one from the pool, more readily if the segment is the last.

@@ -40,6 +40,7 @@ type faultyTransport struct {
 // Limits has each transfer posted alone and in one buffer, so that a poster sees it all.
 func (t faultyTransport) Limits() cm.Limits {
 	limits := t.Transport.Limits()
+	limits.PostsAll = false
 	limits.MaxChain, limits.MaxBuffers, limits.Grants = 1, 1, false
 	return limits
 }

@@ -28,6 +28,7 @@ type narrowTransport struct {
 
 func (t narrowTransport) Limits() cm.Limits {
 	limits := t.Transport.Limits()
+	limits.PostsAll = false
 	limits.QueueDepth = min(limits.QueueDepth, t.depth)
 	return limits
 }

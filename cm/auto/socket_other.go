@@ -1,0 +1,7 @@
+//go:build !linux
+
+package auto
+
+import "net"
+
+func newSocket(tcp *net.TCPConn) socket { return newPump(tcp) }

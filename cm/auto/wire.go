@@ -1,0 +1,205 @@
+package auto
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/wv/wv/cm/internal/link"
+	"github.com/wv/wv/cm/internal/sock"
+	"github.com/wv/wv/internal/guard"
+)
+
+const (
+	// maxBuffered is how many bytes of frames may wait for one system call.
+	maxBuffered = 256 << 10
+	// The input's buffer starts at minInput, and doubles up to maxInput whenever a read fills it.
+	minInput, maxInput = 4 << 10, 256 << 10
+	// A payload of large bytes goes to the socket from where it is. And a read for it stops at the next
+	// header, so that no part of a frame has to be moved to make room for its rest.
+	large = 32 << 10
+)
+
+// socket is a TCP connection whose calls never wait. Reads do not overlap, and neither do writes.
+type socket interface {
+	// read returns 0 if nothing has come.
+	read(b []byte) (int, error)
+	// write returns how much the kernel has taken. If that is not all, ready is called when there is room,
+	// and the next write starts with the rest. Only a socket that gathers is given a payload and a tail.
+	write(head, payload, tail []byte) (int, error)
+	gathers() bool
+	// full reports whether a write would take nothing.
+	full() bool
+	// setPolled says whether read will be called unasked.
+	setPolled(bool)
+	// watch is that of [link.Wire].
+	watch(ctx context.Context, ready func())
+}
+
+// wire is a [link.Wire] on TCP. An idle one has no buffers.
+type wire struct {
+	tcp         *net.TCPConn
+	socket      socket
+	peerTimeout time.Duration
+	watchdog    sock.Watchdog
+	used        bool // since the last Tend
+
+	// Frames are put in one buffer while the other is being written.
+	filling, sending []byte
+	unsent           []byte // the end of sending
+	writing          bool
+	written          uint64
+	writeErr         error
+
+	in         []byte
+	start, end int // of what is not consumed
+	reading    bool
+	grows      bool
+}
+
+// newWire takes the bytes that have been read already.
+func (c *carrier) newWire(tcp *net.TCPConn, input []byte) *wire {
+	sock.CapBackoff(tcp, sock.KeepAlive(c.peerTimeout).Idle)
+	return &wire{tcp: tcp, socket: newSocket(tcp), peerTimeout: c.peerTimeout, in: input, end: len(input)}
+}
+
+func (w *wire) Traits() link.Traits {
+	t := link.Traits{
+		Local: w.tcp.LocalAddr(), Remote: w.tcp.RemoteAddr(), MaxPayload: link.MaxPayload,
+		Prompt: true, Checked: true, Stream: true, Resets: true,
+	}
+	if w.socket.gathers() {
+		t.MinBorrowed = large
+	}
+	return t
+}
+
+func (w *wire) Room(n int) []byte {
+	at := len(w.filling)
+	if at >= maxBuffered {
+		return nil
+	}
+	w.filling = slices.Grow(w.filling, n)
+	return w.filling[at : at+n]
+}
+
+func (w *wire) Commit(size int, borrowed []byte) {
+	gap := len(w.filling) + link.HeaderSize
+	w.filling = w.filling[:len(w.filling)+size]
+	if borrowed == nil {
+		return
+	}
+	n := 0
+	if len(w.unsent) == 0 && w.mayWrite() {
+		n, w.writeErr = w.socket.write(w.filling[:gap], borrowed, w.filling[gap+len(borrowed):])
+		w.written, w.used = w.written+uint64(n), true
+	}
+	taken := min(max(n-gap, 0), len(borrowed))
+	if _, err := guard.Copy(w.filling[gap+taken:], borrowed[taken:]); err != nil {
+		w.writeErr = err // Its file has been cut short since the link read it.
+	}
+	if n == len(w.filling) {
+		w.filling = w.filling[:0]
+	} else if n > 0 {
+		w.swap()
+		w.unsent = w.unsent[n:]
+	}
+}
+
+func (w *wire) mayWrite() bool { return !w.writing && w.writeErr == nil && !w.socket.full() }
+
+func (w *wire) swap() {
+	w.filling, w.sending = w.sending[:0], w.filling
+	w.unsent = w.sending
+}
+
+func (w *wire) Flush(mu *sync.Mutex) uint64 {
+	if len(w.unsent) == 0 && len(w.filling) > 0 {
+		w.swap()
+	}
+	if len(w.unsent) == 0 || !w.mayWrite() {
+		return w.written
+	}
+	w.writing, w.used = true, true
+	mu.Unlock()
+	n, err := w.socket.write(w.unsent, nil, nil)
+	mu.Lock()
+	w.writing, w.writeErr = false, cmp.Or(w.writeErr, err)
+	w.unsent, w.written = w.unsent[n:], w.written+uint64(n)
+	return w.written
+}
+
+// Input reports a failed write only when it has read all that the peer had sent.
+func (w *wire) Input(need int, mu *sync.Mutex) ([]byte, error) {
+	if w.end-w.start >= need {
+		return w.in[w.start:w.end], nil
+	}
+	room, writeErr := w.inputRoom(need), w.writeErr
+	w.reading = true
+	mu.Unlock()
+	n, err := w.socket.read(room)
+	mu.Lock()
+	w.reading = false
+	if n == 0 {
+		return nil, explain(cmp.Or(writeErr, err))
+	}
+	w.end += n
+	w.used, w.grows = true, n == len(room) && need < large
+	return w.in[w.start:w.end], nil
+}
+
+// inputRoom returns where to read to, so that the input can have need bytes.
+func (w *wire) inputRoom(need int) []byte {
+	least := max(need+link.HeaderSize, minInput)
+	size := max(len(w.in), least)
+	if w.grows && size < maxInput {
+		size, w.grows = min(2*size, maxInput), false
+	}
+	if unread := w.in[w.start:w.end]; size > len(w.in) || len(unread) < minInput || w.start+least > size {
+		if size > len(w.in) {
+			w.in = make([]byte, size)
+		}
+		w.start, w.end = 0, copy(w.in, unread)
+	}
+	if need >= large {
+		return w.in[w.end : w.start+least]
+	}
+	return w.in[w.end:]
+}
+
+func (w *wire) Consume(n int) { w.start += n }
+
+func (w *wire) Watch(ctx context.Context, ready func()) {
+	stop := context.AfterFunc(ctx, func() { _ = w.tcp.SetDeadline(time.Unix(1, 0)) })
+	defer stop()
+	w.socket.watch(ctx, ready)
+}
+
+func (w *wire) Disarm() { w.socket.setPolled(true) }
+
+func (w *wire) Arm() (pending bool) {
+	w.socket.setPolled(false)
+	return false
+}
+
+func (w *wire) Unconfirmed() int { return sock.Unacknowledged(w.tcp) }
+
+func (w *wire) Tend() (again bool, err error) {
+	if !w.used && !w.writing && len(w.unsent)+len(w.filling) == 0 {
+		w.filling, w.sending, w.unsent = nil, nil, nil
+	}
+	if !w.used && !w.reading && w.start == w.end {
+		w.in, w.start, w.end = nil, 0, 0
+	}
+	again, w.used = w.used, false
+	s := sock.Inspect(w.tcp)
+	return again || s.Unacknowledged > 0, w.watchdog.Check(s, time.Now(), w.peerTimeout)
+}
+
+func (w *wire) Close() (link.Reach, error) {
+	_ = w.tcp.Close()
+	return link.Reach{Most: w.written + uint64(len(w.unsent))}, nil
+}

@@ -1,0 +1,137 @@
+package link
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/internal/fifo"
+	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/internal/poll"
+)
+
+// link is one wire, and the connections that it carries. It has one goroutine, which sets the wire up,
+// watches it, and in the end closes it. The frames are moved by whoever needs them moved: see drive.go.
+//
+// Its methods need mu, unless they say otherwise.
+type link struct {
+	t        *transport
+	listener *listener // nil on the client
+	route    *route    // nil on the server
+
+	member       list.Node[link]    // guarded by transport.mu
+	accepted     list.Node[link]    // guarded by listener.mu
+	stopGreeting context.CancelFunc // likewise; nil once the client is admitted or dismissed
+	leaving      atomic.Bool        // it gets no more connections
+	makesWayFrom atomic.Int64       // a time of the transport, or 0 while it has connections
+
+	source  poll.Source // of all the connections' waiters
+	watched context.Context
+	stop    context.CancelFunc // ends watched
+
+	mu      sync.Mutex
+	idle    sync.Cond // driving, reading or flushing was cleared
+	wire    Wire      // nil before begin; nobody starts to use it once there is a cause
+	traits  Traits
+	account *cm.Account
+	cause   error // why the link ends
+
+	conns  map[uint32]*conn // those that have a number, and are not forgotten
+	recent *conn            // the last that a frame came for, or nil
+	admission
+	driver
+	sender
+	receiver
+	credit linkCredit
+	pacer  pacer
+	delivery
+	clock
+	retirement
+}
+
+func (t *transport) newLink() *link {
+	l := &link{t: t}
+	l.idle.L, l.source.Poller, l.source.Join = &l.mu, l, l.share
+	l.watched, l.stop = context.WithCancel(context.Background())
+	return l
+}
+
+// begin follows the set-up, and takes l.mu.
+func (l *link) begin(wire Wire) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.wire, l.traits, l.conns, l.account = wire, wire.Traits(), make(map[uint32]*conn), l.t.budget.NewAccount()
+	l.traits.MinBorrowed = cmp.Or(l.traits.MinBorrowed, math.MaxInt)
+	l.need = HeaderSize
+	l.pacer.init(l.traits.MaxInFlight)
+	l.credit.init(l.account, l.t.MaxEarlyBytes)
+	l.t.established.Add(1)
+	l.becameUnused(firstRequestTime)
+
+	l.t.mu.Lock()
+	l.closed = l.t.closed
+	l.t.mu.Unlock()
+	if l.closed || l.retiring {
+		l.stopJoining()
+	}
+	l.kick()
+}
+
+// serve returns when the link has ended, with what went wrong in the release of its wire. It takes l.mu.
+func (l *link) serve() error {
+	l.wire.Watch(l.watched, l.ready)
+	l.mu.Lock()
+	for l.driving || l.reading || l.flushing {
+		l.awaitIdle()
+	}
+	l.mu.Unlock()
+	reach, err := l.wire.Close()
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open > 0 && !l.closed {
+		l.t.broken.Add(1)
+	}
+	l.endConnections(reach)
+	l.credit.resize(0)
+	l.stopClock()
+	if l.farewell != nil {
+		l.t.closing.Remove(l.farewell)
+	}
+	// Endpoints may refer to the link for a long time yet.
+	l.wire, l.conns, l.sender, l.closers = nil, nil, sender{}, fifo.Queue[handover]{}
+	return err
+}
+
+// fail has the goroutine end the link. The first cause counts.
+func (l *link) fail(cause error) {
+	if l.cause == nil {
+		l.cause = fmt.Errorf("the link has ended: %w", cause)
+		l.stopJoining()
+		l.stop()
+	}
+}
+
+// alive reports whether the wire may be used.
+func (l *link) alive() bool { return l.cause == nil }
+
+func (l *link) endConnections(reach Reach) {
+	l.acked = max(l.acked, min(reach.Least, l.sent))
+	for _, c := range l.unsent() {
+		c.retry(errUnsent)
+	}
+	for _, c := range l.conns {
+		if c.Phase == soft.AwaitingReply && !c.QP.Closed() && c.lastFrame > reach.Most {
+			c.retry(errUnsent)
+		} else {
+			c.loseLink()
+		}
+	}
+}
+
+var errNoPage = fmt.Errorf("%w: the system cannot allocate a page of the link's memory", cm.ErrBadMemory)

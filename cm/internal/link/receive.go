@@ -1,0 +1,235 @@
+package link
+
+import (
+	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/internal/cmerr"
+	"github.com/wv/wv/internal/guard"
+)
+
+// receiver is the state of the link's input.
+type receiver struct {
+	need     int // the size of the next frame, or of its header while that is unknown
+	in       frame
+	consumed uint64 // the position that the wire has been told of
+
+	// What the last run of frames has had.
+	messages int  // frames that make work for the application
+	changes  int  // from one connection to another
+	served   bool // a frame for which no waiter of this side polls
+}
+
+// receive takes in what has arrived, and reports whether there was any. If it is patient, it stops at a
+// message that has no receive yet, which spares that a copy. It may release the lock meanwhile.
+func (l *link) receive(patient bool) (took bool) {
+	if l.reading || !l.alive() {
+		return false
+	}
+	before := l.taken
+	l.reading = true
+	var err error
+	if fault := guard.Do(func() { err = l.takeIn(patient) }); fault != nil {
+		l.onFault()
+		l.due = true
+	}
+	l.reading = false
+	l.signalIdle()
+	if err != nil {
+		l.fail(err)
+	}
+	if l.taken == before {
+		return err != nil
+	}
+	l.in.Payload = nil
+	l.touch()
+	l.burst.heard(l.messages)
+	if l.changes > 1 {
+		l.crowded = crowdMemory
+	} else if l.messages > 0 && l.crowded > 0 {
+		l.crowded--
+	}
+	l.lively = l.served || l.messages > 1 || l.crowded > 0
+	if l.lingering.Len() > 0 {
+		l.settleAcknowledged()
+	}
+	l.due = l.due || l.retiring || l.hasFrames()
+	return true
+}
+
+func (l *link) takeIn(patient bool) error {
+	in, err := l.wire.Input(l.need, &l.mu)
+	if len(in) == 0 || !l.alive() {
+		return err
+	}
+	l.messages, l.changes, l.served = 0, 0, false
+	defer l.consume()
+	for f := &l.in; len(in) > 0; in = in[frameSize(f.length):] {
+		l.need = HeaderSize
+		if len(in) >= HeaderSize {
+			if intact := f.getHeader(in, l.taken); !intact {
+				return BadInput("frame header")
+			}
+			l.need = frameSize(f.length)
+		}
+		if len(in) < l.need {
+			if !l.traits.Stream {
+				return BadInput("frame length")
+			}
+			return err
+		}
+		c := l.find(f.number)
+		if patient && l.messages > 0 && f.kind == kindSend && c != nil && !c.QP.HasReceive() && !c.findReceive(f) {
+			l.due = true
+			return nil
+		}
+		f.Payload = in[HeaderSize:][:f.length:f.length]
+		if err := l.take(c, f); err != nil {
+			return err
+		}
+	}
+	l.need = HeaderSize
+	return nil
+}
+
+func (l *link) consume() {
+	l.wire.Consume(int(l.taken - l.consumed))
+	l.consumed = l.taken
+}
+
+// find returns nil for a connection that is forgotten.
+func (l *link) find(number uint32) *conn {
+	if number == 0 {
+		return nil
+	}
+	if l.recent == nil || l.recent.number != number {
+		l.recent = l.conns[number]
+		l.changes++
+	}
+	return l.recent
+}
+
+func (c *conn) findReceive(f *frame) bool {
+	return c.Phase == soft.Open && !c.QP.Closed() && c.QP.FindReceive(f.Last)
+}
+
+// take handles one frame, which is c's unless that is nil.
+func (l *link) take(c *conn, f *frame) error {
+	if l.traits.Checked && f.length > 0 && payloadCRC(f.Payload) != f.crc {
+		return BadInput("frame, whose CRC is wrong")
+	}
+	if f.ack != uint32(l.acked) {
+		if err := l.onAck(f.ack); err != nil {
+			return err
+		}
+	}
+	if f.flags&flagClear != 0 {
+		l.cleared = l.acked
+	}
+	l.taken += uint64(frameSize(f.length))
+	asks := f.flags&flagAsk != 0
+	l.owesAck, l.ackDue = l.owesAck || asks || f.kind != kindAck, l.ackDue || asks
+	if f.kind == kindSend && f.flags&flagInvited == 0 {
+		if err := l.credit.charge(f, l.open); err != nil {
+			return err
+		}
+	}
+	switch {
+	case f.kind >= kindAck:
+		return l.takeOwn(f)
+	case f.kind == kindRequest:
+		data, err := l.privateData(f)
+		if err != nil {
+			return err
+		}
+		l.consume() // first, so that the client never repeats a request that was seen
+		l.messages, l.served = l.messages+1, true
+		return l.onRequest(f, data)
+	case c != nil && f.kind == kindSend && c.Phase == soft.Open:
+		return c.takeSend(f)
+	case c != nil:
+		err := c.take(f)
+		c.review()
+		return err
+	case f.number == 0 || f.number > l.last:
+		return BadInput("connection number")
+	}
+	return nil
+}
+
+func (l *link) takeOwn(f *frame) error {
+	switch f.kind {
+	case kindAck:
+		return nil
+	case kindLinkCredit:
+		return l.credit.onCredit(f.Key)
+	case kindReturn:
+		return l.credit.onReturn(f.Key)
+	case kindRetire:
+		return l.onRetire(f.Key)
+	}
+	return BadInput("frame kind")
+}
+
+func (c *conn) takeSend(f *frame) error {
+	if err := c.charge(f); err != nil {
+		return err
+	}
+	l, placed := c.link, false
+	if f.flags&(flagLast|flagImmediate|flagInvalidates) == flagLast && f.Offset == 0 {
+		l.touching = c
+		placed = c.QP.ReceiveWhole(f.Payload)
+		l.touching = nil
+	}
+	if !placed {
+		c.QP.Deliver(&f.Segment)
+	}
+	if f.Last {
+		l.messages++
+	}
+	c.reviewReceiving()
+	return nil
+}
+
+func (c *conn) take(f *frame) error {
+	l := c.link
+	switch {
+	case f.kind >= kindAccept && f.kind <= kindRefuse:
+		l.messages, l.served = l.messages+1, true
+		return c.onAnswer(f)
+	case c.Phase == soft.Open:
+	case f.kind == kindEnd && c.Phase != soft.AwaitingReply:
+		c.end(cmerr.ErrGaveUp)
+		return nil
+	default:
+		return BadInput("frame, before the handshake's end")
+	}
+
+	switch f.kind {
+	case kindFinish:
+		if c.streamEnded { // It takes no credit, so there may be only one.
+			return BadInput("second end of a stream")
+		}
+		c.streamEnded, c.finishing = true, f.Key == 1
+		f.Segment = soft.Segment{Kind: soft.Send, Last: true}
+	case kindTerminate:
+		c.QP.Deliver(&soft.Segment{Kind: soft.Status, Offset: f.Offset})
+		f.Fault = soft.Fault(f.Key)
+	case kindCredit:
+		return c.onCredit(f.Key)
+	case kindWant:
+		c.onWant(f)
+		return nil
+	case kindInvite:
+		c.onInvitation(f)
+		return nil
+	case kindEnd, kind(soft.ReadResponse), kind(soft.AtomicResponse):
+	case kindRead, kind(soft.Write), kind(soft.AtomicRequest):
+		l.served = true
+	default:
+		return BadInput("frame kind")
+	}
+	if f.Last || f.kind == kindEnd {
+		l.messages++
+	}
+	c.QP.Deliver(&f.Segment)
+	return nil
+}

@@ -1,6 +1,0 @@
-//go:build !amd64 || race
-
-package shm
-
-// copyOut is plain copy here. The race detector would not see assembly read a buffer.
-func copyOut(dst, src []byte) int { return copy(dst, src) }

@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"net"
 	"time"
 
 	"github.com/wv/wv/cm"
@@ -35,7 +36,9 @@ type Driver struct {
 }
 
 // Open implements [cm.Driver].
-func (d Driver) Open(options cm.Options) (cm.Transport, error) {
+func (d Driver) Open(options cm.Options) (cm.Transport, error) { return d.open(options, newSocket) }
+
+func (d Driver) open(options cm.Options, newSocket func(*net.TCPConn) socket) (cm.Transport, error) {
 	d.MaxConnections = cmp.Or(d.MaxConnections, 1<<20)
 	d.MaxLinks = cmp.Or(d.MaxLinks, 1024)
 	d.IdleTimeout = cmp.Or(d.IdleTimeout, 30*time.Second)
@@ -51,7 +54,7 @@ func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 		return nil, fmt.Errorf("auto: PeerTimeout is %v, want at least 5s", d.PeerTimeout)
 	}
 	return link.Open(link.Config{
-		Carrier:        &carrier{peerTimeout: d.PeerTimeout},
+		Carrier:        &carrier{peerTimeout: d.PeerTimeout, newSocket: newSocket},
 		Network:        "auto",
 		PrivateData:    508,
 		MaxConnections: d.MaxConnections,

@@ -15,7 +15,10 @@ import (
 )
 
 // carrier sets up wires on TCP.
-type carrier struct{ peerTimeout time.Duration }
+type carrier struct {
+	peerTimeout time.Duration
+	newSocket   func(*net.TCPConn) socket
+}
 
 func (*carrier) Close() error { return nil }
 

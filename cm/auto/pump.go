@@ -4,24 +4,39 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
+	"time"
 )
+
+// roomTime is how long a pump waits for a write before it takes the socket for full. A write that has
+// room is thus with the kernel when the call returns, so that the process may exit.
+const roomTime = 20 * time.Millisecond
 
 // pump is a socket for any system. Two goroutines make the calls of package net that wait.
 type pump struct {
 	conn    net.Conn
-	drained chan struct{}
-	start   chan []byte
+	changed chan struct{} // has watch call ready
 
-	mu       sync.Mutex
-	input    []byte
-	readErr  error
-	writing  bool
-	written  int // and not yet reported
-	writeErr error
+	drained chan struct{} // the reader may use its buffer again
+	start   chan []byte
+	written chan writeResult
+	late    atomic.Bool // a write has outlasted its call, and its result is not reported yet
+
+	mu      sync.Mutex
+	input   []byte
+	readErr error
 }
 
-func newPump(conn net.Conn) *pump {
-	return &pump{conn: conn, drained: make(chan struct{}, 1), start: make(chan []byte, 1)}
+type writeResult struct {
+	n   int
+	err error
+}
+
+func newPump(conn *net.TCPConn) socket {
+	return &pump{
+		conn: conn, changed: make(chan struct{}, 1), drained: make(chan struct{}, 1),
+		start: make(chan []byte, 1), written: make(chan writeResult, 1),
+	}
 }
 
 func (p *pump) read(b []byte) (int, error) {
@@ -40,39 +55,61 @@ func (p *pump) read(b []byte) (int, error) {
 
 func (p *pump) gathers() bool { return false }
 
-func (p *pump) full() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.writing
-}
+func (p *pump) full() bool { return p.late.Load() && len(p.written) == 0 }
 
-// write starts to write b, and the next call reports how that went.
+// write leaves a result that comes late to the next call, which has the same bytes.
 func (p *pump) write(b, _, _ []byte) (int, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	n := p.written
-	if n == 0 && p.writeErr == nil {
-		p.writing = true
+	if late := p.late.Swap(false); !late {
 		p.start <- b
 	}
-	p.written = 0
-	return n, p.writeErr
+	select {
+	case r := <-p.written:
+		return r.n, r.err
+	case <-time.After(roomTime):
+		p.late.Store(true)
+		p.announce() // The result may have come just now.
+		return 0, nil
+	}
 }
 
-func (p *pump) setPolled(bool) {}
+func (p *pump) disarm() {}
+
+func (p *pump) arm() (pending bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.input) > 0 || p.readErr != nil
+}
+
+func (p *pump) announce() {
+	select {
+	case p.changed <- struct{}{}:
+	default:
+	}
+}
 
 func (p *pump) watch(ctx context.Context, ready func()) {
-	var writer sync.WaitGroup
-	defer writer.Wait()
-	writer.Go(func() { p.writeAll(ctx, ready) })
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { p.readAll(ctx) })
+	running.Go(func() { p.writeAll(ctx) })
+	for {
+		select {
+		case <-p.changed:
+			ready()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (p *pump) readAll(ctx context.Context) {
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := p.conn.Read(buffer)
 		p.mu.Lock()
 		p.input, p.readErr = buffer[:n], err
 		p.mu.Unlock()
-		ready()
+		p.announce()
 		if err != nil {
-			<-ctx.Done()
 			return
 		}
 		select {
@@ -83,15 +120,15 @@ func (p *pump) watch(ctx context.Context, ready func()) {
 	}
 }
 
-func (p *pump) writeAll(ctx context.Context, ready func()) {
+func (p *pump) writeAll(ctx context.Context) {
 	for {
 		select {
 		case b := <-p.start:
 			n, err := p.conn.Write(b)
-			p.mu.Lock()
-			p.writing, p.written, p.writeErr = false, n, err
-			p.mu.Unlock()
-			ready()
+			p.written <- writeResult{n, err}
+			if p.late.Load() {
+				p.announce()
+			}
 		case <-ctx.Done():
 			return
 		}

@@ -87,14 +87,21 @@ func (s *rawSocket) write(head, payload, tail []byte) (int, error) {
 	return int(n), nil
 }
 
-// setPolled relies on the kernel's announcing what has arrived already when the low-water mark falls.
-func (s *rawSocket) setPolled(polled bool) {
-	lowWater := int32(1)
-	if polled && s.bulk.Load() {
-		lowWater = bulkLowWater
-	} else if polled {
-		lowWater = polledLowWater
+func (s *rawSocket) disarm() {
+	if s.bulk.Load() {
+		s.setLowWater(bulkLowWater)
+	} else {
+		s.setLowWater(polledLowWater)
 	}
+}
+
+// arm relies on the kernel's announcing what has arrived already when the low-water mark falls.
+func (s *rawSocket) arm() (pending bool) {
+	s.setLowWater(1)
+	return false
+}
+
+func (s *rawSocket) setLowWater(lowWater int32) {
 	if lowWater == s.lowWater {
 		return
 	}

@@ -33,9 +33,9 @@ type socket interface {
 	gathers() bool
 	// full reports whether a write would take nothing.
 	full() bool
-	// setPolled says whether read will be called unasked.
-	setPolled(bool)
-	// watch is that of [link.Wire].
+	// disarm, arm and watch are those of [link.Wire].
+	disarm()
+	arm() (pending bool)
 	watch(ctx context.Context, ready func())
 }
 
@@ -57,13 +57,14 @@ type wire struct {
 	in         []byte
 	start, end int // of what is not consumed
 	reading    bool
+	drained    bool // the last read found nothing
 	grows      bool
 }
 
 // newWire takes the bytes that have been read already.
 func (c *carrier) newWire(tcp *net.TCPConn, input []byte) *wire {
 	sock.CapBackoff(tcp, sock.KeepAlive(c.peerTimeout).Idle)
-	return &wire{tcp: tcp, socket: newSocket(tcp), peerTimeout: c.peerTimeout, in: input, end: len(input)}
+	return &wire{tcp: tcp, socket: c.newSocket(tcp), peerTimeout: c.peerTimeout, in: input, end: len(input)}
 }
 
 func (w *wire) Traits() link.Traits {
@@ -142,7 +143,7 @@ func (w *wire) Input(need int, mu *sync.Mutex) ([]byte, error) {
 	mu.Unlock()
 	n, err := w.socket.read(room)
 	mu.Lock()
-	w.reading = false
+	w.reading, w.drained = false, n == 0
 	if n == 0 {
 		return nil, explain(cmp.Or(writeErr, err))
 	}
@@ -178,12 +179,11 @@ func (w *wire) Watch(ctx context.Context, ready func()) {
 	w.socket.watch(ctx, ready)
 }
 
-func (w *wire) Disarm() { w.socket.setPolled(true) }
+func (w *wire) Disarm() { w.socket.disarm() }
 
-func (w *wire) Arm() (pending bool) {
-	w.socket.setPolled(false)
-	return false
-}
+// Arm asks for a further read after one that has ended within a frame. The rest, or the socket's end, may have
+// come with the same wake-up.
+func (w *wire) Arm() (pending bool) { return w.socket.arm() || !w.drained && w.start != w.end }
 
 func (w *wire) Unconfirmed() int { return sock.Unacknowledged(w.tcp) }
 

@@ -86,18 +86,16 @@ func (c *carrier) dialAddress(ctx context.Context, from netip.Addr, to address) 
 		if err := c.checkUser(socket); err != nil {
 			return nil, err
 		}
-		w, fds, err := receiveWelcome(socket)
+		_, _ = socket.Write(hello{from, to.ip}.marshal()) // A listener that has hung up may have said why.
+		if err := receiveWelcome(socket); err != nil {
+			return nil, err
+		}
+		fds, err := receiveVerdict(socket)
 		for _, fd := range fds {
 			defer func() { _ = unix.Close(fd) }()
 		}
 		if err != nil {
 			return nil, err
-		}
-		if w.ip != to.ip && !w.ip.IsUnspecified() {
-			return nil, cmerr.ErrNoListener
-		}
-		if _, err := socket.Write(hello{from, to.ip}.marshal()); err != nil {
-			return nil, link.ErrPeerGone
 		}
 		return ring.Attach(socket, fds[0], ring.Client, (&address{ip: from}).public(), to.public())
 	})
@@ -135,30 +133,42 @@ func listenOn(bound *os.File) (net.Listener, error) {
 	return net.FileListener(bound)
 }
 
-// answer sets up the server's side of a ring, or tells the client why not.
+// answer sets up the server's side of a ring, or tells the client why not. A client gets neither a place
+// nor a segment until it has spoken.
 func (c *carrier) answer(socket *net.UnixConn, local address, admit func() error) (link.Wire, error) {
-	err := c.checkUser(socket)
-	if err == nil {
-		err = admit()
-	}
-	fd := -1
-	if err == nil {
-		fd, err = ring.Create()
-	}
-	if err != nil {
-		_ = welcome{verdict: verdictFor(err)}.send(socket) // the client may have gone
+	refuse := func(err error) (link.Wire, error) {
+		_ = verdictFor(err).send(socket) // the client may have gone
 		return nil, err
 	}
-	defer func() { _ = unix.Close(fd) }()
-	if err := (welcome{ip: local.ip}).send(socket, fd); err != nil {
+	if _, err := socket.Write(welcome()); err != nil {
 		return nil, link.ErrPeerGone
+	}
+	if err := c.checkUser(socket); err != nil {
+		return refuse(err)
 	}
 	h, err := receiveHello(socket)
 	if err != nil {
 		return nil, err
 	}
-	if local.ip.IsUnspecified() {
-		local.ip = h.to
+	if h.to != local.ip && !local.ip.IsUnspecified() {
+		_ = noListener.send(socket)
+		return nil, link.ErrPeerGone // It is no client of this listener's, and so is not reported.
 	}
-	return ring.Attach(socket, fd, ring.Server, local.public(), (&address{ip: h.from}).public())
+	if err := admit(); err != nil {
+		return refuse(err)
+	}
+	fd, err := ring.Create()
+	if err != nil {
+		return refuse(err)
+	}
+	defer func() { _ = unix.Close(fd) }()
+	wire, err := ring.Attach(socket, fd, ring.Server, (&address{h.to, local.port}).public(), (&address{ip: h.from}).public())
+	if err != nil {
+		return refuse(err)
+	}
+	if err := admitted.send(socket, fd); err != nil {
+		_, _ = wire.Close()
+		return nil, link.ErrPeerGone
+	}
+	return wire, nil
 }

@@ -17,27 +17,57 @@ import (
 	"github.com/wv/wv/internal/cmerr"
 )
 
-// A link's socket starts with a welcome from the listener. If that admits the client, the segment's
-// descriptor comes with it, and the client answers with a hello. Every later byte, either way, is a wake-up.
+// A link's socket starts with a welcome from the listener and a hello from the client, neither of which waits
+// for the other. The listener then sends one byte of verdict, and if that admits the client, the segment's
+// descriptor comes with it. Every later byte, either way, is a wake-up.
 //
-// Both end with four bytes of feature bits. There are none yet, and unknown ones are ignored.
-type (
-	welcome struct {
-		verdict verdict
-		ip      netip.Addr // the listener's
-	}
-	hello struct{ from, to netip.Addr }
-)
-
-// Every version's welcome starts with the magic and two bytes of version.
+// Every version's welcome starts with the magic and two bytes of version. This one and the hello end
+// with feature bits. There are none yet, and unknown ones are ignored.
 const (
 	magic        = "wv-shm"
 	prefixSize   = len(magic) + 2
 	version      = 4
 	featuresSize = 4
-	welcomeSize  = prefixSize + 1 + 16 + featuresSize
+	welcomeSize  = prefixSize + featuresSize
 	helloSize    = 16 + 16 + featuresSize
 )
+
+func welcome() []byte {
+	return append(binary.BigEndian.AppendUint16([]byte(magic), version), make([]byte, featuresSize)...)
+}
+
+func receiveWelcome(socket *net.UnixConn) error {
+	b := make([]byte, welcomeSize)
+	n, _ := io.ReadFull(socket, b)
+	switch v := binary.BigEndian.Uint16(b[len(magic):]); {
+	case n == 0:
+		return link.ErrPeerGone
+	case n < prefixSize || string(b[:len(magic)]) != magic:
+		return fmt.Errorf("%w: the listener is not wv's shm transport", cm.ErrProtocol)
+	case v != version:
+		return fmt.Errorf("%w: the listener has shm version %d, and this side has version %d", cm.ErrProtocol, v, version)
+	case n < welcomeSize:
+		return fmt.Errorf("%w: the listener's welcome is cut short", cm.ErrProtocol)
+	}
+	return nil
+}
+
+type hello struct{ from, to netip.Addr }
+
+func (h hello) marshal() []byte {
+	from, to := h.from.As16(), h.to.As16()
+	return slices.Concat(from[:], to[:], make([]byte, featuresSize))
+}
+
+func receiveHello(socket *net.UnixConn) (hello, error) {
+	b := make([]byte, helloSize)
+	if _, err := io.ReadFull(socket, b); err != nil {
+		return hello{}, link.ErrPeerGone
+	}
+	return hello{parseIP(b), parseIP(b[16:])}, nil
+}
+
+func parseIP(b []byte) netip.Addr { return netip.AddrFrom16([16]byte(b)).Unmap() }
 
 type verdict uint8
 
@@ -46,7 +76,7 @@ const (
 	wrongUser
 	tooManyClients
 	noResources
-	closing
+	noListener
 	unknownUser
 )
 
@@ -61,7 +91,7 @@ func verdictFor(err error) verdict {
 	case errors.Is(err, os.ErrPermission):
 		return wrongUser
 	case errors.Is(err, cmerr.ErrNoListener):
-		return closing
+		return noListener
 	}
 	return noResources
 }
@@ -83,70 +113,31 @@ func (v verdict) err() error {
 	}
 }
 
-func (w welcome) marshal() []byte {
-	b := binary.BigEndian.AppendUint16([]byte(magic), version)
-	ip := w.ip.As16()
-	return slices.Concat(b, []byte{byte(w.verdict)}, ip[:], make([]byte, featuresSize))
-}
-
-func (h hello) marshal() []byte {
-	from, to := h.from.As16(), h.to.As16()
-	return slices.Concat(from[:], to[:], make([]byte, featuresSize))
-}
-
-func receiveHello(socket *net.UnixConn) (hello, error) {
-	b := make([]byte, helloSize)
-	if _, err := io.ReadFull(socket, b); err != nil {
-		return hello{}, link.ErrPeerGone
-	}
-	return hello{parseIP(b), parseIP(b[16:])}, nil
-}
-
-// send does not block: the welcome is the first thing in the socket's buffer.
-func (w welcome) send(socket *net.UnixConn, fds ...int) error {
+// send does not block: only the welcome is in the socket's buffer.
+func (v verdict) send(socket *net.UnixConn, fds ...int) error {
 	var rights []byte
 	if len(fds) > 0 {
 		rights = unix.UnixRights(fds...)
 	}
-	_, _, err := socket.WriteMsgUnix(w.marshal(), rights, nil)
+	_, _, err := socket.WriteMsgUnix([]byte{byte(v)}, rights, nil)
 	return err
 }
 
-func parseWelcome(b []byte) (welcome, error) {
-	if len(b) < prefixSize || string(b[:len(magic)]) != magic {
-		return welcome{}, fmt.Errorf("%w: the listener is not wv's shm transport", cm.ErrProtocol)
-	}
-	if v := binary.BigEndian.Uint16(b[len(magic):]); v != version {
-		return welcome{}, fmt.Errorf("%w: the listener has shm version %d, and this side has version %d", cm.ErrProtocol, v, version)
-	}
-	if len(b) < welcomeSize {
-		return welcome{}, fmt.Errorf("%w: the listener's welcome is cut short", cm.ErrProtocol)
-	}
-	b = b[prefixSize:]
-	if err := verdict(b[0]).err(); err != nil {
-		return welcome{}, err
-	}
-	return welcome{ip: parseIP(b[1:])}, nil
-}
-
-func parseIP(b []byte) netip.Addr { return netip.AddrFrom16([16]byte(b)).Unmap() }
-
-// receiveWelcome also returns the descriptors that came, which the caller closes even
-// after an error.
-func receiveWelcome(socket *net.UnixConn) (w welcome, fds []int, err error) {
-	b, control := make([]byte, welcomeSize), make([]byte, unix.CmsgSpace(4))
+// receiveVerdict returns the descriptors that came, which the caller closes even after an error.
+func receiveVerdict(socket *net.UnixConn) (fds []int, err error) {
+	b, control := make([]byte, 1), make([]byte, unix.CmsgSpace(4))
 	n, controlLen, _, _, err := socket.ReadMsgUnix(b, control)
-	if err != nil {
-		return w, nil, link.ErrPeerGone
+	if err != nil || n == 0 {
+		return nil, link.ErrPeerGone
 	}
 	messages, _ := unix.ParseSocketControlMessage(control[:controlLen]) // the kernel wrote them
 	for _, m := range messages {
 		rights, _ := unix.ParseUnixRights(&m)
 		fds = append(fds, rights...)
 	}
-	w, err = parseWelcome(b[:n])
+	err = verdict(b[0]).err()
 	if err == nil && len(fds) != 1 {
 		err = errors.New("the listener's segment did not arrive: this process may be out of descriptors")
 	}
-	return w, fds, err
+	return fds, err
 }

@@ -10,7 +10,8 @@ import (
 
 // This file is the layout of a link's segment: a header, then the client's slabs, then the server's.
 const (
-	headerSize = 4096
+	// headerSize makes a slab start at a page of any usual size, which it must to give its pages back.
+	headerSize = 64 << 10
 	slabSize   = 128 << 10
 	// laneSize is the most that one direction can have on its way.
 	laneSize = 512 * slabSize

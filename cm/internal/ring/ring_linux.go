@@ -222,7 +222,7 @@ func (w *wire) Unconfirmed() int { return 0 }
 func (w *wire) Tend() (again bool, err error) {
 	w.touch(w.reclaim)
 	more := w.reservation.Trim()
-	return more || w.full.Len() > 0, w.err
+	return more || w.full.Len() > 0 && w.peerRead < w.published, w.err
 }
 
 // Close needs no peer: what was written stays in its own mapping. A peer that has gone has read exactly

@@ -6,24 +6,21 @@
 // so teardown is the same whether or not that is alive.
 package mapper
 
-import "sync"
-
 // Memory is an attached segment.
 type Memory interface {
 	// Body returns the bytes to divide.
 	Body() []byte
 	// Discard gives the pages of a part of those back to the system.
 	Discard([]byte)
-	// Detach ends the attachment.
+	// Detach ends the attachment. Further calls do nothing.
 	Detach() error
 }
 
-// Reservation is one side's record of the slabs in use. Only Release is safe for concurrent use.
+// Reservation is one side's record of the slabs in use. It is not safe for concurrent use.
 type Reservation struct {
 	memory    Memory
 	own, peer []byte
 	slabSize  int
-	release   func() error
 
 	free   []int // newest last, so that traffic stays on warm pages
 	cold   int   // the first of those have no pages
@@ -36,7 +33,7 @@ func Reserve(m Memory, slabSize, half int) *Reservation {
 	body := m.Body()
 	size := len(body) / 2
 	halves := [2][]byte{body[:size], body[size:]}
-	return &Reservation{memory: m, own: halves[half], peer: halves[1-half], slabSize: slabSize, release: sync.OnceValue(m.Detach)}
+	return &Reservation{memory: m, own: halves[half], peer: halves[1-half], slabSize: slabSize}
 }
 
 func (r *Reservation) slab(half []byte, index int) []byte {
@@ -81,5 +78,4 @@ func (r *Reservation) Trim() (more bool) {
 }
 
 // Release detaches the memory. It leaves the bytes as they are, for a peer that has yet to read them.
-// Further calls wait for the first and return its result.
-func (r *Reservation) Release() error { return r.release() }
+func (r *Reservation) Release() error { return r.memory.Detach() }

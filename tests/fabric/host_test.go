@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/auto"
 	"github.com/wv/wv/cm/iwarp"
 	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/cm/rdmacm"
@@ -60,7 +61,7 @@ func writeHostsFile() error {
 // host is a transport on an interface that leads nowhere.
 type host struct {
 	subnet
-	kind string // rxe, siw or iwarp
+	kind string // rxe, siw, iwarp or auto
 	mux  bool
 }
 
@@ -69,11 +70,13 @@ func newHost(t *testing.T, kind string, commands func(subnet) string) host {
 	h := host{subnet: newSubnet(), kind: kind}
 	ip(t, "link add %[1]s up type veth peer name %[1]s-far\nlink set %[1]s-far arp off addrgenmode none\nlink set %[1]s-far up\n"+commands(h.subnet), h.link())
 	sysctl(t, "ipv4/conf/"+h.link()+"/promote_secondaries", "1")
-	if kind != "iwarp" {
+	if h.hasDevice() {
 		addDevice(t, kind, h.link())
 	}
 	return h
 }
+
+func (h host) hasDevice() bool { return h.kind == "rxe" || h.kind == "siw" }
 
 func usualAddrs(s subnet) string {
 	return "addr add " + s.v4(first) + "/24 dev %[1]s\n" +
@@ -96,9 +99,13 @@ func addDevice(t *testing.T, kind, link string) {
 }
 
 func (h host) driver(peerTimeout time.Duration) (d cm.Driver) {
-	d = rdmacm.Driver{Device: h.link(), PeerTimeout: peerTimeout}
-	if h.kind == "iwarp" {
+	switch h.kind {
+	case "iwarp":
 		d = iwarp.Driver{PeerTimeout: peerTimeout}
+	case "auto":
+		d = auto.Driver{PeerTimeout: peerTimeout}
+	default:
+		d = rdmacm.Driver{Device: h.link(), PeerTimeout: peerTimeout}
 	}
 	if h.mux {
 		d = mux.Driver{Over: d}
@@ -127,7 +134,7 @@ func sharedHost(t *testing.T, kind string) host {
 }
 
 const (
-	plainTransports = "rxe siw iwarp"
+	plainTransports = "rxe siw iwarp auto"
 	allTransports   = plainTransports + " mux+iwarp mux+rxe"
 )
 

@@ -54,7 +54,7 @@ func TestMemoryOfAReadOnlyFileIsServed(t *testing.T) {
 			require.True(t, bytes.Equal(want, got))
 
 			region, err := server.Register(file, cm.RemoteRead)
-			if err != nil && flags == unix.MAP_SHARED && h.kind != "iwarp" { // some kernels cannot pin it
+			if err != nil && flags == unix.MAP_SHARED && h.hasDevice() { // some kernels cannot pin it
 				require.ErrorContains(t, err, "map it privately")
 				continue
 			}

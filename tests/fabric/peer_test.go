@@ -81,7 +81,7 @@ func expectUnreachable(t *testing.T, bound time.Duration, endpoints map[string]*
 
 // rxe hands packets between its own addresses to itself, so its test needs a cable.
 func TestPeerVanishes(t *testing.T) {
-	each(t, "siw iwarp mux+siw", usualAddrs, func(t *testing.T, h host) {
+	each(t, "siw iwarp auto mux+siw", usualAddrs, func(t *testing.T, h host) {
 		server := open(t, h.driver(time.Hour)) // whose packets may still pass, so it must not give up first
 		l := listen(t, server, at(h.v4(second), 0))
 		connect := func() *endpoint.Endpoint {

@@ -37,7 +37,7 @@ func (c *Conn) CloseWrite() error {
 // finish ends the stream, once, and gives the transport closeWait to send that. It also returns
 // c.queued, which comes before the end.
 func (c *Conn) finish() (end, queued *irp.Request) {
-	c.writes.close(errWriteClosed)
+	c.writes.close(writesClosed)
 	if c.end == nil {
 		c.end = c.protocol.finish(c.closed.Load())
 	}
@@ -53,7 +53,7 @@ func (c *Conn) finish() (end, queued *irp.Request) {
 
 // Close fails blocked and later calls with [net.ErrClosed], discards what is unread, and releases
 // the connection. The peer reads all that was written and then [io.EOF], however late it starts.
-// On iwarp and shm that also holds if this process exits at once, as on TCP.
+// On iwarp and on links that also holds if this process exits at once, as on TCP.
 //
 // Close never waits for the peer to read or close. If the transport has not taken the end of the
 // stream within a second, as after a Write that has timed out, the error matches [cm.ErrUndelivered]
@@ -67,7 +67,7 @@ func (c *Conn) Close() error {
 	if again := c.closed.Swap(true); again {
 		return c.opError("close", net.ErrClosed)
 	}
-	c.reads.close(net.ErrClosed)
+	c.reads.close(readsClosed)
 	c.inbox.Close()
 	end, queued := c.finish()
 	if complete(end) {

@@ -2,6 +2,7 @@ package rdmanet
 
 import (
 	"context"
+	"net"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -29,6 +30,15 @@ type period struct {
 func newPeriod() *period {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	return &period{ctx, cancel}
+}
+
+// These are the last periods of directions that are closed.
+var readsClosed, writesClosed = endedPeriod(net.ErrClosed), endedPeriod(errWriteClosed)
+
+func endedPeriod(cause error) *period {
+	p := newPeriod()
+	p.cancel(cause)
+	return p
 }
 
 func (d *direction) init() {
@@ -98,19 +108,17 @@ func (d *direction) expire() {
 }
 
 // close fails the calls for good, and takes the turn from the one that has it.
-func (d *direction) close(cause error) {
-	d.fail(cause)
+func (d *direction) close(last *period) {
+	d.fail(last)
 	d.turn <- struct{}{}
 }
 
-func (d *direction) fail(cause error) {
+func (d *direction) fail(last *period) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.closed = true
 	if d.timer != nil {
 		d.timer.Stop()
 	}
-	last := newPeriod()
-	last.cancel(cause)
-	d.period.Swap(last).cancel(cause)
+	d.period.Swap(last).cancel(context.Cause(last.ctx))
 }

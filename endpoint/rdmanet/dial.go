@@ -23,7 +23,7 @@ type Dialer struct {
 	Check func(reply []byte) error
 	// MaxWindow bounds the buffers into which a connection receives on a device, and so the bytes
 	// on their way to it. They start at 3 KiB, grow while they hold the stream back, and shrink when
-	// it is idle. The default is 4 MiB, and the least is 64 KiB. iwarp and shm need no such buffers.
+	// it is idle. The default is 4 MiB, and the least is 64 KiB. iwarp and links need no such buffers.
 	MaxWindow int
 }
 

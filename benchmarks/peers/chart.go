@@ -17,16 +17,16 @@ type panel struct{ title, wv, row string }
 var ratePanels = []panel{
 	{"New TCP connections a second, 10,000 in a run", "wv, iwarp", "iwarp-10k"},
 	{"New TCP connections a second, 60,000 in a run", "wv, iwarp", "iwarp-60k"},
-	{"Connections a second on one shared TCP connection", "wv, mux", "mux-streams"},
+	{"Connections a second on one shared TCP connection", "wv, auto:tcp", "auto-streams"},
 	{"Connections a second within one host", "wv, shm", "shm"},
 }
 
 var dataPanels = []panel{
-	{"4 KiB Writes a second over TCP", "wv", "iwarp-write-4k"},
-	{"64-byte round trips a second over TCP", "wv", "iwarp-trips"},
-	{"The same on 1,000 connections", "wv", "iwarp-trips-1000"},
+	{"57-byte Sends a second on auto:tcp, beside UCX's Writes", "wv", "auto-send-57"},
+	{"57-byte round trips a second on auto:tcp", "wv", "auto-trips"},
+	{"The same on 1,000 connections", "wv", "auto-trips-1000"},
 	{"4 KiB Writes a second in shared memory", "wv", "shm-write-4k"},
-	{"64-byte round trips a second in shared memory", "wv", "shm-trips"},
+	{"57-byte round trips a second in shared memory", "wv", "shm-trips"},
 }
 
 // checkChart comes before the measurements, which take minutes.

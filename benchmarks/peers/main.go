@@ -5,6 +5,7 @@
 //	go run . -data                  the data path
 //	go run . -conn                  rdmanet beside TCP and Unix sockets
 //	go run . -rows sim,shm -runs 9  some rows; * stands for any text
+//	go run . -data -rows 'auto*'    one transport's rows of the data path
 //	go run . -chart rates.svg       also draw a chart, of connection rates or with -data
 //	go run . -smoke                 everything once at tiny sizes
 //

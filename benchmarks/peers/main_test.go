@@ -64,7 +64,7 @@ func madeUp(t *testing.T, from []row, names string) ([]row, history) {
 }
 
 func TestTableJudgesEachRoundAgainstTheBestRival(t *testing.T) {
-	rows, all := madeUp(t, rateRows, "iwarp-10k,queue*,mux-streams,million-close")
+	rows, all := madeUp(t, rateRows, "iwarp-10k,queue*,auto-streams,million-close")
 	all.set(rows[0].wv, 210, 420, 840)
 	all.set(rows[0].rivals[2], 200, 400, 800)
 	all.set(rows[0].others[0], 900, 900, 900)
@@ -81,7 +81,7 @@ func TestTableJudgesEachRoundAgainstTheBestRival(t *testing.T) {
 }
 
 func TestUCXCountsBothWaysOfARoundTrip(t *testing.T) {
-	rows, all := madeUp(t, dataRows, "iwarp-trips,iwarp-write-64")
+	rows, all := madeUp(t, dataRows, "iwarp-trips,iwarp-write-57")
 	assert.Regexp(t, `round trips .* UCX tcp \| 100 /s .*\n.*Writes .* UCX tcp \| 200 /s`, table(rows, all, false))
 }
 
@@ -92,6 +92,18 @@ func TestSelectRows(t *testing.T) {
 	assert.Len(t, runs, 3, "they share the async run")
 	_, err = selectRows(rateRows, "tcp")
 	assert.ErrorContains(t, err, "iwarp-10k")
+}
+
+func TestAPatternSelectsAllTheRowsOfATransport(t *testing.T) {
+	for _, from := range [][]row{rateRows, dataRows, connRows} {
+		rows, err := selectRows(from, "auto*")
+		require.NoError(t, err)
+		for _, r := range rows {
+			assert.Contains(t, r.wv.client, autoTCP, r.name)
+			same, _ := selectRows(from, r.name)
+			assert.Len(t, same, 1, r.name)
+		}
+	}
 }
 
 func TestEveryFigureHasAFormat(t *testing.T) {

@@ -3,9 +3,16 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 const kib, mib = 1 << 10, 1 << 20
+
+// Small and large messages have sizes that are not round, so that they fit no buffer exactly.
+const small, large = 57, 1_000_003
+
+// autoTCP keeps auto on TCP, as its rivals are.
+const autoTCP = "auto:tcp"
 
 // alone is the rate of a program that has both ends.
 func alone(label, format string, args ...any) subject {
@@ -54,15 +61,15 @@ func idle(label, network, work string, n int) subject {
 }
 
 func crowd(label string, n int) subject {
-	return apart(alone(label, "probe -net mux+iwarp -work crowd -conns 64 -n {%d|200}", n))
+	return apart(alone(label, "probe -net %s -work crowd -conns 64 -n {%d|200}", autoTCP, n))
 }
 
 // Go's net slows as a run gets longer, so transports that need a long run to be timed well are
 // still set beside its short one.
 var (
 	goNet                = cycles("Go's net", "tcp", 10_000)
-	onSim, onLink        = bench("sim", "async", 200_000), bench("mux+iwarp", "async", 200_000)
-	yamux, smux          = cycles("yamux", "yamux", 30_000), cycles("smux", "smux", 30_000)
+	onSim, onLink        = bench("sim", "async", 200_000), benchAgainstServe(autoTCP, 200_000)
+	yamux, smux          = apart(cycles("yamux", "yamux", 30_000)), apart(cycles("smux", "smux", 30_000))
 	queue, channel       = pool("workqueue", "WorkQueue"), pool("a buffered channel", "Channel")
 	pools                = []subject{pool("pond", "Pond"), pool("errgroup", "Errgroup"), pool("ants", "Ants")}
 	million, tenthOfThat = crowd("a million", 1_000_000), crowd("100,000", 100_000)
@@ -79,16 +86,17 @@ var rateRows = []row{
 	newRow("queue", "work queue, empty item, two workers", queue, 1, channel).alsoBeside(pools...).of("ns"),
 	newRow("queue-allocations", "allocations per item", queue, 0).alsoBeside(append([]subject{channel}, pools...)...).of("allocations"),
 	newRow("idle", "idle iwarp connection, one end", idle("", "iwarp", "idle-recv", 2000), 2, idle("a goroutine reading a net.Conn", "tcp", "idle-read", 2000)).of("bytes"),
-	newRow("mux-streams", "mux over iwarp, beside multiplexers", onLink, 5, yamux, smux),
-	newRow("mux-tcp", "mux over iwarp, beside new TCP connections", onLink, 8, newConnections(10_000)...),
-	newRow("mux-processes", "mux over iwarp, beside multiplexers, two processes each", benchAgainstServe("mux+iwarp", 200_000), 5, apart(yamux), apart(smux)).alsoBeside(goNet),
-	newRow("async-mux", "async on mux over iwarp", onLink, 0.9, bench("mux+iwarp", "sync", 200_000)),
-	newRow("mux-bulk", "mux over iwarp, 1 MiB messages", stream("mux+iwarp", "send", mib).onWv("single"), 0.5, stream("iwarp", "send", mib).onWv("single")),
-	newRow("mux-neighbours", "mux over iwarp, p99 of a round trip beside 1,000 stalled connections and a bulk sender",
-		apart(alone("", "probe -net mux+iwarp -work neighbours -n {1000|20} -duration {2s|10ms}")), 10_000).of("p99_us"),
-	newRow("million-time", "a million connections on a link, time for each", million, 1.2, tenthOfThat).of("us_each"),
-	newRow("million-memory", "a million connections on a link, memory for each end", million, 1.2, tenthOfThat).of("bytes_each"),
-	newRow("million-end", "that memory", million, 4096).of("bytes_each"),
+	newRow("auto-cycles", "auto:tcp, two processes, beside new TCP connections", onLink, 15,
+		append(newConnections(10_000), apart(cycles("Go's net, two processes", "tcp", 10_000)))...),
+	newRow("auto-streams", "auto:tcp, beside multiplexers, two processes each", onLink, 5, yamux, smux),
+	newRow("auto-async", "async on auto:tcp", bench(autoTCP, "async", 200_000), 0.9, bench(autoTCP, "sync", 200_000)),
+	newRow("auto-neighbours", "auto:tcp, p99 of a round trip beside 1,000 stalled connections and a bulk sender",
+		apart(alone("", "probe -net %s -work neighbours -n {1000|20} -duration {2s|10ms}", autoTCP)), 10_000).of("p99_us"),
+	newRow("mux-cycles", "mux over iwarp, two processes", benchAgainstServe("mux+iwarp", 200_000), 8, goNet),
+	newRow("mux-bulk", "mux over iwarp, 1,000,003-byte messages", stream("mux+iwarp", "send", large).onWv("single"), 0.5, stream("iwarp", "send", large).onWv("single")),
+	newRow("million-time", "a million connections on auto:tcp, time for each", million, 1.2, tenthOfThat).of("us_each"),
+	newRow("million-memory", "a million connections on auto:tcp, memory for each end", million, 1.2, tenthOfThat).of("bytes_each"),
+	newRow("million-end", "that memory", million, 2*kib).of("bytes_each"),
 	newRow("million-close", "Close with all of them open", million, 5).of("close_seconds"),
 }
 
@@ -128,9 +136,15 @@ func (w work) onProbe(label, network, job string) subject {
 	return apart(w.subject(label, "probe -net %s -work %s -conns {%d|%d}", network, job, w.conns, min(w.conns, 20)))
 }
 
+// labelled puts the transport in front of a row's name and title. A name leaves auto's path out.
+func labelled(transport, name, title string) (string, string) {
+	short, _, _ := strings.Cut(transport, ":")
+	return short + "-" + name, transport + ", " + title
+}
+
 // beside returns the row of single calls, and that of batched calls if it has a second target.
 func (w work) beside(rival subject, name, title string, targets ...float64) []row {
-	name, title = w.transport+"-"+name, w.transport+", "+title
+	name, title = labelled(w.transport, name, title)
 	rows := []row{newRow(name, title, w.onWv("single"), targets[0], rival)}
 	if len(targets) > 1 {
 		rows = append(rows, newRow(name+"-batched", title+", batched", w.onWv("batched"), targets[1], rival))
@@ -139,30 +153,35 @@ func (w work) beside(rival subject, name, title string, targets ...float64) []ro
 }
 
 func (w work) besideUCX(test string, iterations int, name, title string, targets ...float64) []row {
-	return w.beside(ucx(map[string]string{"iwarp": "tcp", "shm": "sm"}[w.transport], test, w.size, iterations), name, title, targets...)
+	return w.beside(ucx(map[string]string{autoTCP: "tcp", "iwarp": "tcp", "shm": "sm"}[w.transport], test, w.size, iterations), name, title, targets...)
 }
 
-// besideNet moves the same bytes over TCP, where a stream of Reads is just a stream.
-func (w work) besideNet(name, title string, targets ...float64) []row {
-	return w.beside(w.onProbe("Go's net", "tcp", map[bool]string{false: "trips", true: "stream"}[w.stream]), name, title, targets...)
+// besideNet moves the same bytes over a network of Go's net, where a stream of Reads is just a stream.
+func (w work) besideNet(rival, name, title string, targets ...float64) []row {
+	label := map[string]string{"tcp": "Go's net", "unix": "Unix sockets"}[rival]
+	return w.beside(w.onProbe(label, rival, map[bool]string{false: "trips", true: "stream"}[w.stream]), name, title, targets...)
 }
 
 const ucxWrites, ucxReads = "ucp_put_bw", "ucp_get -O 32"
 
 var dataRows = slices.Concat(
-	trips("iwarp", "send", 64, 1).besideUCX("tag_lat", 40_000, "trips", "64-byte round trips", 0.8, 0.9),
-	stream("iwarp", "write", 64).besideUCX(ucxWrites, 70_000, "write-64", "64-byte Writes", 2, 10),
+	trips(autoTCP, "send", small, 1).besideUCX("tag_lat", 40_000, "trips", "57-byte round trips", 1.1, 1.1),
+	trips(autoTCP, "send", small, 4).besideNet("tcp", "trips-4", "round trips on 4 connections", 1.3, 1.3),
+	trips(autoTCP, "send", small, 50).besideNet("tcp", "trips-50", "round trips on 50 connections", 4, 4),
+	trips(autoTCP, "send", small, 1000).besideNet("tcp", "trips-1000", "round trips on 1,000 connections", 5, 5),
+	stream(autoTCP, "send", small).besideUCX(ucxWrites, 70_000, "send-57", "57-byte Sends, beside Writes", 15, 15),
+	bulkRows(autoTCP, 0.7, 0.7, 0.7),
+	trips("iwarp", "send", small, 1).besideUCX("tag_lat", 40_000, "trips", "57-byte round trips", 0.8, 0.9),
+	stream("iwarp", "write", small).besideUCX(ucxWrites, 70_000, "write-57", "57-byte Writes", 2, 10),
 	writesAndReads("iwarp", 4*kib, 70_000, "4k", "4 KiB", 3),
-	trips("iwarp", "send", 64, 50).besideNet("trips-50", "round trips on 50 connections", 0.9, 1.2),
-	trips("iwarp", "send", 64, 1000).besideNet("trips-1000", "round trips on 1,000 connections", 0.9, 1.2),
-	stream("iwarp", "write", mib).besideNet("write-1m", "1 MiB Writes", 0.8),
-	stream("iwarp", "read", mib).besideNet("read-1m", "1 MiB Reads", 0.7),
-	mtuRows(1280), mtuRows(1450), mtuRows(1500), mtuRows(9001),
-	trips("shm", "send", 64, 1).besideUCX("tag_lat", 1_500_000, "trips", "64-byte round trips", 0.15, 0.3),
-	stream("shm", "send", 64).besideUCX("tag_bw", 6_000_000, "send-64", "64-byte Sends", 0.1, 0.5),
+	trips("iwarp", "send", small, 1000).besideNet("tcp", "trips-1000", "round trips on 1,000 connections", 0.9, 1.2),
+	bulkRows("iwarp", 0.8, 0.7, 0.6),
+	trips("shm", "send", small, 1).besideUCX("tag_lat", 1_500_000, "trips", "57-byte round trips", 0.2, 0.3),
+	trips("shm", "send", small, 50).besideNet("unix", "trips-50", "round trips on 50 connections", 4, 4),
+	trips("shm", "send", small, 1000).besideNet("unix", "trips-1000", "round trips on 1,000 connections", 4, 4),
+	stream("shm", "send", small).besideUCX("tag_bw", 6_000_000, "send-57", "57-byte Sends", 0.15, 0.5),
 	writesAndReads("shm", 4*kib, 250_000, "4k", "4 KiB", 2.5),
-	writesAndReads("shm", 64*kib, 50_000, "64k", "64 KiB", 2.5),
-	writesAndReads("shm", mib, 5000, "1m", "1 MiB", 2.5),
+	writesAndReads("shm", large, 5000, "1m", "1,000,003-byte", 2.5),
 	tailRows("iwarp"), tailRows("shm"),
 	[]row{newRow("iwarp-idle-pool", "iwarp, one end of 5,000 idle connections on one pool", idle("", "iwarp", "idle-pool -size 262144", 5000), 8*kib).of("bytes")},
 )
@@ -173,18 +192,22 @@ func writesAndReads(transport string, size, iterations int, name, title string, 
 		stream(transport, "read", size).besideUCX(ucxReads, iterations, "read-"+name, title+" Reads", 2, batchedTarget))
 }
 
-func mtuRows(mtu int) []row {
+// bulkRows are at loopback's MTU, and at one that overlay networks have.
+func bulkRows(transport string, writeTarget, readTarget, mtuTarget float64) []row {
+	writes, reads, overlay := stream(transport, "write", large), stream(transport, "read", large), run{mtu: 1450}
 	return slices.Concat(
-		stream("iwarp", "write", mib).with(run{mtu: mtu}).besideNet(fmt.Sprint("write-mtu-", mtu), fmt.Sprint("1 MiB Writes at MTU ", mtu), 0.6),
-		stream("iwarp", "read", mib).with(run{mtu: mtu}).besideNet(fmt.Sprint("read-mtu-", mtu), fmt.Sprint("1 MiB Reads at MTU ", mtu), 0.6))
+		writes.besideNet("tcp", "write-1m", "1,000,003-byte Writes", writeTarget),
+		reads.besideNet("tcp", "read-1m", "1,000,003-byte Reads", readTarget),
+		writes.with(overlay).besideNet("tcp", "write-mtu-1450", "those Writes at MTU 1450", mtuTarget),
+		reads.with(overlay).besideNet("tcp", "read-mtu-1450", "those Reads at MTU 1450", mtuTarget))
 }
 
 // tailRows show whether polling does harm when processors are scarce.
 func tailRows(transport string) (rows []row) {
-	w := trips(transport, "send", 64, 1)
+	w := trips(transport, "send", small, 1)
 	for _, r := range slices.Concat(
-		w.with(run{env: "GOMAXPROCS=1"}).besideNet("p99-one-proc", "p99 of a round trip with GOMAXPROCS=1", 2, 2),
-		w.with(run{busy: 2}).besideNet("p99-busy", "p99 of a round trip beside two busy processes", 2, 2),
+		w.with(run{env: "GOMAXPROCS=1"}).besideNet("tcp", "p99-one-proc", "p99 of a round trip with GOMAXPROCS=1", 2, 2),
+		w.with(run{busy: 2}).besideNet("tcp", "p99-busy", "p99 of a round trip beside two busy processes", 2, 2),
 	) {
 		rows = append(rows, r.of("p99_us"))
 	}
@@ -195,49 +218,61 @@ var sockets = map[string]string{"tcp": "TCP", "unix": "a Unix socket"}
 
 // asConn sets rdmanet beside a network of Go's net.
 func (w work) asConn(rival, name, title string, target float64) row {
-	return newRow(w.transport+"-"+name, w.transport+", "+title, w.onProbe("", w.transport, w.op), target, w.onProbe(sockets[rival], rival, w.op))
+	name, title = labelled(w.transport, name, title)
+	return newRow(name, title, w.onProbe("", w.transport, w.op), target, w.onProbe(sockets[rival], rival, w.op))
 }
 
+const delayingRelay = "probe -work relay -duration 2ms -serve -connect ADDR"
+
 var connRows = slices.Concat(
-	socketRows("iwarp", "tcp", connTargets{trips: 1.2, trips50: 0.9, smallWrites: 0.8, largeWrites: 0.7, dial: 0.6}),
+	socketRows(autoTCP, "tcp", connTargets{trips: 1.2, trips50: 4, smallWrites: 0.85, largeWrites: 0.6}),
 	[]row{
-		stream("iwarp", "stream", mib).with(run{mtu: 1500}).asConn("tcp", "mtu-1500", "1 MiB Writes at MTU 1500", 0.7),
-		stream("iwarp", "stream", mib).with(run{relay: "probe -work relay -duration 2ms -serve -connect ADDR"}).asConn("tcp", "relay", "1 MiB Writes through a relay that adds 2 ms", 0.8),
+		trips(autoTCP, "trips", small, 4).asConn("tcp", "trips-4", "round trips on 4 connections", 1.3),
+		trips(autoTCP, "trips", small, 1000).asConn("tcp", "trips-1000", "round trips on 1,000 connections", 5),
+		trips(autoTCP, "dial", small, 16).asConn("tcp", "dial-x16", "Dial, one exchange, Close, 16 at a time", 8),
+		stream(autoTCP, "stream", large).with(run{relay: delayingRelay}).asConn("tcp", "relay", "large Writes through a relay that adds 2 ms", 0.6),
 	},
-	socketRows("shm", "unix", connTargets{trips: 5, trips50: 2, smallWrites: 2, largeWrites: 2, dial: 2}),
+	socketRows("iwarp", "tcp", connTargets{trips: 1.2, trips50: 0.9, smallWrites: 0.8, largeWrites: 0.7}),
+	[]row{
+		trips("iwarp", "dial", small, 1).asConn("tcp", "dial", "Dial, one exchange, Close", 0.6),
+		stream("iwarp", "stream", large).with(run{relay: delayingRelay}).asConn("tcp", "relay", "large Writes through a relay that adds 2 ms", 0.8),
+	},
+	socketRows("shm", "unix", connTargets{trips: 5, trips50: 4, smallWrites: 2, largeWrites: 2}),
+	[]row{
+		trips("shm", "trips", small, 1000).asConn("unix", "trips-1000", "round trips on 1,000 connections", 4),
+		trips("shm", "dial", small, 1).asConn("unix", "dial", "Dial, one exchange, Close", 2),
+	},
 	serviceRows("http", "net/http"), serviceRows("grpc", "gRPC"),
 )
 
 // connTargets are ratios to the rival's rate.
-type connTargets struct{ trips, trips50, smallWrites, largeWrites, dial float64 }
+type connTargets struct{ trips, trips50, smallWrites, largeWrites float64 }
 
+// socketRows are those that every transport has.
 func socketRows(transport, rival string, t connTargets) []row {
-	idleRow := func(job, title string) row {
-		return newRow(transport+"-"+job, transport+", heap of an idle end "+title, idle("", transport, job, 1000), 16*kib).
-			alsoBeside(idle(sockets[rival], rival, job, 1000)).of("heap_bytes")
-	}
-	pacedRow := func(name, interval string, n int) row {
-		on := func(label, network string) subject {
-			return apart(alone(label, "probe -net %s -work paced -n {%d|5} -duration {500ms|1ms}", network, n))
-		}
-		title := transport + ", the server's processor time for a round trip each " + interval
-		return newRow(transport+"-paced-"+name, title, on("", transport), 1, on(sockets[rival], rival)).of("us_each")
-	}
 	return []row{
-		trips(transport, "trips", 64, 1).asConn(rival, "trips", "64-byte round trips", t.trips),
-		pacedRow("100us", "100 µs", 5000),
-		pacedRow("1ms", "1 ms", 500),
-		trips(transport, "trips", 64, 50).asConn(rival, "trips-50", "round trips on 50 connections", t.trips50),
-		trips(transport, "trips", 64, 1000).asConn(rival, "trips-1000", "round trips on 1,000 connections", noTarget),
-		stream(transport, "buffered", 64).asConn(rival, "stream-64", "64-byte Writes", t.smallWrites),
-		stream(transport, "buffered", 1000).asConn(rival, "stream-1000", "1,000-byte Writes", t.smallWrites),
-		stream(transport, "stream", 64*kib).asConn(rival, "stream-64k", "64 KiB Writes", t.largeWrites),
-		stream(transport, "stream", mib).asConn(rival, "stream-1m", "1 MiB Writes", t.largeWrites),
+		trips(transport, "trips", small, 1).asConn(rival, "trips", "57-byte round trips", t.trips),
+		pacedRow(transport, rival),
+		trips(transport, "trips", small, 50).asConn(rival, "trips-50", "round trips on 50 connections", t.trips50),
+		stream(transport, "buffered", 100).asConn(rival, "stream-100", "100-byte Writes", t.smallWrites),
+		stream(transport, "stream", large).asConn(rival, "stream-1m", "1,000,003-byte Writes", t.largeWrites),
 		stream(transport, "copy", 300_001).asConn(rival, "stream-copy", "300,001-byte Writes, read by io.Copy", t.largeWrites),
-		trips(transport, "dial", 64, 1).asConn(rival, "dial", "Dial, one exchange, Close", t.dial),
-		idleRow("idle", "with no Read pending"),
-		idleRow("idle-read", "with a blocked Read"),
+		idleRow(transport, rival),
 	}
+}
+
+func pacedRow(transport, rival string) row {
+	on := func(label, network string) subject {
+		return apart(alone(label, "probe -net %s -work paced -size %d -n {5000|5} -duration {500ms|1ms}", network, small))
+	}
+	name, title := labelled(transport, "paced", "the server's processor time for each of 10,000 round trips a second")
+	return newRow(name, title, on("", transport), 1, on(sockets[rival], rival)).of("us_each")
+}
+
+func idleRow(transport, rival string) row {
+	name, title := labelled(transport, "idle-read", "heap of an idle end with a blocked Read")
+	return newRow(name, title, idle("", transport, "idle-read", 1000), 16*kib).
+		alsoBeside(idle(sockets[rival], rival, "idle-read", 1000)).of("heap_bytes")
 }
 
 // serviceRows alternate the transports, so that each runs next to the run of TCP that they share.

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"path"
 	"slices"
 	"strings"
@@ -17,8 +16,6 @@ type row struct {
 	rivals      []subject
 	others      []subject // shown, but not part of the target
 }
-
-var noTarget = math.NaN()
 
 func newRow(name, title string, wv subject, target float64, rivals ...subject) row {
 	return row{name: name, title: title, wv: wv, target: target, rivals: rivals}
@@ -99,7 +96,7 @@ func (r row) verdict(got float64, smoke bool) string {
 		goal, met = fmt.Sprint("at least ", r.target), got >= r.target
 	}
 	switch {
-	case math.IsNaN(r.target) || smoke:
+	case smoke:
 		return ""
 	case met:
 		return goal + ": met"

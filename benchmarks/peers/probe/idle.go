@@ -37,27 +37,21 @@ func memoryAfter(idle time.Duration) (m runtime.MemStats) {
 	return m
 }
 
-// idleConns has each end send and receive one message, and perhaps stay in a Read until the process exits.
-func idleConns(reading bool) func(probe) (figures, error) {
-	return func(p probe) (figures, error) {
-		ln, open := must(p.listen()), make([]net.Conn, 0, 2*p.n+2)
-		defer func() { runtime.KeepAlive(open) }()
-		return p.perEnd(func() {
-			ends := []net.Conn{must(p.dial(ln.Addr().String())), must(ln.Accept())}
-			for i, conn := range ends {
-				message := make([]byte, p.Size)
-				must(ends[1-i].Write(message))
-				must(io.ReadFull(conn, message))
-				if reading {
-					go func() {
-						_, err := conn.Read(message)
-						log.Fatal("a Read on an idle connection has returned: ", err)
-					}()
-				}
-			}
-			open = append(open, ends...)
-		}), nil
-	}
+// idleConns has each end send and receive one message, and stay in a Read until the process exits.
+func idleConns(p probe) (figures, error) {
+	ln := must(p.listen())
+	return p.perEnd(func() {
+		ends := []net.Conn{must(p.dial(ln.Addr().String())), must(ln.Accept())}
+		for i, conn := range ends {
+			message := make([]byte, p.Size)
+			must(ends[1-i].Write(message))
+			must(io.ReadFull(conn, message))
+			go func() {
+				_, err := conn.Read(message)
+				log.Fatal("a Read on an idle connection has returned: ", err)
+			}()
+		}
+	}), nil
 }
 
 // pair makes a connection within the provider, and calls prepare for each end before its handshake.

@@ -6,7 +6,7 @@
 //	probe -net iwarp -work grpc -conns 16 -serve   # serves until its input ends
 //	probe -net iwarp -work grpc -conns 16 -connect ADDR
 //
-// The networks are iwarp, shm and mux+iwarp through rdmanet, tcp and unix through Go's net, and
+// The networks are those of package named through rdmanet, tcp and unix through Go's net, and
 // the streams of yamux and smux on one TCP connection. The works are listed in this file.
 package main
 
@@ -53,8 +53,7 @@ var works = map[string]work{
 	"grpc":       {measureGRPC, serveGRPC},
 	"crowd":      {measureCrowd, serveCrowd},
 	"neighbours": {measureNeighbours, serveNeighbours},
-	"idle":       {measure: idleConns(false)},
-	"idle-read":  {measure: idleConns(true)},
+	"idle-read":  {measure: idleConns},
 	"idle-recv":  {measure: idleEndpoints},
 	"idle-pool":  {measure: idlePool},
 	"relay":      {serve: serveRelay},

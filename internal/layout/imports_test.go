@@ -1,8 +1,11 @@
 package layout
 
 import (
+	"go/parser"
+	"go/token"
+	"io/fs"
 	"os"
-	"os/exec"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -32,63 +35,82 @@ var rules = []struct{ packages, allowed string }{
 const (
 	small   = `(.*/)?internal/.*|golang\.org/x/(sync|sys)/.*`
 	core    = `cm|irp|workqueue|` + small
-	testify = `github\.com/stretchr/testify/.*|go\.yaml\.in/.*`
+	testify = `github\.com/stretchr/testify/.*`
 )
 
 func TestImportsRunOneWay(t *testing.T) {
-	t.Parallel()
-	for name, env := range map[string][]string{
-		"linux":   {"GOOS=linux", "CGO_ENABLED=0"},
-		"rdma":    {"GOOS=linux", "CGO_ENABLED=1", "GOFLAGS=-tags=rdma"},
-		"darwin":  {"GOOS=darwin", "GOARCH=arm64"},
-		"windows": {"GOOS=windows", "GOARCH=amd64"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			deps := dependencies(t, env, "-deps", "./cm/...", "./endpoint/...", "./irp/...", "./workqueue/...")
-			require.Contains(t, deps["endpoint"], "workqueue")
-			require.Contains(t, deps["cm/iwarp"], "cm")
-			for pkg := range deps {
-				for _, rule := range rules {
-					if matches(rule.packages, pkg) {
-						for _, dep := range deps[pkg] {
-							_, listed := deps[dep]
-							assert.True(t, !listed || matches(rule.allowed, dep), "%s depends on %s", pkg, dep)
-						}
-						break
-					}
+	graph := readImports(t)
+	require.Contains(t, graph.dependencies("endpoint"), "workqueue")
+	require.Contains(t, graph.dependencies("cm/named"), "cm/internal/link", "indirect imports are covered")
+	for pkg := range graph {
+		for _, rule := range rules {
+			if matches(rule.packages, pkg) {
+				for _, dep := range graph.dependencies(pkg) {
+					assert.True(t, matches(rule.allowed, dep), "%s depends on %s", pkg, dep)
 				}
+				break
 			}
-		})
+		}
 	}
 }
 
 // The top-level internal directory has only what lies below package endpoint, or beside it.
 func TestNothingInInternalImportsEndpoint(t *testing.T) {
-	t.Parallel()
-	deps := dependencies(t, []string{"GOOS=linux"}, "-test", "-tags=guest,netns", "./internal/...")
-	require.Contains(t, deps["internal/guard.test"], "cm", "the tests are covered")
-	for pkg := range deps {
-		assert.False(t, slices.Contains(deps[pkg], "endpoint"), "%s depends on endpoint", pkg)
+	graph := readImports(t)
+	require.Contains(t, graph.dependencies(testsOf+"internal/guard"), "cm", "the tests are covered")
+	for pkg := range graph {
+		if strings.HasPrefix(strings.TrimPrefix(pkg, testsOf), "internal/") {
+			assert.NotContains(t, graph.dependencies(pkg), "endpoint", "%s depends on endpoint", pkg)
+		}
 	}
 }
 
 func matches(pattern, s string) bool { return regexp.MustCompile(`^(` + pattern + `)$`).MatchString(s) }
 
-// dependencies has a key for each package outside the standard library that "go list" gives for
-// args, with all that it depends on.
-func dependencies(t *testing.T, env []string, args ...string) map[string][]string {
-	const format = `{{if not .Standard}}{{.ImportPath}} {{join .Deps " "}}{{end}}`
-	var stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), "go", append([]string{"list", "-f", format}, args...)...)
-	cmd.Dir, cmd.Env, cmd.Stderr = "../..", append(os.Environ(), env...), &stderr
-	out, err := cmd.Output()
-	require.NoError(t, err, stderr.String())
-	deps := map[string][]string{}
-	short := strings.NewReplacer(module, "", " internal/", " std/internal/")
-	for line := range strings.Lines(short.Replace(string(out))) {
-		names := strings.Fields(line)
-		deps[names[0]] = append(deps[names[0]], names[1:]...) // A package is listed again as its tests have it.
+// testsOf, in front of a package, names that package's tests.
+const testsOf = "the tests of "
+
+// imports has what each package of this module imports from outside the standard library.
+type imports map[string][]string
+
+// readImports takes no notice of build constraints, and so covers every system and tag at once.
+func readImports(t *testing.T) imports {
+	graph, tree := imports{}, os.DirFS("../..")
+	require.NoError(t, fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && name != "." && strings.HasPrefix(entry.Name(), ".") {
+			return fs.SkipDir
+		}
+		if err != nil || path.Ext(name) != ".go" {
+			return err
+		}
+		source, err := fs.ReadFile(tree, name)
+		require.NoError(t, err)
+		file, err := parser.ParseFile(token.NewFileSet(), name, source, parser.ImportsOnly)
+		require.NoError(t, err)
+		pkg := path.Dir(name)
+		if strings.HasSuffix(name, "_test.go") {
+			pkg = testsOf + pkg
+		}
+		for _, spec := range file.Imports {
+			imported := strings.Trim(spec.Path.Value, `"`)
+			if host, _, _ := strings.Cut(imported, "/"); strings.Contains(host, ".") {
+				graph[pkg] = append(graph[pkg], strings.TrimPrefix(imported, module))
+			}
+		}
+		return nil
+	}))
+	return graph
+}
+
+// dependencies lists what pkg imports, directly or through other packages of this module.
+func (graph imports) dependencies(pkg string) []string {
+	found := []string{pkg}
+	for i := 0; i < len(found); i++ {
+		for _, imported := range graph[found[i]] {
+			if !slices.Contains(found, imported) {
+				found = append(found, imported)
+			}
+		}
 	}
-	return deps
+	return found[1:]
 }

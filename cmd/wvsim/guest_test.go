@@ -27,3 +27,11 @@ func TestGuestDevices(t *testing.T) {
 		assert.Contains(t, served().stdout, "served 10 rounds")
 	}
 }
+
+func TestGuestStressOnMux(t *testing.T) {
+	for _, transport := range testnet.Transports {
+		r := wvsim(t.Context(), "stress --seed 1 --duration 2s --json --transport mux+rdmacm:"+transport.Name+"0")
+		require.Zero(t, r.status, r.stderr)
+		assert.Positive(t, r.rows(t)[0]["rounds"])
+	}
+}

@@ -6,9 +6,10 @@
 //	flag.Parse()
 //	p, err := endpoint.Open(driver, endpoint.Config{})
 //
-// A name is "auto", "auto:tcp", "iwarp", "shm", "rdmacm" or "rdmacm:DEVICE", in any letter case. With "mux+" in
-// front, the connections share a link of that transport. Each driver has its default
-// settings: for others, use its own package.
+// A name is "auto", "auto:tcp", "iwarp", "shm", "rdmacm" or "rdmacm:DEVICE", in any letter case.
+// "auto" takes the best path that package auto has, and "auto:tcp" only TCP, which is the one
+// path that it has so far. With "mux+" in front, the connections share a link of that transport.
+// Each driver has its default settings: for others, use its own package.
 //
 // Every name parses on every host. Open says why a transport is not usable there, and
 // never falls back to another.
@@ -39,7 +40,7 @@ type Driver struct {
 	Transport string
 	// Device is [rdmacm.Driver.Device]. The other transports have none.
 	Device string
-	// Paths is what follows "auto:", in lower case. The other transports have none.
+	// Paths is "tcp" to keep auto on TCP, or empty for any path. The other transports have none.
 	Paths string
 	// Mux is true if the connections share links.
 	Mux bool
@@ -57,7 +58,7 @@ func Parse(name string) (Driver, error) {
 		return Driver{}, errUnknown(name)
 	}
 	if _, err := d.transport(); err != nil {
-		return Driver{}, errUnknown(name)
+		return Driver{}, err
 	}
 	return d, nil
 }
@@ -81,9 +82,12 @@ func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 // transport returns the driver without mux.
 func (d Driver) transport() (cm.Driver, error) {
 	switch name := strings.ToLower(cmp.Or(d.Transport, "iwarp")); {
-	case name == "auto" && d.Device == "" && (d.Paths == "" || d.Paths == "tcp"):
+	case name == "auto" && d.Device == "":
+		if d.Paths != "" && !strings.EqualFold(d.Paths, "tcp") {
+			return nil, fmt.Errorf("auto has no path %.64q, only tcp: for shared memory use shm, and for an RDMA device mux+rdmacm", d.Paths)
+		}
 		return auto.Driver{}, nil
-	case d.Paths != "":
+	case d.Paths != "": // Only auto has paths.
 	case name == "rdmacm":
 		return rdmacm.Driver{Device: d.Device}, nil
 	case name == "iwarp" && d.Device == "":

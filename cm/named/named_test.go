@@ -5,6 +5,7 @@ import (
 	"flag"
 	"io"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -19,6 +20,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestNames(t *testing.T) {
 	for name, want := range map[string]named.Driver{
+		"Auto":                {Transport: "auto"},
+		"AUTO:Tcp":            {Transport: "auto", Paths: "tcp"},
 		"iwarp":               {Transport: "iwarp"},
 		" iWARP\r\n":          {Transport: "iwarp"},
 		"MUX+Shm":             {Transport: "shm", Mux: true},
@@ -36,7 +39,7 @@ func TestNames(t *testing.T) {
 }
 
 func TestAWrongNameListsTheRightOnes(t *testing.T) {
-	for _, name := range []string{"", "tcp", "sim", "mux", "mux+", "mux+mux+iwarp", "iwarp+mux", "iwarp:eth0", "shm:", "rdmacm:", "rdmacm: a", ":a", "\x1b[2J"} {
+	for _, name := range []string{"", "tcp", "sim", "mux", "mux+", "mux+mux+iwarp", "iwarp+mux", "iwarp:eth0", "iwarp:tcp", "auto:", "shm:", "rdmacm:", "rdmacm: a", ":a", "\x1b[2J"} {
 		_, err := named.Parse(name)
 		require.ErrorContains(t, err, named.Usage, name)
 		assert.NotContains(t, err.Error(), "\x1b")
@@ -45,8 +48,19 @@ func TestAWrongNameListsTheRightOnes(t *testing.T) {
 	assert.ErrorContains(t, err, `"shm:a"`)
 }
 
+func TestAPathThatAutoLacksNamesWhatToUse(t *testing.T) {
+	for _, paths := range []string{"shm", "rdma", "shm,rdma", "tcp,shm", "\x1b[2J"} {
+		_, parsing := named.Parse("auto:" + paths)
+		_, opening := named.Driver{Transport: "auto", Paths: paths}.Open(cm.Options{})
+		for _, err := range []error{parsing, opening} {
+			require.ErrorContains(t, err, "only tcp: for shared memory use shm", paths)
+			assert.NotContains(t, err.Error(), "\x1b")
+		}
+	}
+}
+
 func TestOpensWhatIsNamed(t *testing.T) {
-	names := []string{"iwarp", "mux+iwarp"}
+	names := []string{"auto", "auto:tcp", "iwarp", "mux+iwarp"}
 	if runtime.GOOS == "linux" {
 		names = append(names, "shm", "mux+shm")
 	}
@@ -55,7 +69,7 @@ func TestOpensWhatIsNamed(t *testing.T) {
 		require.NoError(t, err)
 		transport, err := d.Open(cm.Options{})
 		require.NoError(t, err)
-		assert.Equal(t, name, transport.Limits().Network)
+		assert.Equal(t, strings.TrimSuffix(name, ":tcp"), transport.Limits().Network)
 		assert.NoError(t, transport.Close(t.Context()))
 	}
 	_, err := named.Driver{Transport: "rdmacm", Device: "missing", Mux: true}.Open(cm.Options{})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/wv/wv/cm/named"
 	"github.com/wv/wv/cmd/wvsim/load"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/meter"
@@ -41,15 +42,16 @@ A cycle creates an endpoint, connects with 32 bytes of private data, accepts wit
 32, checks the reply and frees both ends. p50 and p99 run from Connect to its reply.
 "blocked" is the mean time that a call of Connect or Accept holds its caller.
 
-With no flags, or only --json, it runs iwarp and then sim with a NIC's delay, each
-without and with --mux. With --mux, the time includes setting up the link.
+With no flags, or only --json, it runs iwarp, auto:tcp, and then sim with a NIC's
+delay, without and with --mux. On auto and shm, and with --mux, the connections
+share a link, and the time includes setting that up.
 It gives up when a cycle times out, or as many as --inflight fail in a row.
 
 --sweep draws the rate against worker count and, on sim, device delay, with the time
 of each step. --workers and --device-delay fix their axis.`,
 		Example: `  wvsim bench
   wvsim bench --transport sim --device-delay 1ms
-  wvsim bench --mux
+  wvsim bench --transport auto
   wvsim bench --sweep
   wvsim bench --connect 127.0.0.1:7471 --mode async -n 100000 --json`,
 		Args: noArgs,
@@ -98,8 +100,7 @@ func (b *benchCommand) run(cmd *cobra.Command) (err error) {
 
 func (b *benchCommand) transports(cmd *cobra.Command) []transport {
 	if n := cmd.Flags().NFlag(); n == 0 || n == 1 && cmd.Flags().Changed("json") {
-		shared := b.transport
-		shared.Mux = true
+		shared := transport{Driver: named.Driver{Transport: autoTransport, Paths: "tcp"}}
 		return []transport{b.transport, shared, simulated(false, nicDelay), simulated(true, nicDelay)}
 	}
 	return []transport{b.transport}
@@ -182,7 +183,7 @@ func (b *benchCommand) defaultCycles(t transport, mode string, workers int) int 
 		return max(int(time.Second/3/sleep), 1)
 	case sleeps:
 		return max(int(time.Second/3/sleep), 1) * min(workers, b.inFlight)
-	case t.Mux || t.isSim():
+	case t.sharesLinks() || t.isSim():
 		return 50_000
 	}
 	return 10_000

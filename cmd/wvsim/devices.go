@@ -22,7 +22,7 @@ func newDevices() *cobra.Command {
 	var out report[deviceRow]
 	out.addTo(cmd, "transport", "device", "kind", "addresses", "usable")
 	cmd.RunE = action(func(cmd *cobra.Command) error {
-		for _, name := range []string{"iwarp", simTransport, "shm"} {
+		for _, name := range []string{autoTransport, "iwarp", simTransport, "shm"} {
 			driver, _ := transport{Driver: named.Driver{Transport: name}}.driver()
 			out.rows = append(out.rows, deviceRow{Transport: name}.verdict(tryOpen(driver)))
 		}

@@ -15,7 +15,8 @@ func TestDevicesListsEveryTransport(t *testing.T) {
 		listed[row["transport"]] = true
 		assert.Equal(t, row["reason"] == nil, row["usable"], row)
 	}
-	assert.Len(t, listed, 4)
+	assert.Len(t, listed, 5)
+	assert.Regexp(t, `(?m)^auto .* yes$`, wvsim(t.Context(), "devices").stdout)
 	assert.Regexp(t, `(?m)^iwarp .* yes$`, wvsim(t.Context(), "devices").stdout)
 }
 

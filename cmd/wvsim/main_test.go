@@ -105,6 +105,7 @@ func TestWrongUsageExits2(t *testing.T) {
 		"bench --workers 0":                      "from 1 to 10000",
 		"bench --mode fast":                      "want both or async or sync",
 		"bench --transport tcp":                  "want sim, auto, auto:tcp, iwarp, shm",
+		"bench --transport auto:rdma":            `auto has no path "rdma", only tcp`,
 		"bench --timeout 0":                      "from 1ms to",
 		"bench --device-delay 1ms":               "add --transport sim",
 		"bench --transport sim --device-delay 1": "with its unit",
@@ -146,7 +147,7 @@ func TestHelpExits0(t *testing.T) {
 }
 
 func TestBenchJSON(t *testing.T) {
-	for args, transport := range map[string]string{"": "iwarp", "--mux": "mux+iwarp", "--transport Mux+iWARP": "mux+iwarp", "--transport mux+sim": "mux+sim", "--transport SIM --mode Both --device-delay 1US": "sim"} {
+	for args, transport := range map[string]string{"": "iwarp", "--transport auto": "auto", "--transport Auto:TCP": "auto:tcp", "--mux": "mux+iwarp", "--transport Mux+iWARP": "mux+iwarp", "--transport mux+sim": "mux+sim", "--transport SIM --mode Both --device-delay 1US": "sim"} {
 		r := wvsim(t.Context(), "bench -n 100 --json "+args)
 		assert.Zero(t, r.status)
 		assert.Empty(t, r.stderr, "no progress bar off a terminal")
@@ -174,8 +175,8 @@ func TestBenchTable(t *testing.T) {
 	})
 }
 
-func TestBenchWithNoFlagsShowsIwarpAndSim(t *testing.T) {
-	all := []string{"iwarp 0s", "mux+iwarp 0s", "sim 1ms", "mux+sim 1ms"}
+func TestBenchWithNoFlagsShowsIwarpAutoAndSim(t *testing.T) {
+	all := []string{"iwarp 0s", "auto:tcp 0s", "sim 1ms", "mux+sim 1ms"}
 	for args, want := range map[string][]string{
 		"":                all,
 		"--json":          all,
@@ -267,7 +268,7 @@ func TestPing(t *testing.T) {
 }
 
 func TestPingAgainstServe(t *testing.T) {
-	for _, transport := range []string{"iwarp", "mux+iwarp"} {
+	for _, transport := range []string{"auto", "iwarp", "mux+iwarp"} {
 		ctx, stop := context.WithCancel(t.Context())
 		addr, served := listening(ctx, t, "serve --transport "+transport)
 		r := wvsim(ctx, "ping --size 65535 --transport "+transport+" --connect "+addr)
@@ -275,6 +276,21 @@ func TestPingAgainstServe(t *testing.T) {
 		assert.Zero(t, r.status, r.stderr)
 		assert.Contains(t, r.stdout, "10 of 10 rounds")
 		assert.Contains(t, served().stdout, "served 1 connections")
+	}
+}
+
+func TestAutoAndIwarpTurnAwayEachOthersClients(t *testing.T) {
+	for _, c := range []struct{ server, client, said string }{
+		{"auto", "iwarp", "does not speak iWARP"},
+		{"iwarp", "auto", "does not use auto.Driver"},
+	} {
+		ctx, stop := context.WithCancel(t.Context())
+		addr, served := listening(ctx, t, "serve --transport "+c.server)
+		r := wvsim(ctx, "bench -n 5 --transport "+c.client+" --connect "+addr)
+		stop()
+		assert.Equal(t, 1, r.status)
+		assert.Contains(t, r.stderr, c.said)
+		assert.Contains(t, served().stdout, "served 0 connections")
 	}
 }
 

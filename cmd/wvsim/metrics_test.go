@@ -19,7 +19,7 @@ func TestServeMetrics(t *testing.T) {
 	r, w := io.Pipe()
 	status := make(chan int, 1)
 	go func() {
-		status <- run(ctx, strings.Fields("serve --metrics 127.0.0.1:0"), w, w)
+		status <- run(ctx, strings.Fields("serve --transport auto:tcp --metrics 127.0.0.1:0"), w, w)
 		_ = w.Close()
 	}()
 	stdout := bufio.NewReader(r)
@@ -29,7 +29,7 @@ func TestServeMetrics(t *testing.T) {
 	url, ok := strings.CutPrefix(strings.TrimSpace(line), "metrics at ")
 	require.True(t, ok, line)
 
-	require.Zero(t, wvsim(ctx, "bench --mode async -n 7 --connect "+addr).status)
+	require.Zero(t, wvsim(ctx, "bench --transport auto --mode async -n 7 --connect "+addr).status)
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	get := func(t require.TestingT, url string) string {
 		response, err := client.Get(url)
@@ -40,7 +40,7 @@ func TestServeMetrics(t *testing.T) {
 		return string(body)
 	}
 	assert.EventuallyWithT(t, func(t *assert.CollectT) {
-		assert.Contains(t, get(t, url), `wv_accepts_total{provider="wvsim",transport="iwarp"} 7`+"\n")
+		assert.Contains(t, get(t, url), `wv_accepts_total{provider="wvsim",transport="auto"} 7`+"\n")
 	}, 30*time.Second, 10*time.Millisecond)
 	root := strings.TrimSuffix(url, "/metrics")
 	assert.Contains(t, get(t, root), "worst first")

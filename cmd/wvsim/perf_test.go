@@ -13,7 +13,7 @@ import (
 )
 
 func TestPerfStartsItsOwnServer(t *testing.T) {
-	for _, transport := range []string{"iwarp", "shm"} {
+	for _, transport := range []string{"auto:tcp", "iwarp", "shm"} {
 		if transport == "shm" && runtime.GOOS != "linux" {
 			continue
 		}

@@ -19,6 +19,8 @@ import (
 )
 
 const (
+	// autoTransport is the one whose name may go on to choose its path.
+	autoTransport = "auto"
 	// deviceTransport is the one that needs a device and its address.
 	deviceTransport = "rdmacm"
 	// simTransport is the one that package named lacks, since it reaches no other process.
@@ -38,7 +40,15 @@ func simulated(mux bool, delay time.Duration) transport {
 func (t transport) isSim() bool { return t.Transport == simTransport }
 
 // name is how reports call it.
-func (t transport) name() string { return named.Driver{Transport: t.Transport, Mux: t.Mux}.String() }
+func (t transport) name() string {
+	t.Device = ""
+	return t.String()
+}
+
+// sharesLinks reports whether only the first Connect to a server reaches the wire's own set-up.
+func (t transport) sharesLinks() bool {
+	return t.Mux || t.Transport == autoTransport || t.Transport == "shm"
+}
 
 // arg returns the flag that gives a second process the same transport.
 func (t transport) arg() string { return "--transport=" + t.String() }
@@ -76,12 +86,13 @@ func addTransport(cmd *cobra.Command, t *transport, others ...string) {
 				return named.Driver{Transport: other, Mux: mux}, nil
 			}
 		}
-		if driver, err := named.Parse(s); err == nil {
-			return driver, nil
+		driver, err := named.Parse(s)
+		if err != nil && !strings.Contains(strings.ToLower(s), autoTransport+":") {
+			err = errors.New("want " + usage) // The list of package named lacks the others.
 		}
-		return named.Driver{}, errors.New("want " + usage)
+		return driver, err
 	}}, usage)
-	complete(cmd, "transport", append(others, "iwarp", "shm", deviceTransport))
+	complete(cmd, "transport", append(others, autoTransport, autoTransport+":tcp", "iwarp", "shm", deviceTransport))
 	device := cmd.Flags().String("device", "", "RDMA device `NAME` for rdmacm (default: the only usable one)")
 	mux := cmd.Flags().Bool("mux", false, "carry the connections on a shared link, as mux+ does; both sides need it")
 	cmd.Args = cobra.MatchAll(cmd.Args, func(*cobra.Command, []string) error { return t.combine(*device, *mux) })

@@ -38,7 +38,7 @@ func BenchmarkLists(b *testing.B) {
 		serveBoth(b, name)
 		return
 	}
-	for _, name := range []string{"iwarp", "shm", "mux+iwarp"} {
+	for _, name := range []string{"auto:tcp", "iwarp", "shm"} {
 		b.Run(name, func(b *testing.B) {
 			cache, plain, pieces := dialBoth(b, name)
 			want := bytes.Join(pieces, nil)

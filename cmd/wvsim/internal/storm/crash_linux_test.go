@@ -83,7 +83,7 @@ func eachPuppet(t *testing.T, test func(t *testing.T, p *endpoint.Provider, ep *
 	})
 }
 
-const onLinks = "mux+iwarp"
+const overMux = "mux+iwarp"
 
 func driverNamed(name string) cm.Driver {
 	transport, shared := strings.CutPrefix(name, "mux+")
@@ -94,7 +94,7 @@ func driverNamed(name string) cm.Driver {
 func eachProcessTransport(t *testing.T, test func(t *testing.T, name string, n *testnet.Net)) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	for _, name := range []string{"iwarp", "shm", onLinks} {
+	for _, name := range []string{"auto", "iwarp", "shm", overMux} {
 		running.Go(func() {
 			t.Run(name, func(t *testing.T) { test(t, name, &testnet.Net{Driver: driverNamed(name), Host: "127.0.0.1"}) })
 		})
@@ -140,7 +140,7 @@ func TestExitStraightAfterFreeIsOrderly(t *testing.T) {
 		in := ep.Recv(nil)
 		require.NoError(t, peer.Send("send\nleave"))
 		require.NoError(t, in.Wait(testnet.Context(t)))
-		if p.Limits().Network != onLinks { // where only Close waits for the end mark to leave
+		if p.Limits().Network != overMux { // where only Close waits for the end mark to leave
 			require.NoError(t, ep.NotifyDisconnect().Wait(testnet.Context(t)))
 		}
 	})

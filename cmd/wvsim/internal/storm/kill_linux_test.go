@@ -22,8 +22,8 @@ import (
 func init() { roles["churn"] = churnUntilKilled }
 
 // churnUntilKilled is a client of the address that it is sent, or else a server.
-func churnUntilKilled(ctx context.Context, _ []string, orders <-chan string) error {
-	p, err := endpoint.Open(driverNamed(onLinks), endpoint.Config{})
+func churnUntilKilled(ctx context.Context, args []string, orders <-chan string) error {
+	p, err := endpoint.Open(driverNamed(args[0]), endpoint.Config{})
 	if err != nil {
 		return err
 	}
@@ -98,9 +98,15 @@ func (f footprint) within(limit footprint) bool {
 }
 
 func TestAKilledPeerLeavesNothingOfItsLink(t *testing.T) {
+	for _, transport := range []string{"auto", "shm", overMux} {
+		t.Run(transport, func(t *testing.T) { killPeers(t, transport) })
+	}
+}
+
+func killPeers(t *testing.T, transport string) {
 	for _, victim := range []string{"client", "server"} {
 		t.Run(victim, func(t *testing.T) {
-			n := &testnet.Net{Driver: driverNamed(onLinks), Host: "127.0.0.1", MayLose: true}
+			n := &testnet.Net{Driver: driverNamed(transport), Host: "127.0.0.1", MayLose: true}
 			p := n.Provider(t, endpoint.Config{})
 			ln := n.Listen(t, p)
 			var serving sync.WaitGroup
@@ -110,7 +116,7 @@ func TestAKilledPeerLeavesNothingOfItsLink(t *testing.T) {
 			baseline, random := footprintOf(p), rand.New(rand.NewPCG(1, 1))
 			connected := func() bool { return p.Stats().Connects+p.Stats().Accepts > 0 }
 			// On a slow machine, all of the first few kills may come before any connection.
-			for i := 0; i < size(10, 200) || !connected() && i < 200; i++ {
+			for i := 0; i < size(5, 200) || !connected() && i < 200; i++ {
 				// The delays are spread evenly over their orders of magnitude, so some fall within the set-up.
 				delay := time.Duration(random.Int64N(int64(20*time.Millisecond) >> random.IntN(8)))
 				t.Run("", func(t *testing.T) { killAfter(t, delay, p, ln, victim) })
@@ -124,7 +130,7 @@ func TestAKilledPeerLeavesNothingOfItsLink(t *testing.T) {
 }
 
 func killAfter(t *testing.T, delay time.Duration, p *endpoint.Provider, ln *endpoint.Listener, victim string) {
-	peer := startActor(t, "churn", nil)
+	peer := startActor(t, "churn "+p.Limits().Network, nil)
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	if victim == "client" {

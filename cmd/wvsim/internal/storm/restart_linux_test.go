@@ -23,7 +23,7 @@ import (
 )
 
 func overIwarp(transport string, d iwarp.Driver) cm.Driver {
-	if transport == onLinks {
+	if transport == overMux {
 		return mux.Driver{Over: d}
 	}
 	return d
@@ -152,7 +152,7 @@ func (v *visitors) visit(p *endpoint.Provider, n int64) {
 
 func TestAnOverlappingRestartLosesNoClient(t *testing.T) {
 	t.Parallel()
-	for _, transport := range []string{"iwarp", onLinks} {
+	for _, transport := range []string{"iwarp", overMux} {
 		for _, way := range []string{"reuseport", "inherited"} {
 			t.Run(transport+" "+way, func(t *testing.T) {
 				t.Parallel()

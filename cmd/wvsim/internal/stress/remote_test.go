@@ -39,7 +39,7 @@ func fixed(out stream, stay time.Duration, s signals) planner {
 }
 
 func TestPromisesHoldWithAPeerProcess(t *testing.T) {
-	for _, name := range []string{"iwarp", "shm"} {
+	for _, name := range []string{"auto", "iwarp", "shm"} {
 		t.Run(name, func(t *testing.T) {
 			if name == "shm" && runtime.GOOS != "linux" {
 				t.Skip("shm needs Linux")

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/mux"
@@ -102,7 +101,7 @@ func (r *round) run() {
 
 // withProviders opens the client and the server, calls play, and closes them.
 func (r *round) withProviders(play func([]fault)) {
-	driver := r.Driver()
+	driver := byType(r.Driver())
 	links, muxed := driver.(mux.Driver)
 	if muxed {
 		driver = links.Over
@@ -119,13 +118,12 @@ func (r *round) withProviders(play func([]fault)) {
 		r.faulty = len(faults) > 0
 		defer func() { r.Check(errors.Join(fabric.Violations()...)) }()
 	}
-	if muxed {
-		for i := range drivers {
+	for i := range drivers {
+		if muxed {
 			links.Over = drivers[i]
-			// Links also close under the connections' feet, and some have no memory to spare.
-			links.IdleTimeout, links.MaxEarlyBytes = pick(r.rng, 0, 50*time.Microsecond), pick[int64](r.rng, 0, 0, 1)
 			drivers[i] = links
 		}
+		drivers[i] = strainLinks(r.rng, drivers[i])
 	}
 	if r.rng.IntN(4) == 0 {
 		drivers[0] = narrowDriver{drivers[0], pick(r.rng, 1, 2, 8, 32)}

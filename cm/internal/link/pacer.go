@@ -9,6 +9,8 @@ const (
 	minInFlight, firstInFlight, maxInFlight = 32 << 10, 256 << 10, 64 << 20
 	// queueTime is how long large transfers may queue on the path, besides one round trip.
 	queueTime = 30 * time.Millisecond
+	// ample is enough for a short path however fast it is, where queueTime would be many megabytes.
+	ample = 2 << 20
 	// maxUnasked bounds the bytes between two frames that ask for an acknowledgement.
 	maxUnasked = 2 << 20
 )
@@ -58,7 +60,8 @@ func (p *pacer) adapt(acked uint64, now time.Duration) {
 		p.leastRTT = p.rtt
 	}
 	allowed := 2*p.leastRTT + queueTime
-	target := int(min(float64(acked-p.ackedBefore)*float64(allowed)/float64(p.rtt), maxInFlight))
+	rate := float64(acked-p.ackedBefore) / float64(p.rtt)
+	target := int(min(rate*float64(allowed), max(rate*float64(3*p.leastRTT), ample), maxInFlight))
 	switch {
 	case p.rtt <= allowed && p.loaded:
 		p.limit = min(max(target, p.limit), 2*p.limit)

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -46,8 +45,10 @@ func measureNeighbours(p probe) (figures, error) {
 		trips.Add(time.Since(start))
 	}
 	senders.Wait()
-	if slices.ContainsFunc(stalled, func(r *irp.Request) bool { return !errors.Is(r.Err(), irp.ErrPending) }) {
-		return nil, errors.New("a connection that should be stalled is not")
+	for _, send := range stalled {
+		if err := send.Err(); !errors.Is(err, irp.ErrPending) {
+			return nil, errors.Join(errors.New("a Send that should be stalled has ended"), err)
+		}
 	}
 	return figures{"p99_us": micros(time.Duration(trips.Quantile(0.99)))}, bulk.Flush().Wait(forever)
 }

@@ -182,6 +182,9 @@ func (c *conn) takeSend(f *frame) error {
 	if !placed {
 		c.QP.Deliver(&f.Segment)
 	}
+	if f.flags&flagStarved != 0 {
+		c.grow()
+	}
 	if f.Last {
 		l.messages++
 	}

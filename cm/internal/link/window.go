@@ -187,13 +187,10 @@ func (c *conn) charge(f *frame) error {
 	}
 	c.granted -= cost(len(f.Payload))
 	c.arrived = min(c.arrived+cost(len(f.Payload)), 2*maxWindow)
-	if f.flags&flagStarved != 0 {
-		c.grow()
-	}
 	return nil
 }
 
-// grow is only for a receiver that keeps up.
+// grow is only for a receiver that keeps up. It follows the frame's delivery, which shows whether that is held.
 func (c *conn) grow() {
 	if held := c.QP.Held(); !c.full && int(c.arrived)-held >= int(c.size)/2 {
 		most := min(maxWindow, 2*cmp.Or(c.link.traits.MaxInFlight, maxWindow))

@@ -296,3 +296,44 @@ func TestThePortOfAClosedListenerIsFreeDespiteItsLinks(t *testing.T) {
 		}
 	})
 }
+
+func TestALostSetUpHoldsUpAConnectForOnlyASecond(t *testing.T) {
+	inWorld(t, mux.Driver{}, func(w *world) {
+		w.server.nic.Drop(cm.EventRequest).Once()
+		began := time.Now()
+		w.works(w.connect())
+		assert.Equal(w, time.Second, time.Since(began))
+		assert.Equal(w, 1, w.links())
+		assert.Equal(w, 2, w.fabric.Stats().IDs, "a set-up that nobody waits for is given up")
+	})
+}
+
+func TestALinkThatWasSlowToSetUpIsUsed(t *testing.T) {
+	inWorld(t, mux.Driver{}, func(w *world) {
+		slow := w.client.nic.Hold(sim.Connect).Once()
+		_, first := w.call(w.client.Provider, serverAddr)
+		w.server.nic.Drop(cm.EventRequest).Once()
+		time.Sleep(2 * time.Second)
+		require.ErrorIs(w, result(first), irp.ErrPending)
+		slow.Clear()
+		w.accept()
+		w.succeed(first)
+		w.works(w.connect())
+		assert.EqualValues(w, 1, w.client.Stats().Links.Established)
+	})
+}
+
+// A client that has yet to speak is not told that its link is retired, so the link takes a second to close.
+func TestAsManyLinksAgainMayBeClosing(t *testing.T) {
+	inWorld(t, mux.Driver{MaxLinks: 2}, func(w *world) {
+		w.rawClient()
+		w.rawClient()
+		time.Sleep(10 * time.Second)
+		w.rawClient()
+		w.rawClient()
+		require.Equal(w, 4, w.links())
+		assert.ErrorIs(w, w.dial(w.client.Provider, serverAddr), cm.ErrRefused)
+		time.Sleep(2 * time.Second)
+		assert.Equal(w, 2, w.server.Stats().Links.Open)
+	})
+}

@@ -95,3 +95,24 @@ func TestAStalledSenderGoesOn(t *testing.T) {
 		})
 	}
 }
+
+func TestMaxEarlyBytesBoundsALink(t *testing.T) {
+	const size, connections, ownShare = 1 << 10, 4, 64 << 10
+	for _, limit := range []int64{1, 256 << 10} {
+		inWorld(t, mux.Driver{MaxEarlyBytes: limit}, func(w *world) {
+			var receivers []*endpoint.Endpoint
+			for range connections {
+				active, passive := w.connect()
+				w.fill(active, size)
+				receivers = append(receivers, passive)
+			}
+			assert.InDelta(w, limit+connections*ownShare, w.server.Stats().BufferedBytes, ownShare)
+			for _, ep := range receivers {
+				ep.Free()
+			}
+			active, _ := w.connect()
+			sent, _ := w.fill(active, size)
+			assert.Greater(w, int64(sent*size), (limit+ownShare)/2, "Free gives it back")
+		})
+	}
+}

@@ -86,7 +86,7 @@ func (l *link) tick() {
 	if !l.alive() {
 		return
 	}
-	if next := l.nextTick(now); next > 0 {
+	if next := l.nextTick(now); next > 0 && !l.soon {
 		l.tickAfter(next)
 	}
 	l.driveHere()
@@ -107,10 +107,12 @@ func (l *link) nextTick(now time.Duration) time.Duration {
 	return next
 }
 
+// awaitsPeer reports whether there are frames that the peer is to acknowledge, put or not.
+func (l *link) awaitsPeer() bool { return l.acked < l.spoken || l.control.Len() > 0 || l.retirementDue }
+
 // reviewSilence looks whether the peer acknowledges.
 func (l *link) reviewSilence(now time.Duration) {
-	waits := l.acked < l.spoken || l.control.Len() > 0 || l.retirementDue
-	if !waits {
+	if !l.awaitsPeer() {
 		l.quietSince = 0
 		return
 	}

@@ -18,13 +18,14 @@ type conn struct {
 	t      *transport
 	source atomic.Pointer[poll.Source] // the link's, once the connection is established
 
-	link    *link  // nil before Connect, and while it waits for one
-	place   *place // where it waits, or has waited
-	number  uint32 // 0 until the request is put
-	stage   stage
-	control list.Node[conn] // in link.control
-	turn    list.Node[conn] // in queue
-	queue   *list.List[conn]
+	link                *link  // nil before Connect, and while it waits for one
+	place               *place // where it waits, or has waited
+	number              uint32 // 0 until the request is put
+	stage               stage
+	ownReads, peerReads connReads
+	control             list.Node[conn] // in link.control
+	turn                list.Node[conn] // in queue
+	queue               *list.List[conn]
 
 	greeting
 	window
@@ -125,7 +126,7 @@ func (c *conn) review() {
 func (c *conn) reviewReceiving() {
 	if c.QP.Closed() {
 		c.reviewEnd()
-	} else if c.granted <= c.size/2 || c.owed != 0 || c.asked.pending {
+	} else if c.granted <= c.size/2 || c.full || c.owed != 0 || c.asked.pending {
 		c.reviewControl()
 	}
 }
@@ -151,6 +152,8 @@ func (c *conn) reviewEnd() {
 		l.open--
 		l.unsaid++
 		c.stopAwaiting()
+		l.ownReads.drop(&c.ownReads)
+		l.peerReads.drop(&c.peerReads)
 		c.moveTo(nil)
 		c.needControl()
 		c.linger()

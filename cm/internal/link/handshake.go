@@ -13,13 +13,9 @@ import (
 	"github.com/wv/wv/internal/hostport"
 )
 
-const (
-	// readDepth is how many Reads a connection may have outstanding each way.
-	readDepth = 128
-	// maxUnsaid is how many ends and refusals may wait for room in the wire, beyond the most connections that
-	// the link has had at once. A client that goes on asking then is not reading the answers.
-	maxUnsaid = 1 << 16
-)
+// maxUnsaid is how many ends and refusals may wait for room in the wire, beyond the most connections that
+// the link has had at once. A client that goes on asking then is not reading the answers.
+const maxUnsaid = 1 << 16
 
 // admission counts a link's connections.
 type admission struct {

@@ -47,8 +47,9 @@ type link struct {
 	driver
 	sender
 	receiver
-	credit linkCredit
-	pacer  pacer
+	credit              linkCredit
+	pacer               pacer
+	ownReads, peerReads linkReads
 	delivery
 	clock
 	retirement

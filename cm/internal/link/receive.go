@@ -8,7 +8,7 @@ import (
 
 // receiver is the state of the link's input.
 type receiver struct {
-	need     int // the size of the next frame, or of its header while that is unknown
+	need     int // the size of the next frame if only a part of it has come, and otherwise of a header
 	in       frame
 	consumed uint64 // the position that the wire has been told of
 
@@ -60,17 +60,18 @@ func (l *link) takeIn(patient bool) error {
 	if len(in) == 0 || !l.alive() {
 		return err
 	}
-	l.messages, l.changes, l.served = 0, 0, false
+	l.need, l.messages, l.changes, l.served = HeaderSize, 0, 0, false
 	defer l.consume()
 	for f := &l.in; len(in) > 0; in = in[frameSize(f.length):] {
-		l.need = HeaderSize
+		need := HeaderSize
 		if len(in) >= HeaderSize {
 			if intact := f.getHeader(in, l.taken); !intact {
 				return BadInput("frame header")
 			}
-			l.need = frameSize(f.length)
+			need = frameSize(f.length)
 		}
-		if len(in) < l.need {
+		if len(in) < need {
+			l.need = need
 			if !l.traits.Stream {
 				return BadInput("frame length")
 			}
@@ -86,7 +87,6 @@ func (l *link) takeIn(patient bool) error {
 			return err
 		}
 	}
-	l.need = HeaderSize
 	return nil
 }
 
@@ -211,7 +211,7 @@ func (c *conn) take(f *frame) error {
 		if c.streamEnded { // It takes no credit, so there may be only one.
 			return BadInput("second end of a stream")
 		}
-		c.streamEnded, c.finishing = true, f.Key == 1
+		c.streamEnded, c.finishing, c.asked = true, f.Key == 1, want{}
 		f.Segment = soft.Segment{Kind: soft.Send, Last: true}
 	case kindTerminate:
 		c.QP.Deliver(&soft.Segment{Kind: soft.Status, Offset: f.Offset})
@@ -224,8 +224,15 @@ func (c *conn) take(f *frame) error {
 	case kindInvite:
 		c.onInvitation(f)
 		return nil
-	case kindEnd, kind(soft.ReadResponse), kind(soft.AtomicResponse):
-	case kindRead, kind(soft.Write), kind(soft.AtomicRequest):
+	case kindEnd:
+	case kind(soft.ReadResponse), kind(soft.AtomicResponse):
+		l.ownReads.answer(&c.ownReads, f)
+	case kindRead, kind(soft.AtomicRequest):
+		if err := c.admitRead(); err != nil {
+			return err
+		}
+		l.served = true
+	case kind(soft.Write):
 		l.served = true
 	default:
 		return BadInput("frame kind")

@@ -139,6 +139,7 @@ func (l *link) reviewRetirement() {
 		return
 	}
 	if l.farewell == nil {
+		l.touch()
 		l.expectProgress()
 		l.farewell = &linger.Entry{Wake: l.wakeFarewell}
 		l.t.closing.Add(l.farewell)

@@ -276,7 +276,7 @@ func (r *route) lookUp() {
 	r.stopLooker = cancel
 	t.running.Go(func() {
 		defer cancel()
-		ips, err := hostport.LookUp(ctx, name)
+		ips, err := t.lookUp(ctx, name)
 		remote := l.traits.Remote.(*net.TCPAddr).IP
 		if err == nil && !slices.ContainsFunc(ips, func(ip netip.Addr) bool { return remote.Equal(ip.AsSlice()) }) {
 			l.retire()

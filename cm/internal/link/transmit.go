@@ -152,9 +152,13 @@ func (l *link) putFrames() {
 
 // nextFrame returns room for a frame with that much payload, or at least for a part of it, and a blank frame.
 func (l *link) nextFrame(payload int) (room []byte, f *frame) {
-	l.touch()
+	room = l.wire.Room(frameSize(payload))
+	// A wire that stays full is no traffic, but its peer's silence has to be timed.
+	if room != nil || l.quietSince == 0 && l.awaitsPeer() {
+		l.touch()
+	}
 	l.out = frame{}
-	return l.wire.Room(frameSize(payload)), &l.out
+	return room, &l.out
 }
 
 // put commits a frame whose payload is in place, or else is borrowed.
@@ -279,7 +283,7 @@ func (c *conn) nextEnd(f *frame) {
 // schedule puts a live connection in the queue for its next transfer, or in none.
 func (c *conn) schedule() {
 	l := c.link
-	c.QP.SendsHeld = c.sendable() == 0
+	c.holdBack()
 	switch {
 	case c.queue == &l.light || c.queue == &l.heavy:
 	case c.QP.Pending():
@@ -346,8 +350,7 @@ func (c *conn) takeTurn() (room bool) {
 	l.touching, room = c, true
 	holds := false
 	for stride := l.pacer.stride(); room && l.sent-start < uint64(stride); {
-		sendable := c.sendable()
-		c.QP.SendsHeld = sendable == 0
+		sendable := c.holdBack()
 		if !c.QP.Pending() {
 			break
 		}
@@ -406,6 +409,10 @@ func (c *conn) putSegment(size int, finishes, held bool) bool {
 		}
 	case f.kind == kindSend:
 		c.spend(f)
+	case f.kind == kindRead || f.Kind == soft.AtomicRequest:
+		l.ownReads.request(&c.ownReads)
+	case f.Kind == soft.ReadResponse || f.Kind == soft.AtomicResponse:
+		l.peerReads.answer(&c.peerReads, f)
 	}
 	if c.lastFrame <= l.acked {
 		c.recently = 0

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/linger"
 	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/internal/hostport"
 	"github.com/wv/wv/internal/list"
 )
 
@@ -50,6 +52,7 @@ type transport struct {
 	budget     *cm.Budget
 	setUpLimit time.Duration // how long one attempt at a wire may take
 	began      time.Time
+	lookUp     func(ctx context.Context, host string) ([]netip.Addr, error)
 
 	running sync.WaitGroup  // a goroutine for each link, and those of the routes
 	setUps  context.Context // ends soon after Close
@@ -70,7 +73,7 @@ type transport struct {
 
 // Open returns the transport, which owns the carrier.
 func Open(config Config, options cm.Options) cm.Transport {
-	t := &transport{Config: config, budget: options.Budget, began: time.Now(), routes: make(map[routeKey]*route)}
+	t := &transport{Config: config, budget: options.Budget, began: time.Now(), lookUp: hostport.LookUp, routes: make(map[routeKey]*route)}
 	t.setUpLimit = max(options.ConnectTimeout, 10*time.Second)
 	t.lingering.Limit, t.closing.Limit = options.MaxLingering, math.MaxInt
 	t.setUps, t.giveUp = context.WithCancel(context.Background())

@@ -24,6 +24,7 @@ import (
 const (
 	firstWindow, maxWindow         = 256 << 10, 16 << 20
 	firstLinkWindow, maxLinkWindow = 4 << 20, 64 << 20
+	minLinkWindow                  = 4 << 10
 	// ownShare is what each connection adds to Config.MaxEarlyBytes.
 	ownShare = 64 << 10
 )
@@ -78,15 +79,21 @@ type linkCredit struct {
 // of the budget free.
 func (w *linkCredit) init(account *cm.Account, limit int64) {
 	budget := account.Budget()
-	floor := min(max(budget.Limit()/8192, 4<<10), 128<<10)
-	size := min((budget.Limit()/4-budget.Promised())/64, firstLinkWindow, cmp.Or(limit/4, firstLinkWindow))
-	w.account, w.limit, w.least = account, limit, int32(max(size, floor))
+	floor := min(max(budget.Limit()/8192, minLinkWindow), 128<<10)
+	size := max(min((budget.Limit()/4-budget.Promised())/64, firstLinkWindow), floor)
+	if limit > 0 {
+		limit = max(limit, 4*minLinkWindow)
+		size = min(size, limit/4)
+	}
+	w.account, w.limit, w.least = account, limit, int32(size)
 	w.resize(w.least)
 }
 
+// resize also ends the withholding if that leaves no credit to withhold.
 func (w *linkCredit) resize(size int32) {
 	w.account.Promise(int(size - w.size))
 	w.size = size
+	w.withholding = w.withholding && w.low()
 }
 
 // room returns how much more the link may hold, with that many connections.
@@ -104,14 +111,19 @@ func (w *linkCredit) low() bool { return w.granted <= w.size-w.size/4 }
 // due reports whether the peer is to get credit, or to hear that it gets none.
 func (w *linkCredit) due(open int) bool { return w.low() && (!w.withholding || w.room(open) > 0) }
 
-// next sets f to the frame that is due.
+// next sets f to the frame that is due. The window shrinks with the room, since a message may
+// take several times its cost in memory.
 func (w *linkCredit) next(f *frame, open int) {
-	f.kind, w.withholding = kindLinkCredit, w.room(open) <= 0
+	room := w.room(open)
+	f.kind, w.withholding = kindLinkCredit, room <= 0
 	if w.withholding {
 		w.resize(max(w.least, w.granted))
-	} else {
-		f.Key, w.granted = uint32(w.size-w.granted), w.size
+		return
 	}
+	if most := max(room/4, int64(w.least+max(w.granted, 0))); most < int64(w.size) {
+		w.resize(int32(most))
+	}
+	f.Key, w.granted = uint32(w.size-w.granted), w.size
 }
 
 // charge accounts for a frame that has arrived.
@@ -145,6 +157,13 @@ func (w *linkCredit) onReturn(n uint32) error {
 	w.granted -= int32(n)
 	w.resize(max(w.least, w.granted))
 	return nil
+}
+
+// holdBack tells the queue pair which transfers have to wait, and returns what sendable does.
+func (c *conn) holdBack() (sendable int) {
+	sendable = c.sendable()
+	c.QP.SendsHeld, c.QP.ReadsHeld = sendable == 0, !c.link.ownReads.allow(c.ownReads)
+	return sendable
 }
 
 // sendable returns the most payload that the next frame of a Send may have, or 0 if there may be none.
@@ -200,7 +219,7 @@ func (c *conn) grow() {
 
 // reviewCredit decides whether the peer is pushed back.
 func (c *conn) reviewCredit() {
-	if c.granted > c.size/2 {
+	if c.granted > c.size/2 && !c.full {
 		return
 	}
 	if !c.full && c.QP.Full() {

@@ -5,6 +5,7 @@
 //	route.go, listener.go   which link a Connect takes, and which clients get one
 //	handshake.go            which connections a link admits
 //	window.go               how much a peer may send, for a connection and for the link
+//	reads.go                how many Reads may wait for their responses
 //	pacer.go                how much is on its way, so that small messages wait behind little
 //	delivery.go             acknowledgements, and the lingering that they end
 //	drive.go                who moves the frames, and when they share a system call

@@ -84,6 +84,7 @@ func (q *QP) withWord(r *request, use func(*uint64)) Fault {
 
 func (q *QP) nextAtomicResponse(s *Segment, room []byte) {
 	r := q.responses.Pop()
+	q.responses.Trim()
 	var old uint64
 	fault := q.withWord(&r, func(word *uint64) {
 		for done := false; !done; {

@@ -46,7 +46,7 @@ func (q *QP) needsProbe(i int) bool {
 func (q *QP) probeIsNext() bool {
 	f := q.flushes
 	return f != nil && q.needsProbe(f.probed) && q.sendOffset == 0 &&
-		q.reads.Len() < q.outbound && f.probes.Len() < max(q.outbound/2, 1)
+		q.mayFetch() && f.probes.Len() < max(q.outbound/2, 1)
 }
 
 func (q *QP) nextProbe(s *Segment) {

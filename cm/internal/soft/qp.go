@@ -72,6 +72,8 @@ type QP struct {
 	// SendsHeld keeps Sends from Next, for want of credit. Responses then pass them, even within a
 	// message. The end of a stream is never held.
 	SendsHeld bool
+	// ReadsHeld does the same for Reads, atomics and the probes of flushes.
+	ReadsHeld bool
 	cause     error // why it closed; nil if in order
 }
 

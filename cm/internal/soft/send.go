@@ -16,13 +16,15 @@ func (q *QP) canIssue() bool {
 	}
 	op := *q.sends.At(q.issued)
 	if fetches(op) {
-		return q.reads.Len() < q.outbound
+		return q.mayFetch()
 	}
 	if q.SendsHeld && op.Kind == cm.OpSend && !q.endsStream(op) {
 		return false
 	}
 	return !op.Info.Invalidated || !q.fetchesThrough(op.Info.Key)
 }
+
+func (q *QP) mayFetch() bool { return q.reads.Len() < q.outbound && !q.ReadsHeld }
 
 func (q *QP) endsStream(op *cm.Op) bool { return q.inbox != nil && op.Len() == 0 }
 
@@ -182,6 +184,7 @@ func (q *QP) nextResponse(s *Segment, room []byte) {
 	q.respond, q.midResponse = !s.Last, !s.Last
 	if s.Last {
 		q.responses.Pop()
+		q.responses.Trim()
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"os/exec"
 	"sync"
 	"sync/atomic"
@@ -18,18 +19,28 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/auto"
 	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/cm/shm"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/tests/testnet"
 )
 
 // With the least PeerTimeout, a receiver that pushes back would soonest have something to say.
-var carriers = map[string]cm.Driver{"iwarp": iwarp.Driver{PeerTimeout: 5 * time.Second}, "shm": shm.Driver{}}
+var carriers = map[string]cm.Driver{
+	"iwarp":     iwarp.Driver{PeerTimeout: 5 * time.Second},
+	"shm":       shm.Driver{},
+	"auto":      auto.Driver{},
+	"mux+iwarp": mux.Driver{Over: iwarp.Driver{}},
+}
 
 // lastWords are as long as can be written with nobody reading. On iwarp, the sender's kernel then
 // holds much of them.
-var lastWords = map[string][]byte{"iwarp": random(900 << 10), "shm": random(maxUnread)}
+var lastWords = map[string][]byte{"iwarp": random(900 << 10), "shm": random(maxUnread), "auto": random(maxUnread), "mux+iwarp": random(maxUnread)}
+
+// fewWords fit the kernel of a peer that is stopped.
+var fewWords = random(40 << 10)
 
 func init() {
 	// The arguments are a transport, "dial" or "listen", an address, and "close" or "crash".
@@ -47,6 +58,37 @@ func init() {
 			return err
 		}
 		return c.Close()
+	}
+	// The arguments are a transport and an address. It writes once its input has ended.
+	roles["write-later"] = func(args []string) error {
+		p, err := endpoint.Open(carriers[args[0]], endpoint.Config{})
+		if err != nil {
+			return err
+		}
+		c, err := meet(p, "dial", args[1])
+		if err != nil {
+			return err
+		}
+		fmt.Println("connected")
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		_, err = c.Write(fewWords)
+		return errors.Join(err, c.Close())
+	}
+	// The argument is a transport. It fails unless it reads fewWords and then the end.
+	roles["expect"] = func(args []string) error {
+		p, err := endpoint.Open(carriers[args[0]], endpoint.Config{})
+		if err != nil {
+			return err
+		}
+		c, err := meet(p, "listen", "127.0.0.1:0")
+		if err != nil {
+			return err
+		}
+		got, err := io.ReadAll(c)
+		if string(got) != string(fewWords) {
+			return errors.Join(fmt.Errorf("read %d bytes of %d", len(got), len(fewWords)), err)
+		}
+		return err
 	}
 	// The arguments are "dial" or "listen", and an address. It reads one byte, and does not close.
 	roles["read"] = func(args []string) error {
@@ -80,19 +122,13 @@ func meet(p *endpoint.Provider, how, addr string) (net.Conn, error) {
 // that the rest is still in the sender's kernel. Until then, the receiver may send only its part of the
 // handshake.
 func narrows(t *testing.T, to string) (addr string, open func()) {
-	small := func(_, _ string, c syscall.RawConn) error {
-		return c.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 64<<10) })
-	}
-	l, err := (&net.ListenConfig{Control: small}).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	require.NoError(t, err)
 	opened := make(chan struct{})
 	var speakers atomic.Int32
 	open = sync.OnceFunc(func() {
 		assert.LessOrEqual(t, speakers.Load(), int32(1))
 		close(opened)
 	})
-	var wg sync.WaitGroup
-	pass := func(dst, src net.Conn) {
+	addr = relayOne(t, to, 64<<10, func(dst, src net.Conn) {
 		const handshake = 34
 		if _, err := io.CopyN(dst, src, handshake+1); err == nil {
 			speakers.Add(1)
@@ -100,8 +136,36 @@ func narrows(t *testing.T, to string) (addr string, open func()) {
 		_, _ = io.CopyN(dst, src, maxUnread+100<<10)
 		<-opened
 		_, _ = io.Copy(dst, src)
+	})
+	t.Cleanup(open)
+	return addr, open
+}
+
+// slowPath relays one TCP connection at about 1 MB a second.
+func slowPath(t *testing.T, to string) string {
+	return relayOne(t, to, 8<<10, func(dst, src net.Conn) {
+		for b := make([]byte, 4<<10); ; time.Sleep(4 * time.Millisecond) {
+			n, err := src.Read(b)
+			_, _ = dst.Write(b[:n]) // One that has exited must not stop the other direction.
+			if err != nil {
+				return
+			}
+		}
+	})
+}
+
+// relayOne passes each direction of one TCP connection to relay. Its sockets take in only that much.
+func relayOne(t *testing.T, to string, buffer int, relay func(dst, src net.Conn)) string {
+	small := func(_, _ string, c syscall.RawConn) error {
+		return c.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, buffer) })
+	}
+	l, err := (&net.ListenConfig{Control: small}).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	pass := func(dst, src net.Conn) {
+		relay(dst, src)
 		_ = dst.(*net.TCPConn).CloseWrite()
 	}
+	var wg sync.WaitGroup
 	wg.Go(func() {
 		in, err := l.Accept()
 		if !assert.NoError(t, err) {
@@ -116,11 +180,20 @@ func narrows(t *testing.T, to string) (addr string, open func()) {
 		}
 	})
 	t.Cleanup(func() {
-		open()
 		_ = l.Close()
 		wg.Wait()
 	})
-	return l.Addr().String(), open
+	return l.Addr().String()
+}
+
+// firstLine starts the command.
+func firstLine(t *testing.T, cmd *exec.Cmd) string {
+	out, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	line, _, err := bufio.NewReader(out).ReadLine()
+	require.NoError(t, err)
+	return string(line)
 }
 
 // exitedWriter returns a connection whose peer has written lastWords and exited.
@@ -130,6 +203,8 @@ func exitedWriter(t *testing.T, transport, how, end string) (c net.Conn, open fu
 	path := func(addr string) string {
 		if transport == "iwarp" {
 			addr, open = narrows(t, addr)
+		} else if transport != "shm" && end == "close" {
+			addr = slowPath(t, addr)
 		}
 		return addr
 	}
@@ -138,12 +213,7 @@ func exitedWriter(t *testing.T, transport, how, end string) (c net.Conn, open fu
 		return k.accept(t), open
 	}
 	cmd := child(t, "write", transport, how, n.AnyPort(), end)
-	out, err := cmd.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, cmd.Start())
-	addr, _, err := bufio.NewReader(out).ReadLine()
-	require.NoError(t, err)
-	c, err = Dial(testnet.Context(t), k.client, path(string(addr)))
+	c, err := Dial(testnet.Context(t), k.client, path(firstLine(t, cmd)))
 	require.NoError(t, errors.Join(err, cmd.Wait()))
 	return c, open
 }
@@ -156,19 +226,43 @@ func TestWriteCloseExit(t *testing.T) {
 		transport, how string
 	}
 	var streams []stream
-	for transport := range carriers {
+	var iwarpExited time.Time
+	for _, transport := range []string{"iwarp", "shm", "auto", "mux+iwarp"} {
 		for _, how := range []string{"dial", "listen"} {
 			c, open := exitedWriter(t, transport, how, "close")
 			streams = append(streams, stream{c, open, transport, how})
+			if transport == "iwarp" {
+				iwarpExited = time.Now()
+			}
 		}
 	}
 	// The kernels' timers are real. In this time a receiver would probe its peer, and a kernel would
 	// drop a socket whose backoff was capped.
-	time.Sleep(4 * time.Second)
+	time.Sleep(4*time.Second - time.Since(iwarpExited))
 	for _, s := range streams {
 		t.Run(s.transport+" "+s.how, func(t *testing.T) {
 			s.open()
 			expectStream(t, s.Conn, string(lastWords[s.transport]), nil)
+		})
+	}
+}
+
+func TestWriteCloseExitWhileThePeerIsStopped(t *testing.T) {
+	t.Parallel()
+	for transport := range carriers {
+		t.Run(transport, func(t *testing.T) {
+			t.Parallel()
+			reader := child(t, "expect", transport)
+			writer := child(t, "write-later", transport, firstLine(t, reader))
+			start, err := writer.StdinPipe()
+			require.NoError(t, err)
+			firstLine(t, writer)
+			require.NoError(t, reader.Process.Signal(syscall.SIGSTOP))
+			_, err = syscall.Wait4(reader.Process.Pid, nil, syscall.WUNTRACED, nil)
+			require.NoError(t, errors.Join(err, start.Close()))
+			assert.NoError(t, writer.Wait())
+			require.NoError(t, reader.Process.Signal(syscall.SIGCONT))
+			assert.NoError(t, reader.Wait())
 		})
 	}
 }
@@ -179,8 +273,14 @@ func TestExitWithoutCloseIsNotEOF(t *testing.T) {
 		t.Run(transport, func(t *testing.T) {
 			c, open := exitedWriter(t, transport, "dial", "crash")
 			open()
-			expectStream(t, c, string(lastWords[transport]), io.ErrUnexpectedEOF)
-			_, err := c.Read(make([]byte, 1))
+			got, err := io.ReadAll(c)
+			assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
+			want := lastWords[transport]
+			if transport == "auto" || transport == "mux+iwarp" { // The exit may reset their TCP, which drops what it has yet to send.
+				want = want[:min(len(got), len(want))]
+			}
+			assert.True(t, string(want) == string(got), "read %d bytes", len(got))
+			_, err = c.Read(make([]byte, 1))
 			assert.ErrorIs(t, err, cm.ErrDisconnected)
 		})
 	}
@@ -194,12 +294,7 @@ func startReader(t *testing.T, k link, how string, path func(addr string) string
 		return k.accept(t), cmd
 	}
 	cmd := child(t, "read", how, "127.0.0.1:0")
-	out, err := cmd.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, cmd.Start())
-	addr, _, err := bufio.NewReader(out).ReadLine()
-	require.NoError(t, err)
-	c, err := Dial(testnet.Context(t), k.client, path(string(addr)))
+	c, err := Dial(testnet.Context(t), k.client, path(firstLine(t, cmd)))
 	require.NoError(t, err)
 	return c, cmd
 }

@@ -64,7 +64,7 @@ func each(t *testing.T, test func(*testing.T, *testnet.Net)) {
 // eachCarrier runs test on the transports that need no credits.
 func eachCarrier(t *testing.T, test func(*testing.T, *testnet.Net)) {
 	for _, transport := range testnet.Transports {
-		if transport.Name == "iwarp" || transport.Name == "shm" || transport.Name == "mux+iwarp" {
+		if transport.Name == "iwarp" || transport.Name == "shm" || transport.Name == "auto:tcp" || transport.Name == "mux+iwarp" {
 			t.Run(transport.Name, func(t *testing.T) { test(t, transport.Net(t)) })
 		}
 	}

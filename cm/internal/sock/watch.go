@@ -14,6 +14,7 @@ type State struct {
 	Retrying       bool   // a retransmission or probe awaits its answer
 	SegmentsIn     uint32 // how many TCP segments have arrived
 	DataSegmentsIn uint32 // how many of those had data
+	BytesAcked     uint64 // how many the peer has acknowledged
 	SinceData      time.Duration
 	// Silence is the time since the peer last sent data or acknowledged anything. It is 0
 	// while the peer's window is shut, since window probes may be minutes apart.
@@ -41,19 +42,21 @@ var ErrVanished = fmt.Errorf("%w: it has stopped acknowledging data", cm.ErrUnre
 // Watchdog finds a connection whose data or window probes go unanswered. TCP_USER_TIMEOUT
 // would also end one whose peer is alive and pushing back. Its zero value is ready for use.
 type Watchdog struct {
-	segmentsIn uint32 // how many TCP segments had arrived at the last look
+	answers    uint32 // a count that grows with each, as it was at the last look
 	unanswered time.Time
 }
 
 // Check returns [ErrVanished], or nil.
 func (w *Watchdog) Check(s State, now time.Time, timeout time.Duration) error {
-	if !s.Retrying || s.SegmentsIn != w.segmentsIn || w.unanswered.IsZero() {
+	// Data that acknowledges nothing new is no answer: a peer that cannot hear this side keeps repeating its own.
+	answers := s.SegmentsIn - s.DataSegmentsIn + uint32(s.BytesAcked)
+	if !s.Retrying || answers != w.answers || w.unanswered.IsZero() {
 		w.unanswered = time.Time{}
 		if s.Retrying {
 			w.unanswered = now
 		}
 	}
-	w.segmentsIn = s.SegmentsIn
+	w.answers = answers
 	// The silence counts too, or a Send to a peer that has long gone would start the wait afresh.
 	if limit := timeout / 5 * 3; s.Retrying && (now.Sub(w.unanswered) >= limit-WatchInterval || s.Silence >= limit) {
 		return ErrVanished

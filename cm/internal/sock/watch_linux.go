@@ -23,6 +23,7 @@ func Inspect(tcp syscall.Conn) State {
 	info, unacknowledged := Info(tcp)
 	s := State{Unacknowledged: unacknowledged, Retrying: info.Retransmits > 0 || info.Probes > 0, SegmentsIn: info.Segs_in}
 	s.DataSegmentsIn, s.SinceData = info.Data_segs_in, time.Duration(info.Last_data_recv)*time.Millisecond
+	s.BytesAcked = info.Bytes_acked
 	if info.State == unix.BPF_TCP_CLOSE {
 		s.Unacknowledged = 0
 	}

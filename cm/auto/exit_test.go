@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -18,6 +19,17 @@ import (
 
 // exitVariable makes the test binary call answerAndExit. It has a socket's name and an end.
 const exitVariable = "AUTO_TEST_EXIT"
+
+// unhurried keeps a loaded machine from passing for a full socket.
+func unhurried(d onSocket) onSocket {
+	return func(tcp *net.TCPConn) socket {
+		s := d(tcp)
+		if p, ok := s.(*pump); ok {
+			p.roomTime = patience
+		}
+		return s
+	}
+}
 
 // answerAndExit prints its address, serves one request, and exits without closing its provider.
 func answerAndExit(d cm.Driver, end string) {

@@ -28,7 +28,7 @@ const (
 
 func TestMain(m *testing.M) {
 	if socket, end, ok := strings.Cut(os.Getenv(exitVariable), " "); ok {
-		answerAndExit(sockets[socket], end)
+		answerAndExit(unhurried(sockets[socket]), end)
 	}
 	_ = flag.Set("test.parallel", "4") // the tests mostly wait
 	goleak.VerifyTestMain(m)

@@ -8,14 +8,14 @@ import (
 	"time"
 )
 
-// roomTime is how long a pump waits for a write before it takes the socket for full. A write that has
-// room is thus with the kernel when the call returns, so that the process may exit.
-const roomTime = 20 * time.Millisecond
-
 // pump is a socket for any system. Two goroutines make the calls of package net that wait.
 type pump struct {
 	conn    net.Conn
 	changed chan struct{} // has watch call ready
+
+	// roomTime is how long a write is waited for before the socket is taken for full. One that has
+	// room is thus with the kernel when the call returns, so that the process may exit.
+	roomTime time.Duration
 
 	drained chan struct{} // the reader may use its buffer again
 	start   chan []byte
@@ -34,7 +34,7 @@ type writeResult struct {
 
 func newPump(conn *net.TCPConn) socket {
 	return &pump{
-		conn: conn, changed: make(chan struct{}, 1), drained: make(chan struct{}, 1),
+		conn: conn, roomTime: 20 * time.Millisecond, changed: make(chan struct{}, 1), drained: make(chan struct{}, 1),
 		start: make(chan []byte, 1), written: make(chan writeResult, 1),
 	}
 }
@@ -65,7 +65,7 @@ func (p *pump) write(b, _, _ []byte) (int, error) {
 	select {
 	case r := <-p.written:
 		return r.n, r.err
-	case <-time.After(roomTime):
+	case <-time.After(p.roomTime):
 		p.late.Store(true)
 		p.announce() // The result may have come just now.
 		return 0, nil

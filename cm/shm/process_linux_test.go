@@ -94,9 +94,7 @@ func TestStoppedPeerStallsNothingElse(t *testing.T) {
 		require.ErrorIs(t, req.Err(), irp.ErrPending)
 	}
 	require.NoError(t, newcomer.Close())
-	hurried, cancel := context.WithCancel(t.Context())
-	cancel()
-	_ = client.Shutdown(hurried) // Its error says that it did not wait.
+	require.NoError(t, client.Close())
 	assert.Equal(t, baseline, held())
 }
 

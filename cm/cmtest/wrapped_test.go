@@ -4,8 +4,11 @@ import (
 	"testing"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/auto"
 	"github.com/wv/wv/cm/cmtest"
-	"github.com/wv/wv/tests/testnet"
+	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cm/sim"
+	"github.com/wv/wv/endpoint/endpointtest"
 )
 
 // The types below are what a user writes to trace or to change a transport. They use package cm
@@ -35,8 +38,13 @@ func (s wrappedSink) Request(id cm.ID, e cm.Event) cm.Sink {
 	return s.ListenSink.Request(wrappedID{id}, e)
 }
 
+// The wrappers see only a transport's own types, which auto, shm and mux all take from the link
+// engine. So one of those stands for the three, and each runs the suite in its own package.
 func TestWrappedTransportConforms(t *testing.T) {
-	testnet.EachAtOnce(t, func(t *testing.T, n *testnet.Net) {
-		cmtest.Run(t, cmtest.Config{Driver: wrappedDriver{n.Driver}, Host: n.Host})
-	})
+	for name, driver := range map[string]cm.Driver{"sim": endpointtest.Fabric(t, sim.Config{}), "iwarp": iwarp.Driver{}, "auto": auto.Driver{}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cmtest.Run(t, cmtest.Config{Driver: wrappedDriver{driver}, Host: "127.0.0.1"})
+		})
+	}
 }

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wv/wv/cm/internal/link"
-	"github.com/wv/wv/irp"
 )
 
 func TestLayout(t *testing.T) {
@@ -134,16 +133,18 @@ func TestRingThatIsFullBothWaysGoesOn(t *testing.T) {
 	}
 }
 
-// Nobody polls here, so each message needs a wake-up, and those would fill the socket.
-func TestWakeUpsNeverRunOut(t *testing.T) {
-	r, ctx := newServer(t).newRig(t), patient(t)
-	for i := range 1000 {
-		recv := r.ends[Server].Recv(nil)
-		send := r.ends[Client].Send(nil)
-		select {
-		case <-recv.Done():
-		case <-ctx.Done():
-		}
-		require.NoError(t, irp.WaitAll(ctx, recv, send), "message %d", i)
+// Wake-ups that nobody reads would fill the socket.
+func TestEveryArmingGetsItsWakeUp(t *testing.T) {
+	writer, reader, _ := bareWires(t)
+	unread := func() int { return must(unix.IoctlGetInt(int(reader.fd), unix.SIOCINQ)) }
+	for i := range 2000 {
+		require.False(t, reader.Arm())
+		before := unread()
+		write(writer, link.HeaderSize)
+		write(writer, link.HeaderSize)
+		require.Equal(t, before+1, unread(), "round %d", i)
+		require.True(t, reader.Arm(), "the frames came before this")
+		reader.Disarm()
+		drain(t, reader)
 	}
 }

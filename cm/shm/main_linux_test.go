@@ -99,8 +99,6 @@ func (c *child) stop(t *testing.T) {
 	require.NoError(t, err)
 }
 
-func (c *child) resume(t *testing.T) { require.NoError(t, c.Signal(syscall.SIGCONT)) }
-
 func provider(t testing.TB, d Driver) *endpoint.Provider {
 	t.Helper()
 	p, err := endpoint.Open(d, endpoint.Config{ConnectTimeout: patience})

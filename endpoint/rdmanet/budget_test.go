@@ -78,7 +78,7 @@ func TestStreamsBeyondTheBudgetWaitForTheirReaders(t *testing.T) {
 		require.NoError(t, a.Close())
 		accepted = append(accepted, b)
 	}
-	require.Eventually(t, func() bool { return k.server.Stats().Waiting.PushingBack > streams/2 }, testnet.Patience, time.Millisecond)
+	require.Eventually(t, func() bool { return k.server.Stats().PushingBack > streams/2 }, testnet.Patience, time.Millisecond)
 	assert.Less(t, k.server.Stats().BufferedBytes, int64(budget))
 	for i := range accepted {
 		expectStream(t, accepted[streams-1-i], string(want), nil) // The first ones hold the budget meanwhile.

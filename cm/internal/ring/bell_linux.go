@@ -24,7 +24,7 @@ type bell struct {
 	gone   atomic.Bool
 }
 
-func (b *bell) init(socket *net.UnixConn) {
+func (b *bell) attach(socket *net.UnixConn) {
 	b.socket = socket
 	sock.Control(socket, func(fd int) { b.fd = uintptr(fd) })
 }

@@ -66,7 +66,7 @@ func Attach(socket *net.UnixConn, fd int, side Side, local, remote net.Addr) (li
 	}
 	h := headerOf(memory.Header())
 	w := &wire{reservation: mapper.Reserve(memory, slabSize, int(side)), local: local, remote: remote, out: &h[side], in: &h[1-side]}
-	w.bell.init(socket)
+	w.attach(socket)
 	_, first := w.reservation.Allocate()
 	w.writing, w.reading = slabOf(first), slabOf(w.reservation.Initialize(0))
 	return w, nil

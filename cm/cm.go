@@ -44,6 +44,8 @@ type Options struct {
 	MaxLingering int
 	// Budget bounds the memory that is kept for peers.
 	Budget *Budget
+	// PathChanged is called under the rules of [Sink], and may be called concurrently.
+	PathChanged func(PathChange)
 }
 
 // Transport is one device and one protection domain. Its methods are safe for

@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"net"
 	"time"
 )
 
@@ -23,6 +24,9 @@ type Flow struct {
 	// OnLink is the connection's number on a link whose addresses it shares with others, or 0.
 	// Both ends have the same.
 	OnLink uint64
+	// Path names the way that the connection's link takes now, where there is a choice: "shm", "rdma:DEVICE" or "tcp".
+	// PathNote says why each better one is not in use.
+	Path, PathNote string
 }
 
 // Links counts the links of a transport.
@@ -32,4 +36,20 @@ type Links struct {
 	// Established counts those that have been set up, and Broken those that have ended while
 	// they carried connections.
 	Established, Broken int64
+	// These are the open ones by their path, where there is a choice.
+	OnSharedMemory, OnRDMA, OnTCP int
+	// WireChanges counts the times that a link has gone on over a new wire, and StepsDown those where that was of
+	// a worse kind.
+	WireChanges, StepsDown int64
+}
+
+// PathChange tells of a link that has gone on over a new wire.
+type PathChange struct {
+	// Local and Remote are the link's addresses, which never change.
+	Local, Remote net.Addr
+	// From and To are as in [Flow.Path], and may be the same. Down is true if To is of a worse kind.
+	From, To string
+	Down     bool
+	// Cause is why the old wire was given up, or nil if it was for a better one.
+	Cause error
 }

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/wv/wv/cm"
 )
 
 // How many records may wait for the handler. Those of debug level leave room for warnings.
@@ -134,4 +136,20 @@ func (ep *Endpoint) warn(message string, attr slog.Attr) {
 	if log := ep.provider.log; log != nil {
 		log.write(slog.LevelWarn, message, ep.identity(), attr)
 	}
+}
+
+// pathChanged does nothing if l is nil.
+func (l *logQueue) pathChanged(c cm.PathChange) {
+	if l == nil {
+		return
+	}
+	level, message := slog.LevelInfo, "link changed its wire"
+	if c.Down {
+		level, message = slog.LevelWarn, "link stepped down to a slower path"
+	}
+	attrs := []slog.Attr{slog.String("from", c.From), slog.String("to", c.To)}
+	if c.Cause != nil {
+		attrs = append(attrs, slog.String("cause", c.Cause.Error()))
+	}
+	l.write(level, message, identity{local: c.Local, remote: c.Remote}, attrs...)
 }

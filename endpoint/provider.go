@@ -76,11 +76,15 @@ func Open(driver cm.Driver, config Config) (*Provider, error) {
 		return nil, fmt.Errorf("open provider: %w", err)
 	}
 	budget := cm.NewBudget(config.MaxBuffered)
-	t, err := driver.Open(cm.Options{ConnectTimeout: config.ConnectTimeout, MaxLingering: config.MaxEndpoints, Budget: budget})
+	var p *Provider // A transport has no link before it is given an id or a listener.
+	t, err := driver.Open(cm.Options{
+		ConnectTimeout: config.ConnectTimeout, MaxLingering: config.MaxEndpoints, Budget: budget,
+		PathChanged: func(c cm.PathChange) { p.log.pathChanged(c) },
+	})
 	if err != nil {
 		return nil, fmt.Errorf("open provider: %w", err)
 	}
-	p := &Provider{
+	p = &Provider{
 		config:    config,
 		ledger:    hooks.Ledger,
 		noFlush:   hooks.NoFlush,

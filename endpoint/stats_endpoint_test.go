@@ -49,7 +49,7 @@ func TestNetTrafficIsCountedByKind(t *testing.T) {
 		succeed(t, b.Post()) // empty
 
 		s := c.Active.Stats()
-		s.OnLink = 0
+		s.OnLink, s.Path, s.PathNote = 0, "", ""
 		assert.Equal(t, endpoint.ConnStats{ID: 1, State: endpoint.Connected, Local: c.Active.LocalAddr(), Remote: c.Active.RemoteAddr(), Done: want}, s)
 		assert.Equal(t, []*endpoint.Endpoint{c.Active}, c.Client.Endpoints())
 		assert.Equal(t, want, c.Client.Stats().Traffic)

@@ -41,7 +41,8 @@ func TestIdleTimeout(t *testing.T) {
 	active, _ := pair(t, client, must(server.Listen(anyPort)))
 	active.Free()
 	require.Eventually(t, func() bool { return client.Stats().Links.Open+server.Stats().Links.Open == 0 }, 20*time.Second, time.Millisecond)
-	assert.Equal(t, cm.Links{Established: 1}, client.Stats().Links)
+	assert.EqualValues(t, 1, client.Stats().Links.Established)
+	assert.Zero(t, client.Stats().Links.Broken)
 }
 
 func TestHosts(t *testing.T) {

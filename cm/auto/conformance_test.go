@@ -9,3 +9,7 @@ import (
 func TestConformance(t *testing.T) {
 	eachSocket(t, func(t *testing.T, d onSocket) { cmtest.Run(t, cmtest.Config{Driver: d, Host: "127.0.0.1"}) })
 }
+
+func TestConformanceOnTheBestPath(t *testing.T) {
+	cmtest.Run(t, cmtest.Config{Driver: Driver{}, Host: "127.0.0.1"})
+}

@@ -34,10 +34,12 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// onSocket is the default driver, with the sockets that it makes.
+// onSocket is the driver on TCP, with the sockets that it makes.
 type onSocket func(*net.TCPConn) socket
 
-func (d onSocket) Open(options cm.Options) (cm.Transport, error) { return Driver{}.open(options, d) }
+func (d onSocket) Open(options cm.Options) (cm.Transport, error) {
+	return Driver{Paths: TCP}.open(options, system{newSocket: d})
+}
 
 var sockets = map[string]onSocket{"native": newSocket, "pump": newPump}
 

@@ -63,8 +63,8 @@ type wire struct {
 
 // newWire takes the bytes that have been read already.
 func (c *carrier) newWire(tcp *net.TCPConn, input []byte) *wire {
-	sock.CapBackoff(tcp, sock.KeepAlive(c.peerTimeout).Idle)
-	return &wire{tcp: tcp, socket: c.newSocket(tcp), peerTimeout: c.peerTimeout, in: input, end: len(input)}
+	sock.CapBackoff(tcp, sock.KeepAlive(c.PeerTimeout).Idle)
+	return &wire{tcp: tcp, socket: c.newSocket(tcp), peerTimeout: c.PeerTimeout, in: input, end: len(input)}
 }
 
 func (w *wire) Traits() link.Traits {

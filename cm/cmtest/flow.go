@@ -17,7 +17,7 @@ func testFlow(s *suite) {
 	if !s.limits.EarlyMessages {
 		s.Skip("no early messages")
 	}
-	idle := func(f cm.Flow) bool { return f == cm.Flow{OnLink: f.OnLink} }
+	idle := func(f cm.Flow) bool { return f == cm.Flow{OnLink: f.OnLink, Path: f.Path, PathNote: f.PathNote} }
 	a, b := s.pair()
 	b.flows("a new connection is idle", idle)
 

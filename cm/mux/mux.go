@@ -11,13 +11,13 @@ package mux
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"math"
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/cmwire"
 	"github.com/wv/wv/cm/internal/link"
 )
 
@@ -57,18 +57,13 @@ func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 	case d.IdleTimeout < 0:
 		return nil, fmt.Errorf("mux: IdleTimeout is %v, want a positive time", d.IdleTimeout)
 	}
-	over, err := d.Over.Open(options)
+	carrier, err := cmwire.Open(d.Over, options)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("mux: %w", err)
 	}
-	limits := over.Limits()
-	if limits.QueueDepth < depth || limits.MaxMessage < messageSize {
-		err := fmt.Errorf("mux: %w: a link needs a queue depth of %d and messages of %d bytes, and %s has %d and %d",
-			cm.ErrLimit, depth, messageSize, limits.Network, limits.QueueDepth, limits.MaxMessage)
-		return nil, errors.Join(err, over.Close(context.Background()))
-	}
+	limits := carrier.Limits()
 	return link.Open(link.Config{
-		Carrier:               &carrier{over: over, limits: limits},
+		Carrier:               carrier,
 		Network:               "mux+" + limits.Network,
 		CloseAwaitsHandshakes: limits.CloseAwaitsHandshakes,
 		PrivateData:           508,

@@ -30,7 +30,7 @@ import (
 )
 
 // Usage lists the names, for a flag's help.
-const Usage = "auto, auto:tcp, iwarp, shm, rdmacm or rdmacm:DEVICE, with mux+ in front for shared links"
+const Usage = "auto, auto:PATHS (any of shm,rdma,tcp), iwarp, shm, rdmacm or rdmacm:DEVICE, with mux+ in front for shared links"
 
 const muxPrefix = "mux+"
 
@@ -40,7 +40,7 @@ type Driver struct {
 	Transport string
 	// Device is [rdmacm.Driver.Device]. The other transports have none.
 	Device string
-	// Paths is "tcp" to keep auto on TCP, or empty for any path. The other transports have none.
+	// Paths is a list for [auto.ParsePaths], such as "shm,rdma", or empty for any path. The other transports have none.
 	Paths string
 	// Mux is true if the connections share links.
 	Mux bool
@@ -83,10 +83,11 @@ func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 func (d Driver) transport() (cm.Driver, error) {
 	switch name := strings.ToLower(cmp.Or(d.Transport, "iwarp")); {
 	case name == "auto" && d.Device == "":
-		if d.Paths != "" && !strings.EqualFold(d.Paths, "tcp") {
-			return nil, fmt.Errorf("auto has no path %.64q, only tcp: for shared memory use shm, and for an RDMA device mux+rdmacm", d.Paths)
+		if d.Paths == "" {
+			return auto.Driver{}, nil
 		}
-		return auto.Driver{}, nil
+		paths, err := auto.ParsePaths(d.Paths)
+		return auto.Driver{Paths: paths}, err
 	case d.Paths != "": // Only auto has paths.
 	case name == "rdmacm":
 		return rdmacm.Driver{Device: d.Device}, nil

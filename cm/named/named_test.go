@@ -48,12 +48,12 @@ func TestAWrongNameListsTheRightOnes(t *testing.T) {
 	assert.ErrorContains(t, err, `"shm:a"`)
 }
 
-func TestAPathThatAutoLacksNamesWhatToUse(t *testing.T) {
-	for _, paths := range []string{"shm", "rdma", "shm,rdma", "tcp,shm", "\x1b[2J"} {
+func TestAnUnknownPathIsNamed(t *testing.T) {
+	for _, paths := range []string{"udp", "shm,", "tcp;shm", "\x1b[2J"} {
 		_, parsing := named.Parse("auto:" + paths)
 		_, opening := named.Driver{Transport: "auto", Paths: paths}.Open(cm.Options{})
 		for _, err := range []error{parsing, opening} {
-			require.ErrorContains(t, err, "only tcp: for shared memory use shm", paths)
+			require.ErrorContains(t, err, "want any of shm,rdma,tcp", paths)
 			assert.NotContains(t, err.Error(), "\x1b")
 		}
 	}
@@ -62,7 +62,7 @@ func TestAPathThatAutoLacksNamesWhatToUse(t *testing.T) {
 func TestOpensWhatIsNamed(t *testing.T) {
 	names := []string{"auto", "auto:tcp", "iwarp", "mux+iwarp"}
 	if runtime.GOOS == "linux" {
-		names = append(names, "shm", "mux+shm")
+		names = append(names, "shm", "mux+shm", "auto:shm", "auto:RDMA,Shm")
 	}
 	for _, name := range names {
 		d, err := named.Parse(name)

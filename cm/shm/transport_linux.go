@@ -47,8 +47,8 @@ func (*carrier) Bind(addr string) (net.Addr, func(), error) {
 	return b.addr.public(), b.close, nil
 }
 
-func (c *carrier) Dial(ctx context.Context, from, to string) (wire link.Wire, err error) {
-	host, port, err := hostport.Split(to)
+func (c *carrier) Dial(ctx context.Context, to link.Target) (wire link.Wire, err error) {
+	host, port, err := hostport.Split(to.Addr)
 	if err != nil {
 		return nil, err
 	}
@@ -61,8 +61,8 @@ func (c *carrier) Dial(ctx context.Context, from, to string) (wire link.Wire, er
 	}
 	for _, ip := range ips {
 		source := ip
-		if from != "" {
-			source, _ = netip.ParseAddr(from) // It has come from Bind.
+		if to.From != "" {
+			source, _ = netip.ParseAddr(to.From) // It has come from Bind.
 		}
 		wire, err = c.dialAddress(ctx, source, address{ip, port})
 		if !errors.Is(err, cmerr.ErrNoListener) {

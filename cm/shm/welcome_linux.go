@@ -10,10 +10,9 @@ import (
 	"os"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/link"
+	"github.com/wv/wv/cm/internal/ring"
 	"github.com/wv/wv/internal/cmerr"
 )
 
@@ -115,29 +114,18 @@ func (v verdict) err() error {
 
 // send does not block: only the welcome is in the socket's buffer.
 func (v verdict) send(socket *net.UnixConn, fds ...int) error {
-	var rights []byte
-	if len(fds) > 0 {
-		rights = unix.UnixRights(fds...)
-	}
-	_, _, err := socket.WriteMsgUnix([]byte{byte(v)}, rights, nil)
-	return err
+	return ring.Send(socket, []byte{byte(v)}, fds...)
 }
 
 // receiveVerdict returns the descriptors that came, which the caller closes even after an error.
 func receiveVerdict(socket *net.UnixConn) (fds []int, err error) {
-	b, control := make([]byte, 1), make([]byte, unix.CmsgSpace(4))
-	n, controlLen, _, _, err := socket.ReadMsgUnix(b, control)
-	if err != nil || n == 0 {
-		return nil, link.ErrPeerGone
+	b := make([]byte, 1)
+	fds, err = ring.Receive(socket, b)
+	if err == nil {
+		err = verdict(b[0]).err()
 	}
-	messages, _ := unix.ParseSocketControlMessage(control[:controlLen]) // the kernel wrote them
-	for _, m := range messages {
-		rights, _ := unix.ParseUnixRights(&m)
-		fds = append(fds, rights...)
-	}
-	err = verdict(b[0]).err()
 	if err == nil && len(fds) != 1 {
-		err = errors.New("the listener's segment did not arrive: this process may be out of descriptors")
+		err = ring.ErrNoSegment
 	}
 	return fds, err
 }

@@ -68,7 +68,7 @@ func TestPerfWrongUsage(t *testing.T) {
 		"--op send,atomic":          "want send or write or read or conn",
 		"--op conn --calls batched": "only single calls",
 		"--connections 0":           "from 1 to 20000",
-		"--transport sim":           "want auto, auto:tcp, iwarp, shm",
+		"--transport sim":           "want auto, auto:PATHS (any of shm,rdma,tcp), iwarp, shm",
 		"--listen 127.0.0.1:0 --connect 127.0.0.1:1": "not both",
 	} {
 		r := wvsim(t.Context(), "perf "+args)

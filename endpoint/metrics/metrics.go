@@ -34,6 +34,7 @@ var (
 	failures    = labelled("wv_failures_total", "cause", "Handshakes that failed, connections that broke, and clients turned away.")
 	stuck       = labelled("wv_stuck_endpoints", "reason", "Endpoints that have been waiting for a second or more.")
 	pushingBack = labelled("wv_pushing_back_endpoints", "side", "Endpoints on which this side, or the peer, takes no more for now.")
+	onPath      = labelled("wv_links_on_path", "path", "Links of auto, by the path that they take now.")
 	oldest      = prometheus.NewDesc("wv_oldest_pending_seconds", "Age of the oldest pending request that is no receive.", nil, nil)
 	latency     = prometheus.NewDesc("wv_connect_duration_seconds", "Time from call to completion of each successful Connect.", nil, nil)
 )
@@ -58,6 +59,9 @@ func collect(s endpoint.Stats, out chan<- prometheus.Metric) {
 	}
 	out <- prometheus.MustNewConstMetric(pushingBack, gauge, float64(s.PushingBack), "local")
 	out <- prometheus.MustNewConstMetric(pushingBack, gauge, float64(s.PeerPushingBack), "peer")
+	out <- prometheus.MustNewConstMetric(onPath, gauge, float64(s.Links.OnSharedMemory), "shm")
+	out <- prometheus.MustNewConstMetric(onPath, gauge, float64(s.Links.OnRDMA), "rdma")
+	out <- prometheus.MustNewConstMetric(onPath, gauge, float64(s.Links.OnTCP), "tcp")
 	out <- prometheus.MustNewConstMetric(oldest, gauge, s.Oldest.Seconds())
 	out <- histogram(s.ConnectLatency)
 }
@@ -99,9 +103,11 @@ func plainSeries(s *endpoint.Stats) []series {
 		{"wv_recv_pool_free_buffers", gauge, int64(s.Pools.Free), "Buffers of receive pools that hold no message."},
 		{"wv_recv_pool_queued_messages", gauge, int64(s.Pools.Queued), "Messages and ends that wait for a pool's Next."},
 		{"wv_empty_recv_pools", gauge, int64(s.Pools.Empty), "Receive pools with no free buffer."},
-		{"wv_links", gauge, int64(s.Links.Open), "Links of mux that exist."},
-		{"wv_links_established_total", counter, s.Links.Established, "Links of mux that were set up."},
-		{"wv_links_broken_total", counter, s.Links.Broken, "Links of mux that ended while they carried connections."},
+		{"wv_links", gauge, int64(s.Links.Open), "Links that exist."},
+		{"wv_link_wire_changes_total", counter, s.Links.WireChanges, "Times that a link has gone on over a new wire."},
+		{"wv_link_steps_down_total", counter, s.Links.StepsDown, "Those where the new path was of a worse kind."},
+		{"wv_links_established_total", counter, s.Links.Established, "Links that were set up."},
+		{"wv_links_broken_total", counter, s.Links.Broken, "Links that ended while they carried connections."},
 	}
 }
 

@@ -89,6 +89,8 @@ func TestEveryFieldHasItsSeries(t *testing.T) {
 		"wv_held_messages": "HeldMessages", "wv_held_bytes": "HeldBytes", "wv_lingering_connections": "Lingering",
 		"wv_recv_pool_buffers": "PoolsBuffers", "wv_recv_pool_free_buffers": "PoolsFree",
 		"wv_recv_pool_queued_messages": "PoolsQueued", "wv_empty_recv_pools": "PoolsEmpty",
+		"wv_links_on_path shm": "LinksOnSharedMemory", "wv_links_on_path rdma": "LinksOnRDMA", "wv_links_on_path tcp": "LinksOnTCP",
+		"wv_link_wire_changes_total": "LinksWireChanges", "wv_link_steps_down_total": "LinksStepsDown",
 		"wv_links": "LinksOpen", "wv_links_established_total": "LinksEstablished", "wv_links_broken_total": "LinksBroken",
 	}
 	for cause, field := range map[string]string{

@@ -25,6 +25,7 @@ var rules = []struct{ packages, allowed string }{
 	{`cm/cmtest`, `cm|` + testify},
 	{`cm/rdmacm`, `cm|workqueue|` + small},
 	{`cm/named`, `cm|cm/(auto|iwarp|mux|rdmacm|shm)|workqueue|` + small},
+	{`cm/auto`, `cm|cm/rdmacm|workqueue|` + small},
 	{`cm/.*`, `cm|` + small},
 	{`endpoint`, core},
 	{`endpoint/endpointtest`, `endpoint|cm/sim|` + core},

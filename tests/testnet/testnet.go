@@ -31,7 +31,7 @@ type Transport struct {
 // Transports is the table. A file with a build constraint appends its rows in init.
 var Transports = append(slices.Clone(simulated),
 	Transport{"iwarp", loopback, func(testing.TB) cm.Driver { return iwarp.Driver{} }},
-	Transport{"auto:tcp", loopback, func(testing.TB) cm.Driver { return auto.Driver{} }},
+	Transport{"auto:tcp", loopback, func(testing.TB) cm.Driver { return auto.Driver{Paths: auto.TCP} }},
 	Transport{"mux+iwarp", loopback, func(testing.TB) cm.Driver { return mux.Driver{Over: iwarp.Driver{}} }},
 )
 

@@ -39,20 +39,20 @@ func (c *conn) Bind(addr string) (net.Addr, error) {
 	return local, nil
 }
 
-func (c *conn) routeKey() routeKey {
+func (c *conn) target() Target {
 	if c.bound == nil {
-		return routeKey{to: c.Target}
+		return Target{Addr: c.Target}
 	}
-	return routeKey{from: c.bound.host, to: c.Target}
+	return Target{From: c.bound.host, Addr: c.Target}
 }
 
 // Addrs implements [soft.Link].
 func (c *conn) Addrs() (local, remote net.Addr) {
-	wire := &c.link.traits
-	if c.link.listener == nil {
-		return withPort(wire.Local, c.port), wire.Remote
+	l := c.link
+	if l.listener == nil {
+		return withPort(l.local, c.port), l.remote
 	}
-	return wire.Local, withPort(wire.Remote, c.port)
+	return l.local, withPort(l.remote, c.port)
 }
 
 // withPort returns addr itself for port 0.

@@ -21,7 +21,7 @@ var badFrames = map[string][]rawFrame{
 	"acknowledgement":       {{kind: kindAck, ackedBeyond: 1 << 20}},
 	"length":                {{kind: kindWrite, number: 1, payload: MaxPayload + 1}},
 	"a connection's kind":   {{kind: kindInvite + 1, number: 1}},
-	"the link's kind":       {{kind: kindRetire + 1}},
+	"the link's kind":       {{kind: kindResume}},
 	"another wire's mark":   {{kind: kind(soft.Status), number: 1}},
 	"no connection":         {{kind: kindWrite}},
 	"unknown connection":    {{kind: kindWrite, number: 2}},

@@ -9,6 +9,8 @@ const (
 	// A link ticks every shortTick while it has traffic, and so an acknowledgement waits no longer than that.
 	// Then it ticks as seldom as its duties allow, and an idle one not at all.
 	shortTick, longTick = 10 * time.Millisecond, 100 * time.Millisecond
+	// heartbeat is how long a link that can change its wire goes without hearing from the peer before it asks.
+	heartbeat = 800 * time.Millisecond
 	// tendInterval is how often the wire is tended.
 	tendInterval = time.Second
 	// A peer that has acknowledged nothing for stallTime and some round trips may be stopped, so that pacing
@@ -24,6 +26,8 @@ type clock struct {
 	quietSince    time.Duration // since when the peer has not acknowledged what waits for that
 	ackedAtTick   uint64
 	stalled, mute bool
+	heardAt       time.Duration // when a tick last found new frames
+	takenByThen   uint64
 
 	progressed   time.Duration // when the lingering connections were last given more time
 	ackedByThen  uint64
@@ -72,6 +76,7 @@ func (l *link) tick() {
 	now := l.t.now()
 	l.soon, l.ackDue = false, l.owesAck
 	l.reviewSilence(now)
+	l.reviewHeartbeat(now)
 	if l.traits.Resets && (l.closers.Len() > 0 || l.farewell != nil) {
 		l.reviewSafety()
 	}
@@ -101,6 +106,9 @@ func (l *link) nextTick(now time.Duration) time.Duration {
 		return longTick
 	}
 	next := l.idleTimeLeft(now)
+	if l.hasHeartbeat() && l.quietSince == 0 {
+		return max(l.heardAt+heartbeat-now, shortTick)
+	}
 	if l.tendsAgain || l.sent+l.taken != l.tendedAt || l.acked != l.ackedByThen {
 		next = min(cmp.Or(next, tendInterval), tendInterval)
 	}
@@ -108,7 +116,9 @@ func (l *link) nextTick(now time.Duration) time.Duration {
 }
 
 // awaitsPeer reports whether there are frames that the peer is to acknowledge, put or not.
-func (l *link) awaitsPeer() bool { return l.acked < l.spoken || l.control.Len() > 0 || l.retirementDue }
+func (l *link) awaitsPeer() bool {
+	return l.acked < l.spoken || l.control.Len() > 0 || l.retirementDue || l.resumer.isResuming()
+}
 
 // reviewSilence looks whether the peer acknowledges.
 func (l *link) reviewSilence(now time.Duration) {
@@ -130,10 +140,26 @@ func (l *link) reviewSilence(now time.Duration) {
 	}
 	if quiet >= muteTime+4*rtt && !l.mute {
 		l.mute = true
+		l.resumer.stir()
 		l.tellRoute()
 		for _, c := range l.unsent() {
 			c.leave()
 		}
+	}
+}
+
+// hasHeartbeat reports whether a silent path must be noticed although this side has nothing to say. Only a client
+// can look for another, and the server may be waiting to send.
+func (l *link) hasHeartbeat() bool {
+	return l.resumer != nil && l.route != nil && !l.traits.Direct && l.open > 0
+}
+
+func (l *link) reviewHeartbeat(now time.Duration) {
+	if l.taken != l.takenByThen {
+		l.heardAt, l.takenByThen = now, l.taken
+	}
+	if l.hasHeartbeat() && l.quietSince == 0 && now-l.heardAt >= heartbeat {
+		l.heardAt, l.askDue = now, true
 	}
 }
 
@@ -149,6 +175,9 @@ func (l *link) answers() {
 func (l *link) tend(now time.Duration) {
 	var err error
 	l.tendsAgain, err = l.wire.Tend()
+	if err != nil && l.resumer != nil {
+		err = l.resumer.fatal(err)
+	}
 	if err != nil {
 		l.fail(err)
 	}

@@ -149,7 +149,7 @@ func (c *conn) reviewEnd() {
 	l := c.link
 	if c.stage == live {
 		c.stage = closed
-		l.open--
+		l.countOpen(-1)
 		l.unsaid++
 		c.stopAwaiting()
 		l.ownReads.drop(&c.ownReads)
@@ -207,6 +207,7 @@ func (c *conn) Flow() cm.Flow {
 	f := c.QP.Flow()
 	f.OnLink = uint64(c.number)
 	if c.link != nil && !c.QP.Closed() {
+		f.Path, f.PathNote = c.link.path.Name, c.link.note
 		f.OverBudget = c.link.credit.withholding
 		f.PushingBack = c.full || c.asked.pending
 		f.PeerPushingBack = c.QP.Pending() || c.QP.NextSend() >= 0

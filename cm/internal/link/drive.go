@@ -228,7 +228,7 @@ func (l *link) share() {
 func (l *link) Poll() (progress bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.alive() {
+	if !l.alive() || !l.traits.Prompt {
 		return false
 	}
 	l.polled = true

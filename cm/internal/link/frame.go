@@ -24,6 +24,8 @@ const (
 	HeaderSize = 32
 	// MaxPayload is the most that any wire takes in one frame.
 	MaxPayload = 256 << 10
+	// MaxResumedPayload is the most on a link that can change its wire, since any wire must take its frames.
+	MaxResumedPayload = 63<<10 - 2*HeaderSize
 )
 
 // kind says what a frame is. The first kinds are those of [soft.Segment], with its key and offset. A
@@ -54,7 +56,9 @@ const (
 	kindAck        kind = iota + 20 // has only the acknowledgement that every frame has
 	kindLinkCredit                  // the key is how much more may be sent, or 0 for no more for now
 	kindReturn                      // the key is credit that will not be used
-	kindRetire                      // the key is the number of the last request that the listener has seen
+	kindRetire                      // no more requests will be taken, or made; the key is the number of the last that the listener has seen
+	kindNote                        // text: why the link is on no better path
+	kindResume                      // starts each wire of a link that can change it, and has no position; the offset is that taken in
 )
 
 type flags uint8

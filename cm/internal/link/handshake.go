@@ -99,9 +99,16 @@ func (l *link) join(c *conn) bool {
 
 func (l *link) adopt(c *conn) {
 	c.link, c.QP.Account, c.QP.Copy = l, l.account, l.traits.Copy
-	l.open++
+	l.countOpen(1)
 	l.mostOpen = max(l.mostOpen, l.open)
 	l.becameUsed()
+}
+
+func (l *link) countOpen(delta int) {
+	l.open += delta
+	if l.lanes > 1 {
+		l.load.Store(int32(l.open))
+	}
 }
 
 // forget follows a connection's last business with the link.
@@ -159,7 +166,7 @@ func (c *conn) leave() {
 	l := c.link
 	c.stopAwaiting()
 	l.control.Remove(&c.control)
-	l.open--
+	l.countOpen(-1)
 	l.forget(c)
 	c.link, c.number, c.lastFrame, c.owed = nil, 0, 0, kindRequest
 	c.t.reroute(c)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"net"
 	"sync"
 	"sync/atomic"
 
@@ -30,6 +31,11 @@ type link struct {
 	leaving      atomic.Bool        // it gets no more connections
 	makesWayFrom atomic.Int64       // a time of the transport, or 0 while it has connections
 
+	// These are its first wire's, and never change.
+	local, remote net.Addr
+	lanes         int
+	load          atomic.Int32 // a copy of open, for choosing among lanes
+
 	source  poll.Source // of all the connections' waiters
 	watched context.Context
 	stop    context.CancelFunc // ends watched
@@ -37,6 +43,7 @@ type link struct {
 	mu      sync.Mutex
 	idle    sync.Cond // driving, reading or flushing was cleared
 	wire    Wire      // nil before begin; nobody starts to use it once there is a cause
+	resumer *resumer  // the wire, if the link can change that
 	traits  Traits
 	account *cm.Account
 	cause   error // why the link ends
@@ -53,6 +60,7 @@ type link struct {
 	delivery
 	clock
 	retirement
+	pathState
 }
 
 func (t *transport) newLink() *link {
@@ -66,10 +74,15 @@ func (t *transport) newLink() *link {
 func (l *link) begin(wire Wire) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.wire, l.traits, l.conns, l.account = wire, wire.Traits(), make(map[uint32]*conn), l.t.budget.NewAccount()
-	l.traits.MinBorrowed = cmp.Or(l.traits.MinBorrowed, math.MaxInt)
-	l.need = HeaderSize
-	l.pacer.init(l.traits.MaxInFlight)
+	traits := wire.Traits()
+	l.wire, l.conns, l.account = wire, make(map[uint32]*conn), l.t.budget.NewAccount()
+	l.local, l.remote = traits.Local, traits.Remote
+	if first, ok := wire.(*First); ok {
+		l.local, l.remote, l.lanes, l.resumer = first.Local, first.Remote, first.Lanes, newResumer(l, first.Wire, first.Session)
+		l.wire = l.resumer
+		l.notePath(first.Path)
+	}
+	l.adapt(traits)
 	l.credit.init(l.account, l.t.MaxEarlyBytes)
 	l.t.established.Add(1)
 	l.becameUnused(firstRequestTime)
@@ -81,6 +94,20 @@ func (l *link) begin(wire Wire) {
 		l.stopJoining()
 	}
 	l.kick()
+}
+
+// adapt follows the coming of a wire.
+func (l *link) adapt(traits Traits) {
+	l.traits, l.need = traits, HeaderSize
+	l.traits.MinBorrowed = cmp.Or(traits.MinBorrowed, math.MaxInt)
+	if l.resumer != nil {
+		l.traits.MaxPayload = min(traits.MaxPayload, MaxResumedPayload)
+	}
+	l.pacer = pacer{}
+	l.pacer.init(traits.MaxInFlight)
+	for _, c := range l.conns {
+		c.QP.Copy = traits.Copy
+	}
 }
 
 // serve returns when the link has ended, with what went wrong in the release of its wire. It takes l.mu.
@@ -100,12 +127,13 @@ func (l *link) serve() error {
 	}
 	l.endConnections(reach)
 	l.credit.resize(0)
+	l.notePath(Path{})
 	l.stopClock()
 	if l.farewell != nil {
 		l.t.closing.Remove(l.farewell)
 	}
 	// Endpoints may refer to the link for a long time yet.
-	l.wire, l.conns, l.sender, l.closers = nil, nil, sender{}, fifo.Queue[handover]{}
+	l.wire, l.resumer, l.conns, l.sender, l.closers = nil, nil, nil, sender{}, fifo.Queue[handover]{}
 	return err
 }
 

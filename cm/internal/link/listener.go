@@ -80,12 +80,13 @@ func (ln *listener) Take(remote net.Addr, answer Answer) {
 		defer cancel()
 		wire, err := answer(ctx, func() error { return ln.admit(l) })
 		switch {
-		case err == nil:
+		case wire != nil:
 			l.begin(wire)
+		case err == nil:
 		case !errors.Is(err, ErrPeerGone) && !errors.Is(err, context.Canceled):
 			ln.Dropped(remote, err)
 		}
-		return err == nil
+		return wire != nil
 	})
 }
 

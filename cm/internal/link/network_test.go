@@ -49,7 +49,8 @@ func (n *network) lookUp(ctx context.Context, host string) ([]netip.Addr, error)
 	return []netip.Addr{ip}, nil
 }
 
-func (n *network) Dial(ctx context.Context, _, to string) (Wire, error) {
+func (n *network) Dial(ctx context.Context, target Target) (Wire, error) {
+	to := target.Addr
 	host, port, _ := hostport.Split(to)
 	n.mu.Lock()
 	ip, err := netip.ParseAddr(host)

@@ -34,7 +34,7 @@ type rawPeer struct {
 
 // rawClient has a link to the world's listener.
 func (w *world) rawClient() *rawPeer {
-	wire, err := w.net.Dial(w.ctx, "", serverAddr)
+	wire, err := w.net.Dial(w.ctx, Target{Addr: serverAddr})
 	require.NoError(w, err)
 	return &rawPeer{w: w, wire: wire.(*mockWire)}
 }

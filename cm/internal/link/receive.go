@@ -1,6 +1,8 @@
 package link
 
 import (
+	"strings"
+
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/guard"
@@ -57,6 +59,9 @@ func (l *link) receive(patient bool) (took bool) {
 
 func (l *link) takeIn(patient bool) error {
 	in, err := l.wire.Input(l.need, &l.mu)
+	if err != nil && l.resumer != nil {
+		return l.resumer.fatal(err)
+	}
 	if len(in) == 0 || !l.alive() {
 		return err
 	}
@@ -66,7 +71,7 @@ func (l *link) takeIn(patient bool) error {
 		need := HeaderSize
 		if len(in) >= HeaderSize {
 			if intact := f.getHeader(in, l.taken); !intact {
-				return BadInput("frame header")
+				return l.damaged("frame header")
 			}
 			need = frameSize(f.length)
 		}
@@ -83,10 +88,23 @@ func (l *link) takeIn(patient bool) error {
 			return nil
 		}
 		f.Payload = in[HeaderSize:][:f.length:f.length]
+		if l.traits.Checked && f.length > 0 && payloadCRC(f.Payload) != f.crc {
+			return l.damaged("frame, whose CRC is wrong")
+		}
 		if err := l.take(c, f); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// damaged returns the error that ends the link, or nil if only its wire is given up.
+func (l *link) damaged(what string) error {
+	err := BadInput(what)
+	if l.resumer == nil || l.traits.Direct {
+		return err
+	}
+	l.resumer.drop(err)
 	return nil
 }
 
@@ -113,9 +131,6 @@ func (c *conn) findReceive(f *frame) bool {
 
 // take handles one frame, which is c's unless that is nil.
 func (l *link) take(c *conn, f *frame) error {
-	if l.traits.Checked && f.length > 0 && payloadCRC(f.Payload) != f.crc {
-		return BadInput("frame, whose CRC is wrong")
-	}
 	if f.ack != uint32(l.acked) {
 		if err := l.onAck(f.ack); err != nil {
 			return err
@@ -163,6 +178,9 @@ func (l *link) takeOwn(f *frame) error {
 		return l.credit.onCredit(f.Key)
 	case kindReturn:
 		return l.credit.onReturn(f.Key)
+	case kindNote:
+		l.note = strings.Map(printable, string(f.Payload[:min(len(f.Payload), l.t.PrivateData)]))
+		return nil
 	case kindRetire:
 		return l.onRetire(f.Key)
 	}
@@ -242,4 +260,12 @@ func (c *conn) take(f *frame) error {
 	}
 	c.QP.Deliver(&f.Segment)
 	return nil
+}
+
+// printable keeps a peer's text inert.
+func printable(r rune) rune {
+	if r < ' ' || r > '~' {
+		return '?'
+	}
+	return r
 }

@@ -114,8 +114,12 @@ func (l *link) stopRequests(number uint32) {
 	}
 }
 
-// onRetire moves the requests that the server drops.
+// onRetire moves the requests that the server drops. From a client, it announces the end of the link.
 func (l *link) onRetire(number uint32) error {
+	if l.listener != nil && l.resumer != nil {
+		l.stopJoining()
+		return nil
+	}
 	if l.listener != nil || l.retired {
 		return BadInput("retirement")
 	}
@@ -143,12 +147,14 @@ func (l *link) reviewRetirement() {
 		l.expectProgress()
 		l.farewell = &linger.Entry{Wake: l.wakeFarewell}
 		l.t.closing.Add(l.farewell)
+		l.retirementDue = l.retirementDue || l.resumer != nil && l.route != nil && !l.retired
 		l.askDue, l.due = l.traits.Resets && l.safe < l.spoken, true
 	}
 	if l.owesAck && !l.ackDue {
 		l.ackDue, l.due = true, true // The peer's connections may be lingering for it.
 	}
-	if l.unused() && !l.owesAck && !l.retirementDue && l.left == l.sent && l.safe >= l.spoken {
+	said := !l.owesAck && !l.retirementDue && l.left == l.sent && l.safe >= l.spoken
+	if l.unused() && (said || l.resumer.isDown() && l.owed <= l.acked) {
 		l.fail(errUnused)
 	}
 }

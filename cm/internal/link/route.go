@@ -25,16 +25,10 @@ const (
 	refreshAge, staleAge = 2 * time.Second, 3500 * time.Millisecond
 )
 
-// routeKey is what the connections of an outgoing link have in common.
-type routeKey struct {
-	from string // the host given to Bind, or empty
-	to   string // as the caller wrote it
-}
-
 // route finds a link for the Connects of one key. It is guarded by transport.mu, which its methods need.
 type route struct {
 	t   *transport
-	key routeKey
+	key Target
 
 	link *link // that new connections join, or nil
 	mute bool  // but not now, since it does not answer
@@ -60,7 +54,7 @@ type place struct {
 func (t *transport) findLink(c *conn) {
 	for joined := false; !joined; {
 		t.mu.Lock()
-		r := t.route(c.routeKey())
+		r := t.pick(c.target())
 		l := r.usableLink()
 		if l == nil {
 			r.add(c)
@@ -74,7 +68,7 @@ func (t *transport) findLink(c *conn) {
 func (t *transport) reroute(c *conn) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.route(c.routeKey()).add(c)
+	t.pick(c.target()).add(c)
 }
 
 // stopWaiting follows the end of a connection that has no link. It needs c.Mu.
@@ -88,7 +82,7 @@ func (t *transport) stopWaiting(c *conn) {
 	}
 }
 
-func (t *transport) route(key routeKey) *route {
+func (t *transport) route(key Target) *route {
 	r := t.routes[key]
 	if r == nil {
 		r = &route{t: t, key: key, attempts: make(map[int]context.CancelFunc)}
@@ -144,6 +138,7 @@ func (r *route) review() {
 		if r.link == nil && r.t.routes[r.key] == r {
 			r.stopLookUp()
 			delete(r.t.routes, r.key)
+			r.t.forgetLanes(r.key)
 		}
 	case len(r.attempts) == 0 && (r.link == nil || r.mute):
 		r.attempt()
@@ -178,7 +173,13 @@ func (r *route) setTimer() {
 		switch {
 		case r.timer != timer:
 		case r.link == nil || r.mute:
-			r.attempt()
+			r.t.avoid(r.key)
+			if r.hasOtherLane() {
+				r.release(math.MaxInt, nil)
+				r.review()
+			} else {
+				r.attempt()
+			}
 		default: // The resolver is slow, so the link is as good as is known.
 			r.timer, r.lookedUp = nil, r.t.now()
 			r.review()
@@ -197,7 +198,7 @@ func (r *route) attempt() {
 	r.setTimer()
 	t.start(l, func() bool {
 		defer cancel()
-		wire, err := t.Carrier.Dial(ctx, r.key.from, r.key.to)
+		wire, err := t.Carrier.Dial(ctx, r.key)
 		if err != nil {
 			r.failed(number, err, ctx.Err() != nil)
 			return false
@@ -219,7 +220,12 @@ func (r *route) failed(attempt int, err error, givenUp bool) {
 	if errors.Is(err, cm.ErrDisconnected) {
 		err = errUnsent
 	}
-	if !givenUp {
+	switch {
+	case givenUp:
+	case r.hasOtherLane():
+		r.t.avoid(r.key)
+		r.release(math.MaxInt, nil)
+	default:
 		r.release(attempt, err)
 	}
 	r.review()
@@ -237,7 +243,8 @@ func (r *route) succeeded(attempt int, l *link) (unwanted *link) {
 	delete(r.attempts, attempt)
 	if !l.leaving.Load() {
 		unwanted, r.link, r.mute = r.link, l, false
-		r.name, r.lookedUp = resolvedName(r.key.to, l.traits.Remote), r.t.now()
+		r.t.setLanes(r.key, l.lanes)
+		r.name, r.lookedUp = resolvedName(r.key.Addr, l.remote), r.t.now()
 	} else {
 		r.release(attempt, errUnsent)
 	}
@@ -277,7 +284,7 @@ func (r *route) lookUp() {
 	t.running.Go(func() {
 		defer cancel()
 		ips, err := t.lookUp(ctx, name)
-		remote := l.traits.Remote.(*net.TCPAddr).IP
+		remote := l.remote.(*net.TCPAddr).IP
 		if err == nil && !slices.ContainsFunc(ips, func(ip netip.Addr) bool { return remote.Equal(ip.AsSlice()) }) {
 			l.retire()
 		}

@@ -44,7 +44,7 @@ func (l *link) hasFrames() bool {
 }
 
 func (l *link) hasOwnFrames() bool {
-	return l.ackDue || l.askDue || l.retirementDue || l.surplus > 0 || l.credit.due(l.open)
+	return l.ackDue || l.askDue || l.retirementDue || l.noteDue || l.surplus > 0 || l.credit.due(l.open)
 }
 
 // fill puts frames for as long as there is room for them, within bounds.
@@ -108,7 +108,7 @@ func (c *conn) putWholes() {
 			return
 		}
 		room := l.wire.Room(size)
-		if len(room) < size {
+		if room == nil {
 			return
 		}
 		payload := room[HeaderSize:][:n]
@@ -150,7 +150,7 @@ func (l *link) putFrames() {
 	}
 }
 
-// nextFrame returns room for a frame with that much payload, or at least for a part of it, and a blank frame.
+// nextFrame returns room for a frame with that much payload, or nil, and a blank frame.
 func (l *link) nextFrame(payload int) (room []byte, f *frame) {
 	room = l.wire.Room(frameSize(payload))
 	// A wire that stays full is no traffic, but its peer's silence has to be timed.
@@ -209,16 +209,16 @@ func (c *conn) putFor(room []byte, f *frame) {
 func (l *link) putControl() bool {
 	for {
 		c, wants := l.control.Front(), l.credit.withheld && l.credit.credit <= 0 && l.starving.Len() > 0
-		own := l.retirementDue || l.surplus > 0 || l.credit.due(l.open)
+		own := l.retirementDue || l.noteDue || l.surplus > 0 || l.credit.due(l.open)
 		if c == nil && !own && !wants {
 			return true
 		}
-		room, f := l.nextFrame(MinRoom - HeaderSize)
+		room, f := l.nextFrame(l.t.PrivateData)
 		switch {
 		case room == nil:
 			return false
 		case own:
-			l.nextOwn(f)
+			l.nextOwn(f, room[HeaderSize:])
 			l.put(room, f)
 		case c != nil:
 			c.putControl(room, f)
@@ -231,8 +231,10 @@ func (l *link) putControl() bool {
 	}
 }
 
-func (l *link) nextOwn(f *frame) {
+func (l *link) nextOwn(f *frame, room []byte) {
 	switch {
+	case l.noteDue:
+		f.kind, f.Payload, l.noteDue = kindNote, room[:copy(room[:l.t.PrivateData], l.note)], false
 	case l.retirementDue:
 		f.kind, f.Key, f.flags, l.retirementDue = kindRetire, l.lastSeen, flagAsk, false
 	case l.surplus > 0:
@@ -394,7 +396,7 @@ func (c *conn) putSegment(size int, finishes, held bool) bool {
 	if room == nil {
 		return false
 	}
-	if ok := c.QP.Next(&f.Segment, room[HeaderSize:min(len(room), HeaderSize+size)], l.traits.MinBorrowed); !ok {
+	if ok := c.QP.Next(&f.Segment, room[HeaderSize:][:size], l.traits.MinBorrowed); !ok {
 		return true
 	}
 	f.kind = kind(f.Kind)

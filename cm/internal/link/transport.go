@@ -49,10 +49,11 @@ type transport struct {
 	Config
 	soft.Domain
 	soft.Pools
-	budget     *cm.Budget
-	setUpLimit time.Duration // how long one attempt at a wire may take
-	began      time.Time
-	lookUp     func(ctx context.Context, host string) ([]netip.Addr, error)
+	budget      *cm.Budget
+	setUpLimit  time.Duration // how long one attempt at a wire may take
+	began       time.Time
+	pathChanged func(cm.PathChange)
+	lookUp      func(ctx context.Context, host string) ([]netip.Addr, error)
 
 	running sync.WaitGroup  // a goroutine for each link, and those of the routes
 	setUps  context.Context // ends soon after Close
@@ -61,19 +62,23 @@ type transport struct {
 	lingering linger.Set // connections that have ended, and wait for the peer to acknowledge
 	closing   linger.Set // links that have only their last frames to send
 
-	labels              atomic.Uint32 // counts the ports for OwnPorts
-	established, broken atomic.Int64  // see cm.Links
+	labels atomic.Uint32 // counts the ports for OwnPorts
+	// See cm.Links.
+	established, broken, pathChanges, stepsDown atomic.Int64
+	onPath                                      [PathSharedMemory + 1]atomic.Int32
 
 	mu     sync.Mutex
 	links  list.List[link]
-	routes map[routeKey]*route
+	routes map[Target]*route
+	lanes  map[Target]*lanes // by the target of the first, for those that have several
 	closed bool
 	err    error // the first failure to release a wire
 }
 
 // Open returns the transport, which owns the carrier.
 func Open(config Config, options cm.Options) cm.Transport {
-	t := &transport{Config: config, budget: options.Budget, began: time.Now(), lookUp: hostport.LookUp, routes: make(map[routeKey]*route)}
+	t := &transport{Config: config, budget: options.Budget, began: time.Now(), lookUp: hostport.LookUp, routes: make(map[Target]*route)}
+	t.lanes, t.pathChanged = make(map[Target]*lanes), options.PathChanged
 	t.setUpLimit = max(options.ConnectTimeout, 10*time.Second)
 	t.lingering.Limit, t.closing.Limit = options.MaxLingering, math.MaxInt
 	t.setUps, t.giveUp = context.WithCancel(context.Background())
@@ -101,7 +106,11 @@ func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink),
 func (t *transport) Links() cm.Links {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return cm.Links{Open: t.links.Len(), Established: t.established.Load(), Broken: t.broken.Load()}
+	return cm.Links{
+		Open: t.links.Len(), Established: t.established.Load(), Broken: t.broken.Load(),
+		OnSharedMemory: int(t.onPath[PathSharedMemory].Load()), OnRDMA: int(t.onPath[PathRDMA].Load()), OnTCP: int(t.onPath[PathTCP].Load()),
+		WireChanges: t.pathChanges.Load(), StepsDown: t.stepsDown.Load(),
+	}
 }
 
 // Close lets each link send its last frames, and hear what the peer has taken in. A client that has been

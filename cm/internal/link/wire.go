@@ -10,7 +10,8 @@
 //	delivery.go             acknowledgements, and the lingering that they end
 //	drive.go                who moves the frames, and when they share a system call
 //	transmit.go, receive.go the frames themselves
-//	clock.go, retire.go     timed duties, and the link's end
+//	resume.go, log.go       going on over another wire
+//	clock.go, retire.go      timed duties, and the link's end
 //
 // A link and all its connections have one lock. Whoever posts a transfer builds its frames
 // straight in the wire's buffer, and whoever drives the link places what arrives.
@@ -39,8 +40,7 @@ import (
 type Wire interface {
 	Traits() Traits
 
-	// Room returns the place for the next frame, or nil if there is none for now. It has at least
-	// n bytes, or else [MinRoom], and its length is a multiple of [HeaderSize].
+	// Room returns the place for the next frame, or nil if there is none for now. It has at least n bytes.
 	Room(n int) []byte
 	// Commit takes a frame of that size from the start of the room. If borrowed is not nil, that is the
 	// payload, for which there is a gap behind the header. The wire keeps no reference to it.
@@ -72,9 +72,6 @@ type Wire interface {
 	Close() (Reach, error)
 }
 
-// MinRoom is enough for any frame that cannot be divided.
-const MinRoom = 1024
-
 // Reach is the positions between which the peer has stopped taking frames in.
 type Reach struct{ Least, Most uint64 }
 
@@ -104,14 +101,21 @@ type Traits struct {
 
 // Carrier sets up the wires of one transport. Its methods are safe for concurrent use.
 type Carrier interface {
-	// Dial returns a wire to host:port, from that host unless it is empty.
-	Dial(ctx context.Context, from, to string) (Wire, error)
+	// Dial returns the first wire of a new link.
+	Dial(ctx context.Context, to Target) (Wire, error)
 	// Listen passes the clients of an address to door, until the listener's Destroy returns.
 	Listen(addr string, door Door) (cm.Listener, error)
 	// Bind holds an address until release is called.
 	Bind(addr string) (local net.Addr, release func(), err error)
 	// Close follows that of every wire and listener.
 	Close() error
+}
+
+// Target is what the connections of an outgoing link have in common.
+type Target struct {
+	From string // the host given to Bind, or empty
+	Addr string // host:port, as the caller wrote it
+	Lane int    // which of several links to it; see [First.Lanes]
 }
 
 // Door is a listener as its carrier sees it. No method blocks.
@@ -125,7 +129,8 @@ type Door interface {
 
 // Answer is the server's part in setting up a wire. It calls admit once it knows that the client wants
 // a link, and if that fails tells the client why. Its error is reported as the reason for which the client
-// was turned away, unless it matches [ErrPeerGone] or [context.Canceled].
+// was turned away, unless it matches [ErrPeerGone] or [context.Canceled]. If the client is served without a new
+// link, it returns neither a wire nor an error.
 type Answer func(ctx context.Context, admit func() error) (Wire, error)
 
 // ErrPeerGone is the error of a wire whose other end is closed.

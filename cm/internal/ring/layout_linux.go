@@ -36,7 +36,8 @@ type lane struct {
 	read    word // the same for the last that is taken in
 	_       [120]byte
 	asleep  atomic.Uint64 // the reader wants a wake-up; a wrong value harms only that side
-	_       [120]byte
+	left    atomic.Uint64 // the writer has closed the socket to go on elsewhere, and has not crashed
+	_       [112]byte
 }
 
 // slab holds whole frames.

@@ -117,7 +117,7 @@ func (c *carrier) Listen(_ string, door link.Door) (cm.Listener, error) {
 	return link.Accept(someAddr, nil, nil), nil
 }
 
-func (c *carrier) Dial(context.Context, string, string) (link.Wire, error) {
+func (c *carrier) Dial(context.Context, link.Target) (link.Wire, error) {
 	select {
 	case taps := <-c.rings:
 		c.door.Take(nil, func(_ context.Context, admit func() error) (link.Wire, error) { return taps[Server], admit() })

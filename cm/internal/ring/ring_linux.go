@@ -50,8 +50,9 @@ type wire struct {
 
 // fullSlab is one that the reader has not been seen to leave.
 type fullSlab struct {
-	index int
-	end   uint64 // the position after its last frame
+	index  int
+	frames []byte
+	end    uint64 // the position after its last frame
 }
 
 // Attach maps a segment, whose descriptor may be a peer's and is not needed afterwards. Unless it
@@ -77,28 +78,28 @@ func (w *wire) Traits() link.Traits {
 }
 
 func (w *wire) Room(n int) []byte {
-	if len(w.writing.frames)-w.filled < min(n, link.MinRoom) {
-		if taken := w.takeSlab(); !taken {
-			return nil
-		}
+	if len(w.writing.frames)-w.filled < n && w.err == nil {
+		w.touch(w.takeSlab)
+	}
+	if len(w.writing.frames)-w.filled < n {
+		return nil
 	}
 	return w.writing.frames[w.filled:]
 }
 
-// takeSlab reports whether there was a further slab to write to.
-func (w *wire) takeSlab() bool {
+// takeSlab goes on to a further slab, if there is one.
+func (w *wire) takeSlab() {
 	w.reclaim()
 	index, b := w.reservation.Allocate()
 	if b == nil {
-		return false
+		return
 	}
 	next := slabOf(b)
 	next.length.store(0)
 	w.writing.next.store(uint32(index))
 	w.writing.length.store(uint32(w.filled))
-	w.full.Push(fullSlab{w.index, w.written})
+	w.full.Push(fullSlab{w.index, w.writing.frames[:w.filled], w.written})
 	w.writing, w.index, w.filled = next, index, 0
-	return true
 }
 
 // reclaim gives back the slabs that the reader has left. Asking costs a cache miss, so it is not done for each frame.
@@ -152,6 +153,8 @@ func (w *wire) Input(int, *sync.Mutex) ([]byte, error) {
 		w.peerWritten, w.err = w.in.written.position(w.read, w.read+laneSize)
 		switch {
 		case w.read != w.peerWritten:
+		case gone && w.in.left.Load() != 0:
+			return nil, link.ErrLeft
 		case gone:
 			return nil, link.ErrPeerGone
 		default:
@@ -223,6 +226,18 @@ func (w *wire) Tend() (again bool, err error) {
 	w.touch(w.reclaim)
 	more := w.reservation.Trim()
 	return more || w.full.Len() > 0 && w.peerRead < w.published, w.err
+}
+
+// Leave implements [link.Leaver].
+func (w *wire) Leave(keep func(position uint64, frames []byte)) error {
+	return guard.Do(func() {
+		w.out.left.Store(1)
+		for i := range w.full.Len() {
+			s := w.full.At(i)
+			keep(s.end-uint64(len(s.frames)), s.frames)
+		}
+		keep(w.written-uint64(w.filled), w.writing.frames[:w.filled])
+	})
 }
 
 // Close needs no peer: what was written stays in its own mapping. A peer that has gone has read exactly

@@ -93,7 +93,7 @@ func TestIdleSlabsGiveTheirPagesBack(t *testing.T) {
 func TestRoomThatIsNotUsedNeedsNoTending(t *testing.T) {
 	writer, reader, _ := bareWires(t)
 	write(writer, len(slab{}.frames))
-	writer.Room(link.MinRoom)
+	writer.Room(1024)
 	drain(t, reader)
 	assert.False(t, must(writer.Tend()))
 }

@@ -1,4 +1,4 @@
-package mux
+package cmwire
 
 import (
 	"bytes"
@@ -12,7 +12,7 @@ import (
 // A hello is the private data of a link's own handshake. The magic, the role and the version
 // keep their places in every version. What follows them depends on the role:
 //
-//	roleRequest  four bytes of feature bits, of which unknown ones are ignored
+//	roleRequest  four bytes of feature bits, of which unknown ones are ignored, and a token or none
 //	roleAccept   the same
 //	roleRefusal  a reason, as text
 //
@@ -23,6 +23,8 @@ const (
 	helloSize = len(magic) + 2
 	// maxHello is the private data that every transport carries.
 	maxHello = 56
+	// MaxToken is what that leaves for [Carrier.Attach].
+	MaxToken = maxHello - helloSize - 4
 
 	roleRequest = '?'
 	roleAccept  = '+'
@@ -52,12 +54,14 @@ func (h hello) features() uint32 {
 	return binary.BigEndian.Uint32(h.rest)
 }
 
-func marshalFeatures(role byte, limits *cm.Limits) []byte {
+func (h hello) token() []byte { return h.rest[min(len(h.rest), 4):] }
+
+func marshalFeatures(role byte, limits *cm.Limits, token []byte) []byte {
 	var features uint32
 	if limits.EarlyMessages {
 		features |= featureEarly
 	}
-	return marshalHello(role, binary.BigEndian.AppendUint32(nil, features))
+	return marshalHello(role, append(binary.BigEndian.AppendUint32(nil, features), token...))
 }
 
 func marshalHello(role byte, rest []byte) []byte {

@@ -1,4 +1,4 @@
-package mux
+package cmwire
 
 import (
 	"context"
@@ -22,16 +22,18 @@ import (
 const (
 	messageSize   = 63 << 10 // one FPDU on iwarp
 	messageHeader = link.HeaderSize
-	depth         = 16
-	ackBatch      = depth / 4
-	sendBuffers   = 8
+	// MaxPayload is the most in one frame.
+	MaxPayload  = messageSize - messageHeader - link.HeaderSize
+	depth       = 16
+	ackBatch    = depth / 4
+	sendBuffers = 8
 	// maxChain is how many messages share a Post, and so perhaps a system call.
 	maxChain = sendBuffers / 2
 )
 
 // wire is a [link.Wire] on one connection of the transport underneath. Its counts are of messages.
 type wire struct {
-	*carrier
+	*Carrier
 	events
 	id        cm.ID
 	poller    cm.Poller // the id's, or nil
@@ -72,8 +74,8 @@ type sendBuffer struct {
 	end   uint64 // the position after its last frame
 }
 
-func (c *carrier) newWire() *wire {
-	return &wire{carrier: c, events: events{wake: make(chan struct{}, 1)}}
+func (c *Carrier) newWire() *wire {
+	return &wire{Carrier: c, events: events{wake: make(chan struct{}, 1)}}
 }
 
 // Complete leaves a failure to the EventEnded that follows it.
@@ -128,13 +130,13 @@ func (w *wire) allocate(peerFeatures uint32) (err error) {
 func (w *wire) Traits() link.Traits {
 	e := w.event(cm.EventEstablished)
 	return link.Traits{
-		Local: e.Local, Remote: e.Remote, MaxPayload: messageSize - messageHeader - link.HeaderSize,
+		Local: e.Local, Remote: e.Remote, MaxPayload: MaxPayload,
 		Prompt: w.poller != nil, Resets: w.limits.CompletesEarly,
 	}
 }
 
 func (w *wire) Room(n int) []byte {
-	if messageSize-messageHeader-w.filled < min(n, link.MinRoom) {
+	if messageSize-messageHeader-w.filled < n {
 		w.seal()
 	}
 	if !w.hasBuffer() {

@@ -1,4 +1,4 @@
-package mux
+package cmwire
 
 import (
 	"cmp"

@@ -1,0 +1,153 @@
+package auto
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/wv/wv/cm/internal/link"
+	"github.com/wv/wv/cm/rdmacm"
+	"github.com/wv/wv/internal/cmerr"
+)
+
+// These are a client's attempts at a further wire for its link.
+
+func (s *client) token(path Paths) ([]byte, func([]byte) error) {
+	s.attempts++
+	return s.secret.token(path, s.attempts)
+}
+
+// attach returns a wire on w, which the server then uses in place of the one that it had.
+func (s *client) attach(ctx context.Context, w *way) (wire link.Wire, path link.Path, err error) {
+	var device string
+	switch w.path {
+	case SharedMemory:
+		token, check := s.token(SharedMemory)
+		wire, err = dialShared(ctx, s.Directory, s.socket, token, check)
+	case RDMA:
+		wire, device, err = s.attachOverDevice(ctx, w)
+	default:
+		return s.attachOverTCP(ctx, []*way{w})
+	}
+	s.tried(w, err)
+	return wire, w.path.shown(device), err
+}
+
+func (s *client) tried(w *way, err error) {
+	if err != nil {
+		w.failed(err)
+	} else {
+		s.current, s.since, w.failure = w, time.Now(), nil
+	}
+}
+
+// attachOverDevice looks at both sides' devices again after a failure, since either may have been replaced.
+func (s *client) attachOverDevice(ctx context.Context, w *way) (_ link.Wire, name string, _ error) {
+	devices, err := s.usableDevices()
+	i := slices.IndexFunc(devices, func(d rdmacm.Device) bool { return slices.Contains(d.Addrs, w.local) })
+	if i < 0 {
+		return nil, "", cmp.Or(err, fmt.Errorf("no device has the address %v any more", w.local))
+	}
+	name = devices[i].Name
+	if w.failure != nil {
+		asking, cancel := context.WithTimeout(ctx, 2*time.Second)
+		_ = s.ask(asking) // The old offer may still be good.
+		cancel()
+	}
+	d, err := s.device(name)
+	if err != nil {
+		return nil, "", err
+	}
+	token, check := s.token(RDMA)
+	wire, err := d.Attach(ctx, link.Target{From: w.local.String(), Addr: w.address()}, token, check)
+	s.open.check(name, d, err)
+	return wire, name, err
+}
+
+// ask brings the ports of the server's devices up to date.
+func (s *client) ask(ctx context.Context) error {
+	tcp, _, err := s.dialAny(ctx, s.waysOf(TCP))
+	if err != nil {
+		return err
+	}
+	defer tcp.Close()
+	_, err = link.Greet(ctx, tcp, func() (link.Wire, error) {
+		answer, _, err := s.greetAgain(tcp, true)
+		for _, o := range answer.Offers.RDMA {
+			for _, w := range s.waysOf(RDMA) {
+				if err == nil && w.remote.Addr() == o.Addr.Addr() {
+					w.remote = o.Addr
+				}
+			}
+		}
+		return nil, err
+	})
+	return err
+}
+
+func (s *client) greetAgain(tcp *net.TCPConn, asks bool) (details, []byte, error) {
+	token, check := s.token(TCP)
+	answer, rest, err := greet(tcp, details{Token: token, Asks: asks})
+	if err == nil {
+		err = check(answer.Token)
+	}
+	return answer, rest, err
+}
+
+// attachOverTCP uses the first of the ways that takes a connection.
+func (s *client) attachOverTCP(ctx context.Context, ways []*way) (link.Wire, link.Path, error) {
+	tcp, w, err := s.dialAny(ctx, ways)
+	var wire link.Wire
+	if err == nil {
+		wire, err = link.Greet(ctx, tcp, func() (link.Wire, error) {
+			_, rest, err := s.greetAgain(tcp, false)
+			if err != nil {
+				return nil, err
+			}
+			return s.newWire(tcp, rest), nil
+		})
+	}
+	s.tried(w, err)
+	return wire, TCP.shown(""), err
+}
+
+// maxDialTime keeps a path that comes back from waiting for TCP's ever rarer repeats.
+const maxDialTime = 3 * time.Second
+
+// dialAny gives each way a head start on the next. If none connects, a refusal goes before any other error.
+func (s *client) dialAny(ctx context.Context, ways []*way) (tcp *net.TCPConn, w *way, err error) {
+	type result struct {
+		tcp *net.TCPConn
+		way *way
+		err error
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxDialTime)
+	defer cancel()
+	results := make(chan result)
+	for i, w := range ways {
+		go func() {
+			select {
+			case <-time.After(time.Duration(i) * headStart):
+			case <-ctx.Done():
+			}
+			tcp, err := s.dialTCP(ctx, w.local, w.address())
+			results <- result{tcp, w, err}
+		}()
+	}
+	for range ways {
+		switch r := <-results; {
+		case tcp != nil && r.tcp != nil:
+			_ = r.tcp.Close()
+		case r.tcp != nil:
+			tcp, w, err = r.tcp, r.way, nil
+			cancel()
+		case tcp == nil && (err == nil || errors.Is(r.err, cmerr.ErrNoListener)):
+			w, err = r.way, r.err
+		}
+	}
+	return tcp, w, err
+}

@@ -1,0 +1,95 @@
+package link
+
+import (
+	"math/bits"
+
+	"github.com/wv/wv/cm"
+)
+
+const (
+	// minLog is the least memory that a log takes, and freeLog what it may take outside the budget.
+	minLog, freeLog = 1 << 10, 256 << 10
+	// ackReserve is the room that is kept for acknowledgements.
+	ackReserve = 32 << 10
+	// maxLog is far beyond what the pacer and light transfers leave unacknowledged.
+	maxLog = 4 * maxInFlight
+)
+
+// log keeps the frames that the peer has not acknowledged, so that they can be sent again. It does no I/O.
+type log struct {
+	account    *cm.Account
+	ring       []byte // its length is zero or a power of two, and a position's place is its remainder
+	start, end uint64
+}
+
+func (g *log) len() int { return int(g.end - g.start) }
+
+// drop forgets the frames before that position.
+func (g *log) drop(position uint64) { g.start = min(max(g.start, position), g.end) }
+
+// reset empties the log, whose next frame has that position.
+func (g *log) reset(position uint64) {
+	g.start, g.end = position, position
+	g.resize(0)
+}
+
+// hasRoom reports whether n more bytes would keep to the budget.
+func (g *log) hasRoom(n int) bool {
+	need := g.len() + n
+	return need <= max(len(g.ring), freeLog) || need <= maxLog && int64(need) < g.account.Room()
+}
+
+// add appends a frame, of which borrowed is the payload unless it is nil. The caller guards against faults.
+func (g *log) add(frame, borrowed []byte) {
+	if need := g.len() + len(frame); need > len(g.ring) {
+		g.resize(need)
+	}
+	if borrowed == nil {
+		g.write(g.end, frame)
+	} else {
+		g.write(g.end, frame[:HeaderSize])
+		g.write(g.end+HeaderSize, borrowed)
+	}
+	g.end += uint64(len(frame))
+}
+
+func (g *log) write(position uint64, b []byte) {
+	n := copy(g.ring[position&uint64(len(g.ring)-1):], b)
+	if n < len(b) {
+		copy(g.ring, b[n:])
+	}
+}
+
+// read fills b from that position, and reports whether the log has all those bytes.
+func (g *log) read(b []byte, position uint64) bool {
+	if position < g.start || position+uint64(len(b)) > g.end {
+		return false
+	}
+	n := copy(b, g.ring[position&uint64(len(g.ring)-1):])
+	copy(b[n:], g.ring)
+	return true
+}
+
+// trim gives back memory that is mostly unused, and reports whether there may be more to give back later.
+func (g *log) trim() bool {
+	if len(g.ring) > max(4*g.len(), minLog) {
+		g.resize(g.len())
+	}
+	return len(g.ring) > minLog
+}
+
+// resize makes room for at least n bytes, which the log does not exceed.
+func (g *log) resize(n int) {
+	old := *g
+	g.ring = nil
+	if n > 0 {
+		g.ring = make([]byte, 1<<bits.Len(uint(max(n, minLog)-1)))
+	}
+	g.account.Hold(max(len(g.ring)-freeLog, 0) - max(len(old.ring)-freeLog, 0))
+	for at := g.start; at < g.end; {
+		from := old.ring[at&uint64(len(old.ring)-1):]
+		from = from[:min(uint64(len(from)), g.end-at)]
+		g.write(at, from)
+		at += uint64(len(from))
+	}
+}

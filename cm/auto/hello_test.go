@@ -1,7 +1,8 @@
 package auto
 
 import (
-	"bufio"
+	"fmt"
+	"hash/crc32"
 	"io"
 	"net"
 	"net/http"
@@ -34,11 +35,29 @@ func TestServerOfAnotherKindIsNamed(t *testing.T) {
 		"echo":         mockServer(t, func(c net.Conn) { _, _ = io.Copy(c, c) }),
 		"speaks first": says(t, "SSH-2.0\r\n"),
 		"endless":      says(t, magic+strings.Repeat("x", maxHello)),
-		"few fields":   says(t, "wv-link 1\r\n\r\n"),
 	} {
 		err := dialError(t, Driver{}, addr)
 		assert.ErrorIs(t, err, cm.ErrProtocol, name)
 		assert.ErrorContains(t, err, "does not use auto.Driver", name)
+	}
+}
+
+// helloText returns a hello of this version, without its end.
+func helloText(role, features, details string) string {
+	return fmt.Sprintf("wv-link 1 %s %s\r\n%08x %s", role, features, crc32.ChecksumIEEE([]byte(details)), details)
+}
+
+func TestMalformedAnswer(t *testing.T) {
+	for name, text := range map[string]string{
+		"few fields":   "wv-link 1",
+		"no details":   "wv-link 1 accept 0",
+		"wrong CRC":    "wv-link 1 accept 0\r\n00000000 {}",
+		"not JSON":     helloText(roleAccept, "0", "{"),
+		"no secret":    helloText(roleAccept, "0", "{}"),
+		"short secret": helloText(roleAccept, "0", `{"secret":"AAAA"}`),
+		"bad address":  helloText(roleAccept, "0", `{"offers":{"tcp":["x"]}}`),
+	} {
+		assert.ErrorIs(t, dialError(t, Driver{}, says(t, text+helloEnd)), errDamagedHello, name)
 	}
 }
 
@@ -56,12 +75,14 @@ func TestAnotherVersion(t *testing.T) {
 	assert.ErrorContains(t, err, "the listener has version 2 of auto's protocol, and this side has version 1")
 
 	ln := must(provider(t, Driver{}).Listen(anyPort))
-	answer := must(bufio.NewReader(mockClient(t, ln.Addr().String(), "wv-link 2 request 0\r\n\r\n")).ReadString('\n'))
-	assert.Regexp(t, "^wv-link 1 refusal 0 .*another version", answer)
+	answer, _, err := receiveHello(mockClient(t, ln.Addr().String(), "wv-link 2 request 0\r\n\r\n"))
+	require.NoError(t, err)
+	assert.Equal(t, roleRefusal, answer.role)
+	assert.Contains(t, answer.Reason, "another version")
 }
 
 func TestUnknownFeaturesAndLinesAreIgnored(t *testing.T) {
-	const later = "wv-link 1 request ffffffffffffffffff\r\nPaths: many\r\n\r\n"
+	later := helloText(roleRequest, "ffffffffffffffffff", `{"paths":255,"more":1}`) + "\r\nPaths: many" + helloEnd
 	ln := must(provider(t, Driver{}).Listen(anyPort))
 	addr := relay(t, ln.Addr().String(), func(server io.Writer, client io.Reader) {
 		_, _, _ = receiveHello(client)
@@ -71,7 +92,7 @@ func TestUnknownFeaturesAndLinesAreIgnored(t *testing.T) {
 }
 
 func TestHelloInPiecesOrWithFramesBehindIt(t *testing.T) {
-	const text = "wv-link 1 accept 8\r\nmore\r\n\r\nframes"
+	text := helloText(roleAccept, "8", "{}") + "\r\nmore\r\n\r\nframes"
 	for want, r := range map[string]io.Reader{"frames": strings.NewReader(text), "": iotest.OneByteReader(strings.NewReader(text))} {
 		h, rest, err := receiveHello(r)
 		require.NoError(t, err)
@@ -81,7 +102,9 @@ func TestHelloInPiecesOrWithFramesBehindIt(t *testing.T) {
 }
 
 func TestReasonStaysInertText(t *testing.T) {
-	err := dialError(t, Driver{}, says(t, "wv-link 1 refusal 0 no\x1b[2J\nforged\u202e"+strings.Repeat("x", 3000)+helloEnd))
+	var refusal strings.Builder
+	require.NoError(t, sendHello(&refusal, roleRefusal, details{Reason: "no\x1b[2J\nforged\u202e" + strings.Repeat("x", 3000)}))
+	err := dialError(t, Driver{}, says(t, refusal.String()))
 	require.ErrorIs(t, err, cm.ErrRefused)
 	assert.Contains(t, err.Error(), `no\x1b[2J\nforged\u202e`)
 	assert.Less(t, len(err.Error()), 400)

@@ -124,8 +124,6 @@ func relay(t *testing.T, to string, forward func(server io.Writer, client io.Rea
 			_, _ = io.Copy(client, server)
 			_ = client.Close()
 		})
-		stop := context.AfterFunc(t.Context(), func() { _ = client.Close() })
-		defer stop()
 		forward(server, client)
 		_ = server.Close()
 		back.Wait()

@@ -14,7 +14,7 @@ import (
 
 // On TCP one frame may fill a whole window, and must not count as received before it is.
 func TestTheWindowOfAReceiverThatTakesNothingDoesNotGrow(t *testing.T) {
-	p := (&testnet.Net{Driver: auto.Driver{}, Host: "127.0.0.1"}).Pair(t)
+	p := (&testnet.Net{Driver: auto.Driver{Paths: auto.TCP}, Host: "127.0.0.1"}).Pair(t)
 	bulk := make([]byte, 16<<20) // Frames get large only on a link that has been fast.
 	require.NoError(t, irp.WaitAll(testnet.Context(t), p.Passive.Recv(make([]byte, len(bulk))), p.Active.Send(bulk)))
 

@@ -82,7 +82,7 @@ func (f flipper) Read(b []byte) (int, error) {
 	return n, err
 }
 
-func TestFlippedBitEndsTheLinkAndIsNeverPlaced(t *testing.T) {
+func TestFlippedBitIsNeverPlaced(t *testing.T) {
 	server := provider(t, Driver{})
 	ln := must(server.Listen(anyPort))
 	for _, size := range []int{1024, 2 * large} {
@@ -94,7 +94,8 @@ func TestFlippedBitEndsTheLinkAndIsNeverPlaced(t *testing.T) {
 					addr := relay(t, ln.Addr().String(), func(server io.Writer, client io.Reader) {
 						_, _ = io.Copy(server, flipper{client, &distance})
 					})
-					a, b := connect(t, must(provider(t, Driver{}).NewEndpoint()), addr, ln)
+					client := provider(t, Driver{})
+					a, b := connect(t, must(client.NewEndpoint()), addr, ln)
 					region, data := must(server.Alloc(size, cm.RemoteWrite)), bytes.Repeat([]byte{0xff}, size)
 					got := make([]byte, size)
 					recv := b.Recv(got)
@@ -103,11 +104,12 @@ func TestFlippedBitEndsTheLinkAndIsNeverPlaced(t *testing.T) {
 						a.Send(data)
 					} else {
 						a.Write(data, region.Remote())
+						a.Send(nil)
+						got = region.Bytes()
 					}
-					require.ErrorIs(t, recv.Wait(patient(t)), cm.ErrProtocol)
-					require.NoError(t, region.Close())
-					assert.Empty(t, bytes.Trim(got, "\x00\xff"))
-					assert.Empty(t, bytes.Trim(region.Bytes(), "\x00\xff"))
+					require.NoError(t, recv.Wait(patient(t)))
+					assert.True(t, bytes.Equal(data, got))
+					assert.EqualValues(t, 1, client.Stats().Links.WireChanges)
 				})
 			}
 		}

@@ -25,6 +25,10 @@ type ListenSink interface {
 	// Dropped tells of a client that the transport has turned away without a Request, such as
 	// one that speaks another protocol. remote is nil if the client has no address.
 	Dropped(remote net.Addr, cause error)
+	// Plain offers a TCP client that speaks another protocol, with the bytes that have been read from
+	// it. Nothing has been written to it, and it has no deadline. Returning true takes the socket.
+	// Otherwise the transport turns the client away. See [Limits.PlainClients].
+	Plain(socket *net.TCPConn, first []byte) (taken bool)
 	// Fail reports that no more requests will come. Destroy is still needed.
 	Fail(error)
 }

@@ -26,6 +26,8 @@ type Limits struct {
 	PostsAll bool
 	// RecvPools is true if [Transport.NewRecvPool] works.
 	RecvPools bool
+	// PlainClients is true if a listener offers its plain TCP clients to [ListenSink.Plain].
+	PlainClients bool
 	// Grants is true if [ID.Grant] works.
 	Grants bool
 	// SendInvalidate is true if a Send can end one of the peer's keys.

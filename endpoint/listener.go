@@ -19,21 +19,23 @@ type Listener struct {
 	member   list.Node[Listener] // guarded by provider.mu
 	closer   closer
 
+	takePlain func(*PlainConn) // or nil
+
 	mu       sync.Mutex
 	backlog  chan *Endpoint // sent to with mu held
 	stopped  chan struct{}  // closed when err is set
 	err      error
-	reserved atomic.Int32 // places in the backlog that Hold has taken
+	reserved atomic.Int32 // places in the backlog that Hold and plain clients have taken
 }
 
 // Listen starts to receive requests at host:port. An empty host means every local
 // address, and port 0 picks a free port.
 func (p *Provider) Listen(addr string) (*Listener, error) {
-	l, err := p.listen(addr)
+	l, err := p.listen(addr, nil)
 	return l, p.opError("listen", typedAddr(addr), err)
 }
 
-func (p *Provider) listen(addr string) (*Listener, error) {
+func (p *Provider) listen(addr string, takePlain func(*PlainConn)) (*Listener, error) {
 	if _, _, err := hostport.Split(addr); err != nil {
 		return nil, err
 	}
@@ -41,7 +43,7 @@ func (p *Provider) listen(addr string) (*Listener, error) {
 		return nil, net.ErrClosed
 	}
 	defer p.leave()
-	l := &Listener{provider: p, backlog: make(chan *Endpoint, p.config.Backlog), stopped: make(chan struct{})}
+	l := &Listener{provider: p, takePlain: takePlain, backlog: make(chan *Endpoint, p.config.Backlog), stopped: make(chan struct{})}
 	var err error
 	if l.inner, err = p.transport.Listen(addr, (*listenSink)(l)); err != nil {
 		return nil, err
@@ -177,7 +179,7 @@ func (l *listenSink) Request(id cm.ID, e cm.Event) cm.Sink {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.backlog)+int(l.reserved.Load()) >= cap(l.backlog) || p.add(ep) != nil {
+	if l.full() || p.add(ep) != nil {
 		if l.err == nil {
 			p.totals.add(func(t *Totals) { t.BacklogDrops++ })
 		}
@@ -186,6 +188,9 @@ func (l *listenSink) Request(id cm.ID, e cm.Event) cm.Sink {
 	l.backlog <- ep
 	return (*sink)(ep)
 }
+
+// full needs l.mu.
+func (l *listenSink) full() bool { return len(l.backlog)+int(l.reserved.Load()) >= cap(l.backlog) }
 
 func (l *listenSink) Fail(err error) {
 	l.mu.Lock()

@@ -50,6 +50,7 @@ type Provider struct {
 	endpoints list.List[Endpoint]
 	listeners list.List[Listener]
 	pools     list.List[RecvPool]
+	plain     list.List[PlainConn]
 	freed     Traffic // of the endpoints that have left the list
 	serial    uint64  // the newest endpoint's
 }

@@ -21,6 +21,9 @@ import (
 func (p *Provider) Close() error {
 	return p.closer.do(func() error {
 		p.closeListeners(closing)
+		for _, c := range p.plainConns() {
+			c.abort()
+		}
 		p.freeAll(p.Endpoints())
 		p.handshakes.deadlines.alarm.Stop()
 		err := errors.Join(p.closePools(), p.memory.Close())
@@ -46,6 +49,13 @@ func (p *Provider) Shutdown(ctx context.Context) error {
 }
 
 func (p *Provider) drain(ctx context.Context) error {
+	for _, c := range p.plainConns() {
+		select {
+		case <-c.closed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	for {
 		ends, settled := p.watchConnections(), p.deliveries.pending()
 		switch {

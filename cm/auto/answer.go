@@ -12,11 +12,15 @@ import (
 func (ln *listener) answer(ctx context.Context, tcp *net.TCPConn, admit func() error) (link.Wire, error) {
 	var s *server
 	var take func(context.Context, link.Wire) error
+	var plain *plainClient
 	wire, err := link.Greet(ctx, tcp, func() (link.Wire, error) {
 		h, rest, err := receiveHello(tcp)
 		var reply details
 		switch {
-		case errors.Is(err, errNoHello) || err == nil && (h.role != roleRequest || h.version != version):
+		case errors.Is(err, errNoHello) || err != nil && len(rest) > 0 && len(rest) < len(magic) && !errors.Is(err, errDamagedHello):
+			plain = &plainClient{tcp, rest, err}
+			return nil, nil
+		case err == nil && (h.role != roleRequest || h.version != version):
 			err = errPlainClient
 		case errors.Is(err, errDamagedHello):
 		case err != nil:
@@ -38,6 +42,8 @@ func (ln *listener) answer(ctx context.Context, tcp *net.TCPConn, admit func() e
 		return ln.newWire(tcp, rest), nil
 	})
 	switch {
+	case plain != nil:
+		return nil, plain.offer(ctx, ln.door)
 	case err == nil && take != nil:
 		return nil, take(ctx, wire)
 	case err == nil && s == nil:

@@ -89,6 +89,7 @@ func (d Driver) open(options cm.Options, sys system) (cm.Transport, error) {
 	return link.Open(link.Config{
 		Carrier:        &carrier{Driver: d, system: sys, options: options},
 		Network:        "auto",
+		PlainClients:   true,
 		PrivateData:    508,
 		MaxConnections: d.MaxConnections,
 		MaxLinks:       d.MaxLinks,

@@ -90,7 +90,7 @@ func sendHello(socket io.Writer, role string, d details) error {
 	return explain(err)
 }
 
-// receiveHello also returns the bytes that it has read behind the hello, or with errNoHello all that it has read.
+// receiveHello also returns the bytes that it has read behind the hello, or all that it has read if there is no whole one.
 // It fails at the first that cannot belong to one.
 func receiveHello(socket io.Reader) (h hello, rest []byte, err error) {
 	for b := make([]byte, 0, 512); ; b = slices.Grow(b, 256) {
@@ -104,7 +104,7 @@ func receiveHello(socket io.Reader) (h hello, rest []byte, err error) {
 			h, err = parseHello(string(text))
 			return h, rest, err
 		case err != nil:
-			return hello{}, nil, explain(err)
+			return hello{}, b, explain(err)
 		}
 	}
 }

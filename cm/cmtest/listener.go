@@ -66,6 +66,9 @@ func (l *listener) Request(id cm.ID, event cm.Event) cm.Sink {
 // Dropped implements [cm.ListenSink]. A client that gives up may be one.
 func (l *listener) Dropped(net.Addr, error) {}
 
+// Plain implements [cm.ListenSink].
+func (l *listener) Plain(*net.TCPConn, []byte) bool { return false }
+
 // Fail implements [cm.ListenSink].
 func (l *listener) Fail(err error) { l.device.suite.breach("the listener failed: %w", err) }
 

@@ -77,6 +77,8 @@ func (holder) Fail(error) {}
 
 func (holder) Dropped(net.Addr, error) {}
 
+func (holder) Plain(*net.TCPConn, []byte) bool { return false }
+
 // It calls the transport itself, since an endpoint hands it a copy.
 func TestBadPrivateData(t *testing.T) {
 	testnet.Each(t, func(t *testing.T, n *testnet.Net) {

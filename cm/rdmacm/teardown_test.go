@@ -214,3 +214,5 @@ func (refuser) Request(cm.ID, cm.Event) cm.Sink { return nil }
 func (refuser) Fail(error)                      {}
 
 func (refuser) Dropped(net.Addr, error) {}
+
+func (refuser) Plain(*net.TCPConn, []byte) bool { return false }

@@ -43,6 +43,8 @@ func (p *peer) Event(e cm.Event)        { p.last = e }
 func (p *peer) Fail(error)              {}
 func (p *peer) Dropped(net.Addr, error) {}
 
+func (p *peer) Plain(*net.TCPConn, []byte) bool { return false }
+
 func (p *peer) Request(id cm.ID, e cm.Event) cm.Sink {
 	p.id, p.last = id, e
 	return p

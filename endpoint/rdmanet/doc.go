@@ -1,6 +1,7 @@
 // Package rdmanet provides [net.Conn] and [net.Listener] over endpoints, so that
 // net/http, crypto/tls and other stream code run on any transport. Both ends must
-// use this package. Like the transports, it neither encrypts nor authenticates.
+// use this package, unless the listener has [ListenConfig.PlainClients].
+// Like the transports, it neither encrypts nor authenticates.
 //
 // An idle connection has no goroutine of this package, and only a few KiB of memory. Closing the
 // provider fails its connections and listeners with [net.ErrClosed].

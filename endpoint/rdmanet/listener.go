@@ -25,6 +25,11 @@ type ListenConfig struct {
 	Check func(ctx context.Context, client net.Addr, data []byte) (reply []byte, accept bool)
 	// MaxWindow is as in [Dialer].
 	MaxWindow int
+	// PlainClients has Accept also return the plain TCP clients of the same port, each as an
+	// [*endpoint.PlainConn]. They must speak first. Check decides on each as on a client with no
+	// PrivateData, but the reply is not sent, and one that is not accepted is reset. On any transport
+	// but auto, Listen fails with [errors.ErrUnsupported].
+	PlainClients bool
 }
 
 // Listen listens at host:port with a zero [ListenConfig].
@@ -33,7 +38,7 @@ func Listen(p *endpoint.Provider, addr string) (net.Listener, error) {
 }
 
 // Listen listens at host:port. An empty host means every local address, and port 0
-// picks a free port. Accept returns a [*Conn], and never fails because of a client.
+// picks a free port. Accept returns a [*Conn] for a client of this package, and never fails because of a client.
 //
 // Handshakes run in the background, each on its own. A client has its place in the backlog
 // ([endpoint.Config.Backlog]) until Accept returns it, and one that finds none gets [cm.ErrRefused].
@@ -48,21 +53,34 @@ func (lc *ListenConfig) Listen(p *endpoint.Provider, addr string) (net.Listener,
 		network := p.Limits().Network
 		return nil, &net.OpError{Op: "listen", Net: network, Addr: target{network, addr}, Err: err}
 	}
-	inner, err := p.Listen(addr)
-	if err != nil {
-		return nil, err
-	}
-	l := &listener{config: *lc, provider: p, inner: inner, ready: poll.NewQueue[*request](), settled: make(chan struct{}), drained: make(chan struct{})}
+	l := &listener{config: *lc, provider: p, ready: poll.NewQueue[client](), settled: make(chan struct{}), drained: make(chan struct{})}
 	l.config.MaxWindow = window
 	l.checks, l.endChecks = context.WithCancelCause(context.Background())
 	l.grace, l.endGrace = context.WithCancel(context.Background())
 	l.unclaimed.Store(1)
+	if lc.PlainClients {
+		l.inner, err = p.ListenWithPlain(addr, l.takePlain)
+	} else {
+		l.inner, err = p.Listen(addr)
+	}
+	if err != nil {
+		return nil, err
+	}
 	go l.run()
 	return l, nil
 }
 
 // acceptGrace is how long a listener that has stopped waits for its handshakes, and then for each Accept.
 const acceptGrace = 250 * time.Millisecond
+
+// client is a connection that waits for Accept.
+type client interface {
+	// take gives up its place in the backlog. If it is not alive, it has been released.
+	take() (conn net.Conn, alive bool)
+	hasWritten() bool
+	// drop ends a connection that Accept will never return.
+	drop()
+}
 
 type listener struct {
 	config   ListenConfig
@@ -74,15 +92,15 @@ type listener struct {
 	grace     context.Context // ends acceptGrace later
 	endGrace  context.CancelFunc
 
-	ready     *poll.Queue[*request] // for Accept
-	settled   chan struct{}         // closed when run returns
-	unclaimed atomic.Int64          // the clients in ready, and one more while others may join them
-	drained   chan struct{}         // closed when that falls to 0
+	clients   sync.WaitGroup      // those on their way to ready
+	ready     *poll.Queue[client] // for Accept
+	settled   chan struct{}       // closed when run returns
+	unclaimed atomic.Int64        // the clients in ready, and one more while others may join them
+	drained   chan struct{}       // closed when that falls to 0
 }
 
 // run waits only in GetRequest, and so always learns that the provider has closed the listener.
 func (l *listener) run() {
-	var clients sync.WaitGroup
 	for {
 		ep, err := l.inner.GetRequest(context.Background())
 		if err != nil {
@@ -90,12 +108,12 @@ func (l *listener) run() {
 			break
 		}
 		r := &request{listener: l, ep: ep, claim: l.inner.Hold(ep)}
-		clients.Add(1)
-		go r.serve(clients.Done)
+		l.clients.Add(1)
+		go r.serve(l.clients.Done)
 	}
 	timer := time.AfterFunc(acceptGrace, l.endGrace)
 	defer timer.Stop()
-	clients.Wait()
+	l.clients.Wait()
 	l.endGrace()
 	l.countOut()
 	if drained := l.awaitAccepts(); !drained {
@@ -123,11 +141,10 @@ func (l *listener) awaitAccepts() (drained bool) {
 
 // dropSilent resets the clients that have written nothing, and so lose nothing unawares.
 func (l *listener) dropSilent() {
-	all := make([]*request, l.unclaimed.Load()+1)
+	all := make([]client, l.unclaimed.Load()+1)
 	n, _ := l.ready.Wait(l.grace, all) // which has ended
 	for _, r := range all[:n] {
-		r.conn.protocol.Await(l.grace)
-		if r.conn.inbox.Unread() > 0 {
+		if r.hasWritten() {
 			l.ready.Push(r, nil)
 		} else {
 			r.drop()
@@ -135,7 +152,7 @@ func (l *listener) dropSilent() {
 	}
 }
 
-func (l *listener) add(r *request) {
+func (l *listener) add(r client) {
 	l.unclaimed.Add(1)
 	l.ready.Push(r, nil)
 }
@@ -147,8 +164,8 @@ func (l *listener) countOut() {
 }
 
 // next returns nil once the listener has stopped and no client is left.
-func (l *listener) next() *request {
-	var next [1]*request
+func (l *listener) next() client {
+	var next [1]client
 	if _, err := l.ready.Wait(context.Background(), next[:]); err != nil {
 		return nil
 	}
@@ -158,10 +175,9 @@ func (l *listener) next() *request {
 
 func (l *listener) Accept() (net.Conn, error) {
 	for r := l.next(); r != nil; r = l.next() {
-		if alive := r.claim(); alive {
-			return r.conn, nil
+		if conn, alive := r.take(); alive {
+			return conn, nil
 		}
-		r.conn.release()
 	}
 	return nil, &net.OpError{Op: "accept", Net: l.provider.Limits().Network, Addr: l.Addr(), Err: context.Cause(l.checks)}
 }

@@ -3,6 +3,7 @@ package rdmanet
 import (
 	"context"
 	"fmt"
+	"net"
 	"sync"
 
 	"github.com/wv/wv/endpoint"
@@ -29,7 +30,19 @@ func (r *request) serve(settled func()) {
 	r.claim()
 }
 
-// drop ends a connection that Accept will never return.
+func (r *request) take() (net.Conn, bool) {
+	alive := r.claim()
+	if !alive {
+		r.conn.release()
+	}
+	return r.conn, alive
+}
+
+func (r *request) hasWritten() bool {
+	r.conn.protocol.Await(r.grace)
+	return r.conn.inbox.Unread() > 0
+}
+
 func (r *request) drop() {
 	r.conn.release()
 	r.claim()

@@ -168,6 +168,13 @@ func Declined(reason string) error {
 	return fmt.Errorf("%w: the listener cannot set up a link: %+.100q", cm.ErrRefused, reason)
 }
 
+// Plain implements [Door].
+func (ln *listener) Plain(socket *net.TCPConn, first []byte) bool {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	return ln.sink != nil && ln.sink.Plain(socket, first)
+}
+
 // Dropped implements [Door].
 func (ln *listener) Dropped(remote net.Addr, cause error) {
 	ln.mu.Lock()

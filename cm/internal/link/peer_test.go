@@ -56,7 +56,9 @@ func (r *rawPeer) Take(_ net.Addr, answer Answer) {
 }
 
 func (*rawPeer) Dropped(net.Addr, error) {}
-func (*rawPeer) Fail(error)              {}
+
+func (*rawPeer) Plain(*net.TCPConn, []byte) bool { return false }
+func (*rawPeer) Fail(error)                      {}
 
 // connect returns the other end of a new connection on the link.
 func (r *rawPeer) connect() *endpoint.Endpoint {

@@ -20,8 +20,9 @@ import (
 // Config is what a driver decides.
 type Config struct {
 	Carrier Carrier
-	// Network and CloseAwaitsHandshakes are those of [cm.Limits], and PrivateData is its three sizes, up to 512.
+	// Network, PlainClients and CloseAwaitsHandshakes are those of [cm.Limits], and PrivateData is its three sizes, up to 512.
 	Network               string
+	PlainClients          bool
 	CloseAwaitsHandshakes bool
 	PrivateData           int
 
@@ -96,6 +97,7 @@ func (t *transport) Limits() cm.Limits {
 		RejectData:            t.PrivateData,
 		EarlyMessages:         true,
 		CompletesEarly:        true,
+		PlainClients:          t.PlainClients,
 		PostsAll:              true,
 		CloseAwaitsHandshakes: t.CloseAwaitsHandshakes,
 	})

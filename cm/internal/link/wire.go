@@ -122,7 +122,8 @@ type Target struct {
 type Door interface {
 	// Take calls answer on a goroutine of its own, for a client whose address may be nil.
 	Take(remote net.Addr, answer Answer)
-	// Dropped and Fail are those of [cm.ListenSink].
+	// Plain, Dropped and Fail are those of [cm.ListenSink].
+	Plain(socket *net.TCPConn, first []byte) (taken bool)
 	Dropped(remote net.Addr, cause error)
 	Fail(error)
 }

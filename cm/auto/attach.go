@@ -64,7 +64,6 @@ func (s *client) attachOverDevice(ctx context.Context, w *way) (_ link.Wire, nam
 	}
 	token, check := s.token(RDMA)
 	wire, err := d.Attach(ctx, link.Target{From: w.local.String(), Addr: w.address()}, token, check)
-	s.open.check(name, d, err)
 	return wire, name, err
 }
 

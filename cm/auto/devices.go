@@ -2,12 +2,14 @@ package auto
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/cmwire"
@@ -34,11 +36,15 @@ func (c *carrier) usableDevices() ([]rdmacm.Device, error) {
 	return nil, cmp.Or(err, errors.New("there is no device"))
 }
 
-// openDevices are a carrier's RDMA devices, each of which is opened when it is first needed.
+// openDevices are a carrier's RDMA devices. Each is opened when it is first needed, and again after it
+// has failed, since another may have come under its name.
 type openDevices struct {
-	mu      sync.Mutex
-	byName  map[string]*cmwire.Carrier
-	removed []*cmwire.Carrier // which may still have wires
+	keepers errgroup.Group
+
+	mu     sync.Mutex
+	byName map[string]*cmwire.Carrier
+	kept   context.Context
+	stop   context.CancelFunc // ends kept
 }
 
 // device may be slow.
@@ -55,24 +61,22 @@ func (c *carrier) device(name string) (*cmwire.Carrier, error) {
 	}
 	if o.byName == nil {
 		o.byName = make(map[string]*cmwire.Carrier)
+		o.kept, o.stop = context.WithCancel(context.Background())
 	}
 	o.byName[name] = d
+	o.keepers.Go(func() error { return d.Keep(o.kept, func() { o.forget(name) }) })
 	return d, nil
 }
 
-// check has the device opened afresh if err says that it has been removed, since another may come under its name.
-func (o *openDevices) check(name string, d *cmwire.Carrier, err error) {
+func (o *openDevices) forget(name string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if errors.Is(err, cm.ErrDeviceRemoved) && o.byName[name] == d {
-		delete(o.byName, name)
-		o.removed = append(o.removed, d)
-	}
+	delete(o.byName, name)
 }
 
-func (o *openDevices) close() (err error) {
-	for _, d := range slices.AppendSeq(o.removed, maps.Values(o.byName)) {
-		err = errors.Join(err, d.Close())
+func (o *openDevices) close() error {
+	if o.stop != nil {
+		o.stop()
 	}
-	return err
+	return o.keepers.Wait()
 }

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/cm/internal/cmwire"
 	"github.com/wv/wv/cm/internal/link"
 	"github.com/wv/wv/cm/internal/sock"
 	"github.com/wv/wv/cm/rdmacm"
@@ -47,7 +46,6 @@ type listener struct {
 type deviceListener struct {
 	link.Door
 	deviceOffer
-	device  *cmwire.Carrier
 	inner   cm.Listener
 	failure atomic.Pointer[error]
 }
@@ -117,7 +115,6 @@ func (ln *listener) scan() {
 		failure := d.failure.Load()
 		if failure != nil {
 			d.inner.Destroy()
-			ln.open.check(d.Device, d.device, *failure)
 		}
 		return failure != nil
 	})
@@ -136,17 +133,16 @@ func (ln *listener) scan() {
 	}
 }
 
-func (ln *listener) listenOn(device rdmacm.Device, ip netip.Addr) (err error) {
+func (ln *listener) listenOn(device rdmacm.Device, ip netip.Addr) error {
 	d := &deviceListener{Door: ln.door}
-	d.device, err = ln.device(device.Name)
+	opened, err := ln.device(device.Name)
 	if err != nil {
 		return err
 	}
-	d.inner, err = d.device.ListenForLinks(netip.AddrPortFrom(ip, 0).String(), d, func(token []byte) ([]byte, func(context.Context, link.Wire) error, error) {
+	d.inner, err = opened.ListenForLinks(netip.AddrPortFrom(ip, 0).String(), d, func(token []byte) ([]byte, func(context.Context, link.Wire) error, error) {
 		return ln.verify(RDMA, device.Name, token)
 	})
 	if err != nil {
-		ln.open.check(device.Name, d.device, err)
 		return err
 	}
 	_, port, _ := hostport.Split(d.inner.Addr().String()) // every transport's addresses are host:port

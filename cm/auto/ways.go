@@ -82,7 +82,7 @@ func tcpWays(own []subnet, first netip.Addr, offered []netip.AddrPort) (ways []*
 }
 
 // deviceWays returns one for each device that has an offered one of its kind on its own subnet, or at the
-// two ends of the dialled connection. No two share a device at either end.
+// two ends of the dialled connection. No two share a device at either end. That of the dialled connection comes first.
 func deviceWays(own []subnet, devices []rdmacm.Device, dialled *way, first netip.Addr, offered []deviceOffer) (ways []*way) {
 	offered = slices.Clone(offered)
 	for _, d := range devices {
@@ -99,6 +99,9 @@ func deviceWays(own []subnet, devices []rdmacm.Device, dialled *way, first netip
 				break
 			}
 		}
+	}
+	if i := slices.IndexFunc(ways, func(w *way) bool { return w.local == first }); i > 0 {
+		ways[0], ways[i] = ways[i], ways[0]
 	}
 	return ways
 }

@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/link"
@@ -23,6 +25,7 @@ const maxAnswering = 1024
 type Carrier struct {
 	over   cm.Transport
 	limits cm.Limits
+	users  users
 }
 
 // Open opens that transport.
@@ -37,7 +40,9 @@ func Open(driver cm.Driver, options cm.Options) (*Carrier, error) {
 			cm.ErrLimit, depth, messageSize, l.Network, l.QueueDepth, l.MaxMessage)
 		return nil, errors.Join(err, over.Close(context.Background()))
 	}
-	return &Carrier{over, l}, nil
+	c := &Carrier{over: over, limits: l}
+	c.users.working, c.users.fail = context.WithCancelCause(context.Background())
+	return c, nil
 }
 
 // Limits returns those of the transport underneath.
@@ -72,10 +77,14 @@ func (c *Carrier) Dial(ctx context.Context, to link.Target) (link.Wire, error) {
 // Attach is Dial for a link that exists. The token, of up to [MaxToken] bytes, goes to the listener's
 // [Verify]. check is given the reply, which may be padded with zeros.
 func (c *Carrier) Attach(ctx context.Context, to link.Target, token []byte, check func(reply []byte) error) (link.Wire, error) {
+	if err := c.users.add(); err != nil {
+		return nil, err
+	}
 	w := c.newWire()
 	var err error
 	w.id, err = c.over.NewID(w)
 	if err != nil {
+		c.users.done()
 		return nil, err
 	}
 	return w.setUp(w.dial(ctx, to.From, to.Addr, token, check))
@@ -94,7 +103,8 @@ func (w *wire) setUp(err error) (link.Wire, error) {
 	return w, nil
 }
 
-// dial takes memory only once a listener has answered, which therefore sends nothing before it has heard from this side.
+// dial takes memory for a new link only once a listener has answered, which therefore sends nothing before it has
+// heard from this side. For a link that exists it does so first, or the server would give up a good wire for one that fails.
 func (w *wire) dial(ctx context.Context, from, to string, token []byte, check func([]byte) error) error {
 	if from != "" {
 		if _, err := w.id.Bind(net.JoinHostPort(from, "0")); err != nil {
@@ -104,6 +114,9 @@ func (w *wire) dial(ctx context.Context, from, to string, token []byte, check fu
 	done, err := w.id.Resolve(to)
 	if err == nil && !done {
 		_, err = w.await(ctx, cm.EventResolved)
+	}
+	if err == nil && token != nil {
+		err = w.allocate()
 	}
 	if err == nil {
 		err = w.id.Connect(cm.Params{PrivateData: marshalFeatures(roleRequest, &w.limits, token)})
@@ -129,15 +142,19 @@ func (w *wire) dial(ctx context.Context, from, to string, token []byte, check fu
 	if err == nil {
 		_, err = w.await(ctx, cm.EventEstablished)
 	}
-	if err != nil {
-		return err
+	if err == nil && token == nil {
+		err = w.allocate()
 	}
-	return w.allocate(features)
+	w.peerEarly = features&featureEarly != 0
+	return err
 }
 
-// listener is the sink of a listener underneath.
+// listener is a listener underneath, and its sink.
 type listener struct {
+	cm.Listener
 	link.Door
+	keep      func() bool // from being destroyed by the device's failure
+	destroyed sync.Once
 	carrier   *Carrier
 	verify    Verify // nil unless its wires are for links that exist
 	answering atomic.Int32
@@ -154,7 +171,34 @@ type Verify func(token []byte) (reply []byte, take func(context.Context, link.Wi
 
 // ListenForLinks is Listen for the clients of Attach.
 func (c *Carrier) ListenForLinks(addr string, door link.Door, verify Verify) (cm.Listener, error) {
-	return c.over.Listen(addr, &listener{Door: door, carrier: c, verify: verify})
+	if err := c.users.add(); err != nil {
+		return nil, err
+	}
+	ln := &listener{Door: door, carrier: c, verify: verify}
+	var err error
+	ln.Listener, err = c.over.Listen(addr, ln)
+	if err != nil {
+		c.users.done()
+		return nil, err
+	}
+	ln.keep = context.AfterFunc(c.users.working, func() {
+		door.Fail(context.Cause(c.users.working))
+		ln.destroy()
+	})
+	return ln, nil
+}
+
+// Destroy implements [cm.Listener].
+func (ln *listener) Destroy() {
+	ln.keep()
+	ln.destroy()
+}
+
+func (ln *listener) destroy() {
+	ln.destroyed.Do(func() {
+		ln.Listener.Destroy()
+		ln.carrier.users.done()
+	})
 }
 
 // Request implements [cm.ListenSink]. A sink may not call the transport, so even a rejection needs a goroutine.
@@ -162,6 +206,10 @@ func (ln *listener) Request(id cm.ID, request cm.Event) cm.Sink {
 	if answering := ln.answering.Add(1); answering > maxAnswering {
 		ln.answering.Add(-1)
 		ln.Dropped(request.Remote, cmerr.ErrFull)
+		return nil
+	}
+	if err := ln.carrier.users.add(); err != nil {
+		ln.answering.Add(-1)
 		return nil
 	}
 	w := ln.carrier.newWire()
@@ -192,10 +240,11 @@ func (w *wire) answer(ctx context.Context, request []byte, admit func(token []by
 	}
 	reply, err := admit(parseHello(request).token())
 	if err == nil {
-		err = w.allocate(parseHello(request).features())
+		w.peerEarly = parseHello(request).features()&featureEarly != 0
+		err = w.allocate()
 	}
 	if err != nil {
-		_ = w.id.Reject(marshalHello(roleRefusal, []byte(link.Reason(err))))
+		_ = w.id.Reject(marshalHello(roleRefusal, []byte(reason(err))))
 		return err
 	}
 	err = w.id.Accept(cm.Params{PrivateData: marshalFeatures(roleAccept, &w.limits, reply)})
@@ -206,4 +255,12 @@ func (w *wire) answer(ctx context.Context, request []byte, admit func(token []by
 		return link.ErrPeerGone
 	}
 	return err
+}
+
+// reason fits in a hello, which would cut the remedy off a device's own message.
+func reason(err error) string {
+	if errors.Is(err, cm.ErrLimit) && errors.Is(err, syscall.ENOMEM) {
+		return "no room to lock memory: check its ulimit -l"
+	}
+	return link.Reason(err)
 }

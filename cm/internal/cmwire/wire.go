@@ -100,8 +100,7 @@ func (b *sendBuffer) Complete(_ int, err error) {
 }
 
 // allocate registers the buffers, and posts the receives.
-func (w *wire) allocate(peerFeatures uint32) (err error) {
-	w.peerEarly = peerFeatures&featureEarly != 0
+func (w *wire) allocate() error {
 	rest := make([]byte, (depth+sendBuffers)*messageSize)
 	memory, err := w.over.Register(rest, cm.Local)
 	if err != nil {
@@ -310,6 +309,7 @@ func (w *wire) Unconfirmed() int { return -1 }
 func (w *wire) Tend() (again bool, err error) { return false, nil }
 
 func (w *wire) Close() (link.Reach, error) {
+	defer w.users.done()
 	w.id.Destroy()
 	reach := link.Reach{Most: w.offered}
 	if w.memory == nil {

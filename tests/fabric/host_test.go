@@ -23,7 +23,7 @@ import (
 
 const maxSubnets = 250
 
-// subnet numbers an interface and its addresses. Interfaces and devices are never deleted: librdmacm
+// subnet numbers an interface and its addresses. Interfaces and devices are not deleted after a test: librdmacm
 // keeps a device's context open, so that would wait for this process.
 type subnet int64
 
@@ -103,7 +103,7 @@ func (h host) driver(peerTimeout time.Duration) (d cm.Driver) {
 	case "iwarp":
 		d = iwarp.Driver{PeerTimeout: peerTimeout}
 	case "auto":
-		d = auto.Driver{PeerTimeout: peerTimeout}
+		d = auto.Driver{Paths: auto.TCP, PeerTimeout: peerTimeout}
 	default:
 		d = rdmacm.Driver{Device: h.link(), PeerTimeout: peerTimeout}
 	}

@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	net.DefaultResolver.PreferGo = true
-	if err := writeHostsFile(); err != nil {
+	if err := writeHostsFile(); err != nil && os.Getenv(unlimitedServer) == "" {
 		fmt.Println(err)
 		os.Exit(1)
 	}

@@ -40,7 +40,8 @@ func runIsolated(t *testing.T, cases map[string]func(*testing.T)) {
 }
 
 func rerunIsolated(t *testing.T) {
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=2m", "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$")
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=2m", fmt.Sprint("-full=", *full),
+		"-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$")
 	cmd.Env, cmd.SysProcAttr = append(os.Environ(), inNamespace+"=1"), isolated()
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", out)

@@ -129,7 +129,7 @@ func (l *link) reviewSilence(now time.Duration) {
 	if l.quietSince == 0 || l.acked != l.ackedAtTick {
 		l.quietSince, l.ackedAtTick = now, l.acked
 	}
-	quiet, rtt := now-l.quietSince, min(l.pacer.rtt, 2*l.pacer.leastRTT+queueTime)
+	quiet, rtt := now-l.quietSince, l.pacer.roundTrip()
 	if quiet >= stallTime+2*rtt && !l.stalled {
 		l.stalled = true
 		l.reviewLingering(false)

@@ -53,7 +53,7 @@ const (
 
 // The kinds of the link itself, which have no connection's number.
 const (
-	kindAck        kind = iota + 20 // has only the acknowledgement that every frame has
+	kindAck        kind = iota + 20 // has the acknowledgement that every frame has; if the link can change its wire, the offset is the position taken in
 	kindLinkCredit                  // the key is how much more may be sent, or 0 for no more for now
 	kindReturn                      // the key is credit that will not be used
 	kindRetire                      // no more requests will be taken, or made; the key is the number of the last that the listener has seen

@@ -22,7 +22,7 @@ func firstLane(key Target) Target {
 // pick returns the route of the lane that has the fewest connections. One that does not answer comes last.
 func (t *transport) pick(key Target) *route {
 	key = firstLane(key)
-	if len(t.lanes) == 0 || t.lanes[key] == nil {
+	if t.lanes[key] == nil {
 		return t.route(key)
 	}
 	best, least, now := key, math.MaxInt, t.now()

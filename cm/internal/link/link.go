@@ -102,8 +102,9 @@ func (l *link) adapt(traits Traits) {
 	l.traits.MinBorrowed = cmp.Or(traits.MinBorrowed, math.MaxInt)
 	if l.resumer != nil {
 		l.traits.MaxPayload = min(traits.MaxPayload, MaxResumedPayload)
+		l.traits.Resets = true // until the wire has caught up
 	}
-	l.pacer = pacer{}
+	l.pacer = pacer{rtt: l.pacer.roundTrip()}
 	l.pacer.init(traits.MaxInFlight)
 	for _, c := range l.conns {
 		c.QP.Copy = traits.Copy

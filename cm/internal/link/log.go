@@ -20,6 +20,7 @@ type log struct {
 	account    *cm.Account
 	ring       []byte // its length is zero or a power of two, and a position's place is its remainder
 	start, end uint64
+	peak       int // the most that it has had since the last trim
 }
 
 func (g *log) len() int { return int(g.end - g.start) }
@@ -33,17 +34,26 @@ func (g *log) reset(position uint64) {
 	g.resize(0)
 }
 
-// hasRoom reports whether n more bytes would keep to the budget.
-func (g *log) hasRoom(n int) bool {
+// makeRoom reports whether n more bytes keep to the budget. If so they stay available, whatever becomes of that.
+func (g *log) makeRoom(n int) bool {
 	need := g.len() + n
-	return need <= max(len(g.ring), freeLog) || need <= maxLog && int64(need) < g.account.Room()
+	if need <= max(len(g.ring), freeLog) {
+		return true
+	}
+	if need > maxLog || int64(need) >= g.account.Room() {
+		return false
+	}
+	g.resize(need)
+	return true
 }
 
 // add appends a frame, of which borrowed is the payload unless it is nil. The caller guards against faults.
 func (g *log) add(frame, borrowed []byte) {
-	if need := g.len() + len(frame); need > len(g.ring) {
+	need := g.len() + len(frame)
+	if need > len(g.ring) {
 		g.resize(need)
 	}
+	g.peak = max(g.peak, need)
 	if borrowed == nil {
 		g.write(g.end, frame)
 	} else {
@@ -62,7 +72,7 @@ func (g *log) write(position uint64, b []byte) {
 
 // read fills b from that position, and reports whether the log has all those bytes.
 func (g *log) read(b []byte, position uint64) bool {
-	if position < g.start || position+uint64(len(b)) > g.end {
+	if position < g.start || position > g.end || uint64(len(b)) > g.end-position {
 		return false
 	}
 	n := copy(b, g.ring[position&uint64(len(g.ring)-1):])
@@ -70,11 +80,13 @@ func (g *log) read(b []byte, position uint64) bool {
 	return true
 }
 
-// trim gives back memory that is mostly unused, and reports whether there may be more to give back later.
+// trim gives back memory that has been mostly unused since the last time, and reports whether there may be
+// more to give back later.
 func (g *log) trim() bool {
-	if len(g.ring) > max(4*g.len(), minLog) {
-		g.resize(g.len())
+	if len(g.ring) > max(4*g.peak, minLog) {
+		g.resize(2 * g.len())
 	}
+	g.peak = g.len()
 	return len(g.ring) > minLog
 }
 

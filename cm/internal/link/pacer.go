@@ -33,6 +33,14 @@ type pacer struct {
 // init takes a fixed limit, or 0.
 func (p *pacer) init(limit int) { p.limit, p.fixed = cmp.Or(limit, firstInFlight), limit != 0 }
 
+// roundTrip returns how long an answer should take. Until that is timed, it is the guess that rtt was given.
+func (p *pacer) roundTrip() time.Duration {
+	if p.leastRTT == 0 {
+		return p.rtt
+	}
+	return min(p.rtt, 2*p.leastRTT+queueTime)
+}
+
 // stride is the most bytes in one connection's turn, and between two frames that ask.
 func (p *pacer) stride() int { return min(p.limit/4, maxUnasked) }
 

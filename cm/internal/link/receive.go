@@ -101,11 +101,10 @@ func (l *link) takeIn(patient bool) error {
 // damaged returns the error that ends the link, or nil if only its wire is given up.
 func (l *link) damaged(what string) error {
 	err := BadInput(what)
-	if l.resumer == nil || l.traits.Direct {
+	if l.resumer == nil {
 		return err
 	}
-	l.resumer.drop(err)
-	return nil
+	return l.resumer.damaged(err)
 }
 
 func (l *link) consume() {
@@ -173,6 +172,7 @@ func (l *link) take(c *conn, f *frame) error {
 func (l *link) takeOwn(f *frame) error {
 	switch f.kind {
 	case kindAck:
+		l.resumer.onReceipt(f.Offset)
 		return nil
 	case kindLinkCredit:
 		return l.credit.onCredit(f.Key)

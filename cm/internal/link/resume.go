@@ -1,16 +1,10 @@
 package link
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"math"
 	"sync"
-	"time"
-
-	"github.com/wv/wv/internal/alarm"
 )
 
 // resumer is the wire of a link that outlives its wires. Moving up, failing over and moving back are one
@@ -18,225 +12,57 @@ import (
 // rest is sent again. So each frame is taken in exactly once and in order, and the rest of the
 // engine sees only a wire that has no room for a while.
 //
-// It is guarded by the link's lock.
+// This file has the frames, and change.go the coming and going of wires. It is guarded by the link's lock.
 type resumer struct {
-	l       *link
-	session Session
-	stirred chan struct{}
+	l *link
+	changer
+	current
+
 	log     log
+	left    uint64 // the position up to which the frames have left, on any wire
+	receipt uint64 // what this side has last said that it has taken in
+}
 
-	first    Wire
-	inner    Wire // nil from the failure of one until the next is begun
-	next     Wire // to follow it
-	nextPath Path
-	unwatch  context.CancelFunc // ends inner's Watch
-	calls    int                // to a wire, that have released the lock
-	changed  sync.Cond          // calls has fallen, or there is a next wire, or the link has ended
-	deadline alarm.Alarm
-	patience time.Duration // from downAt
-	downAt   time.Time     // when the last wire that had worked failed
+// current is the state of the newest wire.
+type current struct {
+	inner   Wire               // nil from its failure until the next is begun
+	unwatch context.CancelFunc // ends its Watch
+	resets  bool               // its own [Traits.Resets]
+	room    []byte             // what its Room has last returned
 
-	// The state of inner.
-	keeps           bool   // its frames go in the log
 	said, heard     bool   // what each side has taken in
+	caughtUp        bool   // all that had left on earlier wires has left on this one, or is taken in
+	holdsFrames     bool   // it is a [Leaver] that has been given the whole log, so the log is not kept
 	base            uint64 // the position of the first frame on it
 	resent, flushed uint64 // positions
-	flushing        bool
-	moved           bool // something has happened that neither Input nor Flush has shown the link
-	room            []byte
 
-	left  uint64
-	reach Reach
-	err   error // the first failure to release a wire
-}
-
-func newResumer(l *link, first Wire, session Session) *resumer {
-	r := &resumer{l: l, session: session, stirred: make(chan struct{}, 1), log: log{account: l.t.budget.NewAccount()}}
-	r.changed.L, r.deadline.Ring = &l.mu, r.giveUp
-	r.first = first
-	r.use(first)
-	return r
-}
-
-func (r *resumer) use(w Wire) {
-	r.inner, r.keeps, r.said, r.heard = w, true, false, false
-	r.deadline.Stop()
-}
-
-// These three take a nil r for a link that cannot change its wire.
-
-func (r *resumer) isDown() bool     { return r != nil && r.inner == nil && r.next == nil }
-func (r *resumer) isResuming() bool { return r != nil && (r.inner == nil || !r.heard) }
-
-func (r *resumer) stir() {
-	if r != nil {
-		select {
-		case r.stirred <- struct{}{}:
-		default:
-		}
-	}
-}
-
-// fatal takes an error of the wire, and returns it if that ends the link.
-func (r *resumer) fatal(err error) error {
-	if _, leaves := r.inner.(Leaver); leaves && r.heard && !errors.Is(err, ErrLeft) {
-		return err
-	}
-	r.drop(err)
-	return nil
-}
-
-// drop gives the wire up, unless that is done.
-func (r *resumer) drop(cause error) {
-	l := r.l
-	if r.inner == nil || !l.alive() {
-		return
-	}
-	if r.heard || r.downAt.IsZero() {
-		r.downAt, r.patience = time.Now(), r.session.Patience(cause, l.t.now()-l.heardAt)
-	}
-	l.lost = cause
-	r.stopUsing()
-	r.deadline.Set(r.patience - time.Since(r.downAt))
-	r.stir()
-	if l.retiring {
-		l.reviewRetirement()
-	}
-}
-
-func (r *resumer) stopUsing() {
-	if r.inner == nil {
-		return
-	}
-	r.inner = nil
-	if r.unwatch != nil {
-		r.unwatch()
-	}
-	r.l.touch()
-}
-
-// giveUp takes the lock.
-func (r *resumer) giveUp() {
-	r.l.mu.Lock()
-	defer r.l.mu.Unlock()
-	if r.isDown() {
-		r.l.fail(fmt.Errorf("no wire has come in %v since the last one failed: %w", time.Since(r.downAt).Round(100*time.Millisecond), r.l.lost))
-	}
-}
-
-// Watch watches each wire in turn, and closes it.
-func (r *resumer) Watch(ctx context.Context, ready func()) {
-	l := r.l
-	var session sync.WaitGroup
-	defer session.Wait()
-	defer r.deadline.Stop()
-	stop := context.AfterFunc(ctx, func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		r.changed.Broadcast()
-	})
-	defer stop()
-
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	w := r.first
-	r.first = nil
-	session.Go(func() { r.session.Run(ctx, (*Switch)(r)) })
-	for ; w != nil; w = r.awaitWire() {
-		watched, unwatch := context.WithCancel(ctx)
-		r.unwatch = unwatch
-		if r.inner != nil {
-			l.mu.Unlock()
-			w.Watch(watched, ready)
-			l.mu.Lock()
-		}
-		unwatch()
-		r.release(w)
-	}
-}
-
-// release closes a wire that is no longer watched. It releases the lock meanwhile.
-func (r *resumer) release(w Wire) {
-	l := r.l
-	r.inner = nil
-	for r.calls > 0 {
-		r.changed.Wait()
-	}
-	if leaver, ok := w.(Leaver); ok && l.alive() {
-		r.salvage(leaver)
-	}
-	exact := r.heard && !l.alive()
-	l.mu.Unlock()
-	reach, err := w.Close()
-	l.mu.Lock()
-	r.err, r.reach = cmp.Or(r.err, err), Reach{Most: l.sent}
-	if exact && !r.keeps {
-		r.reach = Reach{r.position(reach.Least), r.position(reach.Most)}
-	}
-}
-
-// salvage fills the log from a wire that had the frames itself.
-func (r *resumer) salvage(w Leaver) {
-	first := !r.keeps
-	err := w.Leave(func(at uint64, frames []byte) {
-		if r.keeps {
-			return
-		}
-		if at == 0 && len(frames) > 0 {
-			frames = frames[HeaderSize:]
-		}
-		if first {
-			r.log.reset(r.position(at))
-			first = false
-		}
-		if len(frames) > 0 {
-			r.log.add(frames, nil)
-		}
-	})
-	if err != nil {
-		r.l.fail(errNoPage)
-	}
+	// Both the link and Input flush, and only one of them may do so at a time.
+	flushing, missedFlush bool
+	moved                 bool // something has happened that neither Input nor Flush has shown the link
 }
 
 // position returns the link's position for one of the wire, whose first frame is not the link's.
-func (r *resumer) position(onWire uint64) uint64 {
-	return r.base + max(onWire, HeaderSize) - HeaderSize
+func (c *current) position(onWire uint64) uint64 {
+	return c.base + max(onWire, HeaderSize) - HeaderSize
 }
 
-// awaitWire returns the next wire, or nil once the link has ended.
-func (r *resumer) awaitWire() Wire {
-	l := r.l
-	for r.next == nil && l.alive() {
-		r.changed.Wait()
-	}
-	w := r.next
-	r.next = nil
-	if w != nil && l.alive() {
-		r.use(w)
-		l.consumed = l.taken
-		l.adapt(w.Traits())
-		l.notePath(r.nextPath)
-		l.quietSince, l.polled = 0, false
-		l.answers()
-		l.kick()
-	} else {
-		r.heard = false
-	}
-	return w
-}
+// isResuming takes a nil r for a link that cannot change its wire.
+func (r *resumer) isResuming() bool { return r != nil && (r.inner == nil || !r.heard) }
 
 func (r *resumer) Traits() Traits { return r.l.traits }
 
-// Room has none until all has been sent again. The last of a log's room is for bare
-// headers, or two full ones could never be acknowledged.
-func (r *resumer) Room(n int) []byte {
+// Room leaves the last of the log's room to acknowledgements, or two full logs could never be emptied.
+func (r *resumer) Room(n int) []byte { return r.roomWithin(n, n+ackReserve) }
+
+// roomWithin has no room until all has been sent again, and unless the log has so much.
+func (r *resumer) roomWithin(n, logged int) []byte {
 	l := r.l
 	if r.inner == nil || !r.heard || r.resent != l.sent {
 		return nil
 	}
-	if r.keeps {
+	if !r.holdsFrames {
 		r.log.drop(l.acked)
-		if !r.log.hasRoom(n) || n > HeaderSize && !r.log.hasRoom(n+ackReserve) {
+		if ok := r.log.makeRoom(logged); !ok {
 			return nil
 		}
 	}
@@ -244,8 +70,31 @@ func (r *resumer) Room(n int) []byte {
 	return r.room
 }
 
+// A link holds its acknowledgement back until its closed connections have put their ends, and those may wait for room in
+// the log. If both sides did so, neither log would ever have room. So each bare acknowledgement is also a
+// receipt, which says what has really been taken in, and serves only to shorten the peer's log.
+
+// owesReceipt takes a nil r.
+func (r *resumer) owesReceipt() bool { return r != nil && r.receipt != r.l.taken }
+
+// nextReceipt completes a bare acknowledgement, and returns the room for it, or nil.
+func (r *resumer) nextReceipt(f *frame) []byte {
+	room := r.roomWithin(HeaderSize, HeaderSize)
+	if room != nil {
+		f.Offset, r.receipt = r.l.taken, r.l.taken
+	}
+	return room
+}
+
+// onReceipt takes a nil r.
+func (r *resumer) onReceipt(position uint64) {
+	if r != nil {
+		r.log.drop(position)
+	}
+}
+
 func (r *resumer) Commit(size int, borrowed []byte) {
-	if r.keeps {
+	if !r.holdsFrames {
 		r.log.add(r.room[:size], borrowed)
 	}
 	r.inner.Commit(size, borrowed)
@@ -253,15 +102,22 @@ func (r *resumer) Commit(size int, borrowed []byte) {
 }
 
 func (r *resumer) Flush(mu *sync.Mutex) uint64 {
-	w := r.inner
-	if w == nil || r.flushing {
+	if r.inner == nil {
+		return r.left
+	}
+	if r.flushing {
+		r.missedFlush = true
 		return r.left
 	}
 	r.flushing = true
 	r.calls++
-	left := w.Flush(mu)
+	left := r.inner.Flush(mu)
 	r.returned()
 	r.flushing = false
+	if r.missedFlush {
+		r.missedFlush = false
+		r.l.kick()
+	}
 	if r.heard {
 		r.flushed = r.position(left)
 		r.left = max(r.left, r.flushed)
@@ -269,16 +125,9 @@ func (r *resumer) Flush(mu *sync.Mutex) uint64 {
 	return r.left
 }
 
-func (r *resumer) returned() {
-	r.calls--
-	if r.inner == nil {
-		r.changed.Broadcast()
-	}
-}
-
 // Input also does the work of resuming, since it is called whenever the wire may be ready for either direction.
 func (r *resumer) Input(need int, mu *sync.Mutex) ([]byte, error) {
-	if r.inner != nil && (!r.heard || r.flushed < r.left || r.resent != r.l.sent) {
+	if r.inner != nil && !r.caughtUp {
 		if err := r.resume(mu); err != nil || !r.heard {
 			return nil, err
 		}
@@ -286,14 +135,14 @@ func (r *resumer) Input(need int, mu *sync.Mutex) ([]byte, error) {
 	return r.input(need, mu)
 }
 
+// input drops what comes from a wire that has been given up meanwhile.
 func (r *resumer) input(need int, mu *sync.Mutex) ([]byte, error) {
-	w := r.inner
-	if w == nil {
+	if r.inner == nil {
 		return nil, nil
 	}
 	r.calls++
 	defer r.returned()
-	in, err := w.Input(need, mu)
+	in, err := r.inner.Input(need, mu)
 	if r.inner == nil {
 		return nil, nil
 	}
@@ -303,11 +152,7 @@ func (r *resumer) input(need int, mu *sync.Mutex) ([]byte, error) {
 // resume does as much as the wire lets it. It releases the lock meanwhile.
 func (r *resumer) resume(mu *sync.Mutex) error {
 	if !r.said {
-		if room := r.inner.Room(HeaderSize); room != nil {
-			header{firstWord(kindResume, 0, 0, 0), r.l.taken, 0}.put(room, 0, 0)
-			r.inner.Commit(HeaderSize, nil)
-			r.said = true
-		}
+		r.say()
 	}
 	if !r.heard {
 		r.Flush(mu)
@@ -323,17 +168,31 @@ func (r *resumer) resume(mu *sync.Mutex) error {
 		}
 		r.moved = true
 	}
+	if l := r.l; r.inner != nil && r.resent == l.sent && r.flushed >= r.left {
+		r.caughtUp, l.traits.Resets = true, r.resets
+		l.haveLeft(r.left)
+	}
 	return nil
+}
+
+// say puts the wire's first frame, if there is room.
+func (r *resumer) say() {
+	if room := r.inner.Room(HeaderSize); room != nil {
+		header{firstWord(kindResume, 0, 0, 0), r.l.taken, 0}.put(room, 0, 0)
+		r.inner.Commit(HeaderSize, nil)
+		r.said = true
+	}
 }
 
 // hear takes the peer's first frame, if that has come.
 func (r *resumer) hear(mu *sync.Mutex) error {
+	l := r.l
 	in, err := r.input(HeaderSize, mu)
-	if len(in) < HeaderSize || !r.said {
+	if len(in) == 0 || len(in) < HeaderSize && l.traits.Stream || !r.said {
 		return err
 	}
-	l, f := r.l, new(frame)
-	if intact := f.getHeader(in, 0); !intact || f.kind != kindResume {
+	var f frame
+	if intact := len(in) >= HeaderSize && f.getHeader(in, 0); !intact || f.kind != kindResume {
 		return BadInput("first frame of a wire")
 	}
 	if f.Offset < max(l.acked, r.log.start) || f.Offset > l.sent {
@@ -341,39 +200,69 @@ func (r *resumer) hear(mu *sync.Mutex) error {
 		return nil
 	}
 	r.inner.Consume(HeaderSize)
-	r.heard, r.moved = true, true
+	r.heard, r.moved, r.patience = true, true, math.MaxInt64
 	r.base, r.resent, r.flushed = f.Offset, f.Offset, f.Offset
 	r.left = max(r.left, f.Offset)
+	r.log.drop(f.Offset)
 	l.askDue = true // which also has the link flush, and time the new path
 	return nil
 }
 
 // resend puts frames of the log for as long as there is room. Each gets the CRC that this wire needs.
 func (r *resumer) resend() {
-	l, f := r.l, new(frame)
+	l := r.l
 	for r.resent < l.sent {
+		// The peer may have named a position within a frame, or changed the frames while they were in shared memory.
 		var head [HeaderSize]byte
-		if intact := r.log.read(head[:], r.resent) && f.getHeader(head[:], r.resent); !intact || f.length > MaxResumedPayload {
-			l.fail(BadInput("change to frames in shared memory"))
+		var f frame
+		intact := r.log.read(head[:], r.resent) && f.getHeader(head[:], r.resent)
+		size := frameSize(f.length)
+		if !intact || f.length > MaxResumedPayload || r.resent+uint64(size) > l.sent {
+			l.fail(BadInput("position to resume at, or has changed frames in shared memory"))
 			return
 		}
-		size := frameSize(f.length)
 		room := r.inner.Room(size)
 		if room == nil {
 			return
 		}
 		r.log.read(room[:size], r.resent)
 		if l.traits.Checked && f.length > 0 {
-			h := header{binary.LittleEndian.Uint64(head[:]), f.Offset, uint64(f.Key) | uint64(payloadCRC(room[HeaderSize:][:f.length]))<<32}
-			h.put(room, r.resent, f.ack)
+			crc := payloadCRC(room[HeaderSize:][:f.length])
+			header{binary.LittleEndian.Uint64(head[:]), f.Offset, uint64(f.Key) | uint64(crc)<<32}.put(room, r.resent, f.ack)
 		}
 		r.inner.Commit(size, nil)
 		r.resent += uint64(size)
 		r.moved = true
 	}
-	if _, leaves := r.inner.(Leaver); leaves && r.keeps {
-		r.keeps = false
+	if _, leaves := r.inner.(Leaver); leaves && !r.holdsFrames {
+		r.holdsFrames = true
 		r.log.reset(l.sent)
+	}
+}
+
+// salvage fills the log from a wire that had the frames itself, and tells the peer that the link goes on.
+func (r *resumer) salvage(w Leaver) {
+	first := true
+	err := w.Leave(func(at uint64, frames []byte) {
+		if !r.holdsFrames {
+			return
+		}
+		if first {
+			r.log.reset(r.position(at))
+			first = false
+		}
+		if at == 0 {
+			frames = frames[min(HeaderSize, len(frames)):]
+		}
+		if len(frames) > 0 {
+			r.log.add(frames, nil)
+		}
+	})
+	if err != nil {
+		r.l.fail(errNoPage)
+	} else if r.holdsFrames {
+		r.log.drop(r.l.acked)
+		r.log.resize(r.log.len() + ackReserve)
 	}
 }
 
@@ -383,8 +272,9 @@ func (r *resumer) Consume(n int) {
 	}
 }
 
+// Disarm may be called by one who has begun to poll on an earlier wire, though this one does not allow that.
 func (r *resumer) Disarm() {
-	if r.inner != nil {
+	if r.inner != nil && r.l.traits.Prompt {
 		r.inner.Disarm()
 	}
 }
@@ -395,30 +285,19 @@ func (r *resumer) Arm() (pending bool) {
 }
 
 func (r *resumer) Unconfirmed() int {
-	if r.inner == nil || !r.heard {
+	if r.inner == nil || !r.caughtUp {
 		return math.MaxInt
 	}
-	n := r.inner.Unconfirmed()
-	if n < 0 {
-		return n
-	}
-	return n + int(r.left-r.flushed)
+	return r.inner.Unconfirmed()
 }
 
 func (r *resumer) Tend() (again bool, err error) {
+	r.room = nil // The wire may be about to give that memory back.
 	r.log.drop(r.l.acked)
-	again = r.l.sent+r.l.taken != r.l.tendedAt && len(r.log.ring) > minLog || r.log.trim()
+	again = r.log.trim()
 	if r.inner == nil {
 		return again, nil
 	}
 	more, err := r.inner.Tend()
 	return again || more, err
-}
-
-// Close follows Watch, which has closed the wires.
-func (r *resumer) Close() (Reach, error) {
-	r.l.mu.Lock()
-	defer r.l.mu.Unlock()
-	r.log.reset(0)
-	return r.reach, r.err
 }

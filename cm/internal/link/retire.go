@@ -25,6 +25,8 @@ type retirement struct {
 	retired       bool
 	retirementDue bool // the client is yet to be told
 	lastSeen      uint32
+	// A client that can change its wire says when it needs nothing more, or the server would wait for another.
+	departing bool
 
 	idleUntil time.Duration // when a link without connections retires, or 0
 	farewell  *linger.Entry
@@ -147,16 +149,27 @@ func (l *link) reviewRetirement() {
 		l.expectProgress()
 		l.farewell = &linger.Entry{Wake: l.wakeFarewell}
 		l.t.closing.Add(l.farewell)
-		l.retirementDue = l.retirementDue || l.resumer != nil && l.route != nil && !l.retired
-		l.askDue, l.due = l.traits.Resets && l.safe < l.spoken, true
+		l.askDue, l.due = l.askDue || !l.isHeard(), true
+	}
+	if l.resumer != nil && l.unused() && !l.retired && !l.departing {
+		l.departing, l.retirementDue, l.due = true, true, true
 	}
 	if l.owesAck && !l.ackDue {
 		l.ackDue, l.due = true, true // The peer's connections may be lingering for it.
 	}
-	said := !l.owesAck && !l.retirementDue && l.left == l.sent && l.safe >= l.spoken
-	if l.unused() && (said || l.resumer.isDown() && l.owed <= l.acked) {
+	said := !l.owesAck && !l.retirementDue && l.left == l.sent && l.isHeard()
+	if l.unused() && (said || l.retired && l.resumer.isDown() && l.owed <= l.acked) {
 		l.fail(errUnused)
 	}
+}
+
+// isHeard reports whether the frames that matter would reach the peer without this side. A peer that changes its
+// wire drops what is still on the old one, so its acknowledgement is awaited unless it has stopped answering.
+func (l *link) isHeard() bool {
+	if l.resumer != nil && !l.mute {
+		return l.acked >= l.spoken
+	}
+	return l.safe >= l.spoken
 }
 
 // wakeFarewell takes the lock.

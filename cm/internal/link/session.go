@@ -15,7 +15,7 @@ type Session interface {
 	// Run returns soon after ctx has ended, as it does with the link. It closes every wire that it does not hand over.
 	Run(ctx context.Context, s *Switch)
 	// Patience returns how long the link may be without a wire, after one has failed for that cause, and had been
-	// silent for that long.
+	// silent for that long. It is called under the link's lock.
 	Patience(cause error, silence time.Duration) time.Duration
 }
 

@@ -142,11 +142,19 @@ func (l *link) putFrames() {
 			break
 		}
 	}
-	if l.ackDue && l.unsaid == 0 || l.askDue {
-		if room, f := l.nextFrame(0); room != nil {
-			f.kind = kindAck
-			l.put(room, f)
-		}
+	if l.ackDue && (l.unsaid == 0 || l.resumer.owesReceipt()) || l.askDue {
+		l.putAck()
+	}
+}
+
+func (l *link) putAck() {
+	room, f := l.nextFrame(0)
+	if l.resumer != nil {
+		room = l.resumer.nextReceipt(f)
+	}
+	if room != nil {
+		f.kind = kindAck
+		l.put(room, f)
 	}
 }
 

@@ -10,7 +10,8 @@
 //	delivery.go             acknowledgements, and the lingering that they end
 //	drive.go                who moves the frames, and when they share a system call
 //	transmit.go, receive.go the frames themselves
-//	resume.go, log.go       going on over another wire
+//	session.go, change.go   when the link changes its wire
+//	resume.go, log.go       going on over the new one
 //	clock.go, retire.go      timed duties, and the link's end
 //
 // A link and all its connections have one lock. Whoever posts a transfer builds its frames

@@ -11,7 +11,7 @@ import (
 // answer serves a client of the TCP address. One that leaves without a word is a health check.
 func (ln *listener) answer(ctx context.Context, tcp *net.TCPConn, admit func() error) (link.Wire, error) {
 	var s *server
-	var take func(context.Context, link.Wire) error
+	var take func(link.Wire) error
 	var plain *plainClient
 	wire, err := link.Greet(ctx, tcp, func() (link.Wire, error) {
 		h, rest, err := receiveHello(tcp)
@@ -45,7 +45,7 @@ func (ln *listener) answer(ctx context.Context, tcp *net.TCPConn, admit func() e
 	case plain != nil:
 		return nil, plain.offer(ctx, ln.door)
 	case err == nil && take != nil:
-		return nil, take(ctx, wire)
+		return nil, take(wire)
 	case err == nil && s == nil:
 		return nil, tcp.Close()
 	case s == nil:

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/link"
 	"github.com/wv/wv/cm/rdmacm"
 	"github.com/wv/wv/internal/cmerr"
@@ -41,7 +42,7 @@ func (s *client) tried(w *way, err error) {
 	if err != nil {
 		w.failed(err)
 	} else {
-		s.current, s.since, w.failure = w, time.Now(), nil
+		s.current, s.since, w.failure, w.proven = w, time.Now(), nil, true
 	}
 }
 
@@ -67,24 +68,42 @@ func (s *client) attachOverDevice(ctx context.Context, w *way) (_ link.Wire, nam
 	return wire, name, err
 }
 
-// ask brings the ports of the server's devices up to date.
+// ask finds out whether the server is there, and brings the ports of its devices up to date.
 func (s *client) ask(ctx context.Context) error {
-	tcp, _, err := s.dialAny(ctx, s.waysOf(TCP))
+	tcp, w, err := s.dialAny(ctx, s.waysOf(TCP))
 	if err != nil {
-		return err
+		return s.judge(w, err)
 	}
 	defer tcp.Close()
-	_, err = link.Greet(ctx, tcp, func() (link.Wire, error) {
-		answer, _, err := s.greetAgain(tcp, true)
-		for _, o := range answer.Offers.RDMA {
-			for _, w := range s.waysOf(RDMA) {
-				if err == nil && w.remote.Addr() == o.Addr.Addr() {
-					w.remote = o.Addr
-				}
-			}
-		}
+	var answer details
+	_, err = link.Greet(ctx, tcp, func() (_ link.Wire, err error) {
+		answer, _, err = s.greetAgain(tcp, true)
 		return nil, err
 	})
+	if err != nil {
+		return s.judge(w, err)
+	}
+	for _, w := range s.waysOf(RDMA) {
+		if i := slices.IndexFunc(answer.Offers.RDMA, func(o deviceOffer) bool { return o.Addr.Addr() == w.remote.Addr() }); i >= 0 {
+			w.remote = answer.Offers.RDMA[i].Addr
+		}
+	}
+	return nil
+}
+
+var errServerGone = fmt.Errorf("%w: the peer has exited, or closed its listener", cm.ErrDisconnected)
+
+// judge takes the failure of a way over TCP, and returns an error that matches errServerGone if the link cannot go on. A way
+// that was only offered says nothing about the server, and is forgotten if it leads to another.
+func (s *client) judge(w *way, err error) error {
+	switch {
+	case w.proven && errors.Is(err, cmerr.ErrNoListener):
+		return fmt.Errorf("%w: nobody listens there now", errServerGone)
+	case w.proven && errors.Is(err, errUnknownLink):
+		return fmt.Errorf("%w: the server does not know the link, so it has restarted or is another one", errServerGone)
+	case !w.proven && (errors.Is(err, errUnknownLink) || errors.Is(err, errPlainServer)):
+		s.ways = slices.DeleteFunc(s.ways, func(other *way) bool { return other == w })
+	}
 	return err
 }
 
@@ -111,13 +130,16 @@ func (s *client) attachOverTCP(ctx context.Context, ways []*way) (link.Wire, lin
 		})
 	}
 	s.tried(w, err)
-	return wire, TCP.shown(""), err
+	return wire, TCP.shown(""), s.judge(w, err)
 }
+
+// headStart is how long each TCP address is tried before the next joins it.
+const headStart = 20 * time.Millisecond
 
 // maxDialTime keeps a path that comes back from waiting for TCP's ever rarer repeats.
 const maxDialTime = 3 * time.Second
 
-// dialAny gives each way a head start on the next. If none connects, a refusal goes before any other error.
+// dialAny gives each way a head start on the next. If none connects, the refusal of a proven way goes before any other error.
 func (s *client) dialAny(ctx context.Context, ways []*way) (tcp *net.TCPConn, w *way, err error) {
 	type result struct {
 		tcp *net.TCPConn
@@ -144,7 +166,7 @@ func (s *client) dialAny(ctx context.Context, ways []*way) (tcp *net.TCPConn, w 
 		case r.tcp != nil:
 			tcp, w, err = r.tcp, r.way, nil
 			cancel()
-		case tcp == nil && (err == nil || errors.Is(r.err, cmerr.ErrNoListener)):
+		case tcp == nil && (err == nil || r.way.proven && errors.Is(r.err, cmerr.ErrNoListener)):
 			w, err = r.way, r.err
 		}
 	}

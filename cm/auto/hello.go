@@ -103,10 +103,17 @@ func receiveHello(socket io.Reader) (h hello, rest []byte, err error) {
 		case whole:
 			h, err = parseHello(string(text))
 			return h, rest, err
+		case hasBrokenLineEnd(string(b)):
+			return hello{}, nil, errDamagedHello
 		case err != nil:
 			return hello{}, b, explain(err)
 		}
 	}
+}
+
+// hasBrokenLineEnd keeps a reader from waiting for the end of a hello when it is that end which is damaged.
+func hasBrokenLineEnd(start string) bool {
+	return strings.ContainsAny(strings.ReplaceAll(strings.TrimSuffix(start, "\r"), "\r\n", ""), "\r\n")
 }
 
 var errDamagedHello = link.BadInput("hello")
@@ -143,7 +150,8 @@ var (
 	errNoAnswer    = fmt.Errorf("%w: the server closed without an answer: it is stopping, or does not use auto.Driver", cm.ErrRefused)
 	errPlainServer = fmt.Errorf("%w: the server does not use auto.Driver: use it on both sides, or on neither", cm.ErrProtocol)
 	errPlainClient = fmt.Errorf("%w: the client does not use auto.Driver, or has another version of it", cm.ErrProtocol)
-	errUnknownLink = fmt.Errorf("%w: the server does not know the link: it has restarted, or is another one", cm.ErrDisconnected)
+	// An attempt may cross the end of its link, so a listener does not report this one.
+	errUnknownLink = fmt.Errorf("%w: the server does not know the link", link.ErrPeerGone)
 )
 
 // greet is the client's part. It returns what the server has said, and the bytes behind that.

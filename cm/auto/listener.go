@@ -52,6 +52,15 @@ type deviceListener struct {
 
 func (d *deviceListener) Fail(err error) { d.failure.Store(&err) }
 
+// Take lets a handshake finish although the listener is closing, since its client may have left the old wire.
+func (d *deviceListener) Take(remote net.Addr, answer link.Answer) {
+	d.Door.Take(remote, func(ctx context.Context, admit func() error) (link.Wire, error) {
+		ctx, stop := withGrace(context.WithoutCancel(ctx), ctx.Done())
+		defer stop()
+		return answer(ctx, admit)
+	})
+}
+
 func (c *carrier) Listen(addr string, door link.Door) (cm.Listener, error) {
 	config := net.ListenConfig{KeepAliveConfig: sock.KeepAlive(c.PeerTimeout)}
 	config.SetMultipathTCP(false) // which lacks socket options that a wire uses
@@ -61,7 +70,7 @@ func (c *carrier) Listen(addr string, door link.Door) (cm.Listener, error) {
 	}
 	ln := &listener{carrier: c, door: door, addr: addrPort(socket.Addr()), links: make(map[linkID]*server)}
 	if c.Paths&SharedMemory != 0 {
-		ln.shared, ln.socket, ln.noShared = listenShared(c.Directory, door, func(token []byte) ([]byte, func(context.Context, link.Wire) error, error) {
+		ln.shared, ln.socket, ln.noShared = listenShared(c.Directory, door, func(token []byte) ([]byte, func(link.Wire) error, error) {
 			return ln.verify(SharedMemory, "", token)
 		})
 	}
@@ -139,7 +148,7 @@ func (ln *listener) listenOn(device rdmacm.Device, ip netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	d.inner, err = opened.ListenForLinks(netip.AddrPortFrom(ip, 0).String(), d, func(token []byte) ([]byte, func(context.Context, link.Wire) error, error) {
+	d.inner, err = opened.ListenForLinks(netip.AddrPortFrom(ip, 0).String(), d, func(token []byte) ([]byte, func(link.Wire) error, error) {
 		return ln.verify(RDMA, device.Name, token)
 	})
 	if err != nil {
@@ -154,7 +163,7 @@ func (ln *listener) listenOn(device rdmacm.Device, ip netip.Addr) error {
 // offersFor returns none if there is a proxy in between, which a link must not go round.
 func (ln *listener) offersFor(s *server) (o offers) {
 	if !s.direct {
-		const proxied = "the client's address is not its own, so a proxy or NAT is in between"
+		const proxied = "the client has another address than it knows of, so a proxy or NAT is in between"
 		return offers{NoSharedMemory: proxied, NoRDMA: proxied}
 	}
 	if s.paths&SharedMemory != 0 {

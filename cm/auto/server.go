@@ -21,7 +21,8 @@ type server struct {
 	secret   secret
 	paths    Paths  // that both sides allow
 	direct   bool   // no proxy is in between
-	newest   uint32 // the last attempt that was taken; guarded by listener.mu
+	newest   uint32 // the last attempt that was answered; guarded by listener.mu
+	used     uint32 // the attempt that has brought the wire in use
 	wires    chan arrival
 	ended    chan struct{}
 }
@@ -41,14 +42,14 @@ func (s *server) Patience(cause error, silence time.Duration) time.Duration {
 func (s *server) Run(ctx context.Context, l *link.Switch) {
 	defer s.end()
 	defer s.listener.Cutter.add(l)()
-	for used := uint32(0); ; {
+	for {
 		select {
 		case a := <-s.wires:
-			if a.attempt < used { // The client has given it up, and gone on to the one in use.
+			if a.attempt < s.used { // The client has given it up, and gone on to the one in use.
 				_, _ = a.wire.Close()
 				continue
 			}
-			used = a.attempt
+			s.used = a.attempt
 			l.Replace(a.wire, a.path)
 		case <-ctx.Done():
 			return
@@ -73,7 +74,8 @@ func (ln *listener) newServer(paths Paths, direct bool) *server {
 	return s
 }
 
-var errStale = fmt.Errorf("%w: the attempt is not the client's newest", cm.ErrProtocol)
+// A server that was stopped finds its client's old attempts in any order, so a listener does not report this error.
+var errStale = fmt.Errorf("%w: the attempt is not the client's newest", link.ErrPeerGone)
 
 // find returns the link for which a token is the proof, with the attempt's number and the reply.
 func (ln *listener) find(path Paths, token []byte) (s *server, attempt uint32, reply []byte, err error) {
@@ -98,7 +100,7 @@ func (ln *listener) find(path Paths, token []byte) (s *server, attempt uint32, r
 }
 
 // verify is find for a client that brings a wire.
-func (ln *listener) verify(path Paths, device string, token []byte) (reply []byte, take func(context.Context, link.Wire) error, err error) {
+func (ln *listener) verify(path Paths, device string, token []byte) (reply []byte, take func(link.Wire) error, err error) {
 	s, attempt, reply, err := ln.find(path, token)
 	if err != nil {
 		return nil, nil, err
@@ -106,16 +108,18 @@ func (ln *listener) verify(path Paths, device string, token []byte) (reply []byt
 	if s.paths&path == 0 || !s.direct && path != TCP {
 		return nil, nil, link.BadInput("choice of path")
 	}
-	return reply, func(ctx context.Context, wire link.Wire) error {
-		select {
-		case s.wires <- arrival{wire, path.shown(device), attempt}:
-			return nil
-		case <-s.ended:
-		case <-ctx.Done():
-		}
-		_, err := wire.Close()
+	return reply, func(wire link.Wire) error { return s.take(arrival{wire, path.shown(device), attempt}) }, nil
+}
+
+// take goes on even if the listener has closed meanwhile, since the client has the reply and leaves its old wire.
+func (s *server) take(a arrival) error {
+	select {
+	case s.wires <- a:
+		return nil
+	case <-s.ended:
+		_, err := a.wire.Close()
 		return err
-	}, nil
+	}
 }
 
 // awaitWire is for a link that may not use TCP. It closes that connection, on which the client says whether
@@ -132,6 +136,7 @@ func (s *server) awaitWire(ctx context.Context, tcp *net.TCPConn) (arrival, erro
 	})
 	select {
 	case a := <-s.wires:
+		s.used = a.attempt
 		return a, nil
 	case <-gaveUp:
 	case <-ctx.Done():

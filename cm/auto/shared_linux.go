@@ -47,7 +47,7 @@ func listenShared(directory string, door link.Door, verify cmwire.Verify) (cm.Li
 	}
 	return link.Accept(abstract.Addr(), sockets, func(client net.Conn) {
 		door.Take(nil, func(ctx context.Context, _ func() error) (link.Wire, error) {
-			var take func(context.Context, link.Wire) error
+			var take func(link.Wire) error
 			wire, err := link.Greet(ctx, client, func() (wire link.Wire, err error) {
 				wire, take, err = answerShared(client.(*net.UnixConn), verify)
 				return wire, err
@@ -55,7 +55,7 @@ func listenShared(directory string, door link.Door, verify cmwire.Verify) (cm.Li
 			if err != nil {
 				return nil, err
 			}
-			return nil, take(ctx, wire)
+			return nil, take(wire)
 		})
 	}), name, nil
 }
@@ -95,10 +95,27 @@ func listenInDirectory(directory, name string) (net.Listener, error) {
 	}
 	socket.SetUnlinkOnClose(false)
 	l := &fileListener{socket, path}
-	if err := os.Chmod(path, 0o777); err != nil {
+	if err := openToAll(path); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
+}
+
+// openToAll follows no symbolic link, which another user of the directory may have put in the socket's place.
+func openToAll(path string) error {
+	file, err := os.OpenFile(path, unix.O_PATH|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if info.Mode().Type() != fs.ModeSocket {
+		return fmt.Errorf("%s is no longer a socket", path)
+	}
+	return os.Chmod(fmt.Sprintf("/proc/self/fd/%d", file.Fd()), 0o777)
 }
 
 // removeStale removes the sockets of listeners that were killed. A young one may be about to listen.
@@ -126,7 +143,7 @@ func dialInDirectory(directory, name string) (socket *net.UnixConn, err error) {
 	return socket, err
 }
 
-func answerShared(socket *net.UnixConn, verify cmwire.Verify) (link.Wire, func(context.Context, link.Wire) error, error) {
+func answerShared(socket *net.UnixConn, verify cmwire.Verify) (link.Wire, func(link.Wire) error, error) {
 	token := make([]byte, tokenSize)
 	if _, err := io.ReadFull(socket, token); err != nil {
 		return nil, nil, link.ErrPeerGone
@@ -154,6 +171,9 @@ func dialShared(ctx context.Context, directory, name string, token []byte, check
 	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: "@" + name})
 	if errors.Is(err, syscall.ECONNREFUSED) && directory != "" {
 		socket, err = dialInDirectory(directory, name)
+	}
+	if _, noDirectory := errors.AsType[*fs.PathError](err); noDirectory {
+		return nil, fmt.Errorf("the client's Driver.Directory: %w", err)
 	}
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOENT) {
 		return nil, errOtherHost

@@ -16,21 +16,27 @@ type way struct {
 	local  netip.Addr // the source, or the zero value for the system's choice
 	zone   string     // of remote
 
-	// After a failure it is left alone until restsUntil, for twice as long each time.
-	rest       time.Duration
-	restsUntil time.Time
-	failure    error
+	// proven is true once it has led to the link's server. Until then the address may be another host's.
+	proven bool
+
+	// After a failure it is left alone for a rest, which is twice as long each time.
+	rest     time.Duration
+	failedAt time.Time
+	failure  error
 }
 
-// A way that has been in use for provenTime starts afresh.
-const minRest, maxRest, provenTime = time.Second, 5 * time.Minute, time.Minute
+// A way that has been in use for steadyTime starts afresh.
+const minRest, maxRest, steadyTime = time.Second, 5 * time.Minute, time.Minute
 
+// failed counts the failures within one rest as one, since a link that has no wire tries its ways many times a second.
 func (w *way) failed(err error) {
-	w.rest = min(max(2*w.rest, minRest), maxRest)
-	w.restsUntil, w.failure = time.Now().Add(w.rest), err
+	if w.restLeft() == 0 {
+		w.rest = min(max(2*w.rest, minRest), maxRest)
+	}
+	w.failedAt, w.failure = time.Now(), err
 }
 
-func (w *way) rests() bool { return time.Now().Before(w.restsUntil) }
+func (w *way) restLeft() time.Duration { return max(w.rest-time.Since(w.failedAt), 0) }
 
 // address returns host:port.
 func (w *way) address() string {

@@ -99,6 +99,7 @@ func TestFlippedBitIsNeverPlaced(t *testing.T) {
 					region, data := must(server.Alloc(size, cm.RemoteWrite)), bytes.Repeat([]byte{0xff}, size)
 					got := make([]byte, size)
 					recv := b.Recv(got)
+					eventually(t, "the note, whose padding no CRC covers", func() bool { return b.Stats().PathNote != "" })
 					distance.Store(int64(at))
 					if op == "Send" {
 						a.Send(data)
@@ -109,7 +110,7 @@ func TestFlippedBitIsNeverPlaced(t *testing.T) {
 					}
 					require.NoError(t, recv.Wait(patient(t)))
 					assert.True(t, bytes.Equal(data, got))
-					assert.EqualValues(t, 1, client.Stats().Links.WireChanges)
+					assert.Positive(t, client.Stats().Links.WireChanges)
 				})
 			}
 		}

@@ -167,7 +167,7 @@ func (c *Carrier) Listen(addr string, door link.Door) (cm.Listener, error) {
 
 // Verify decides on a client's token, which may be padded with zeros, before any memory is set aside for it. The
 // wire goes to take, whose error is that of a [link.Answer].
-type Verify func(token []byte) (reply []byte, take func(context.Context, link.Wire) error, err error)
+type Verify func(token []byte) (reply []byte, take func(link.Wire) error, err error)
 
 // ListenForLinks is Listen for the clients of Attach.
 func (c *Carrier) ListenForLinks(addr string, door link.Door, verify Verify) (cm.Listener, error) {
@@ -219,7 +219,7 @@ func (ln *listener) Request(id cm.ID, request cm.Event) cm.Sink {
 		if ln.verify == nil {
 			return w.setUp(w.answer(ctx, request.Data, func([]byte) ([]byte, error) { return nil, admit() }))
 		}
-		var take func(context.Context, link.Wire) error
+		var take func(link.Wire) error
 		wire, err := w.setUp(w.answer(ctx, request.Data, func(token []byte) (reply []byte, err error) {
 			reply, take, err = ln.verify(token)
 			return reply, err
@@ -227,7 +227,7 @@ func (ln *listener) Request(id cm.ID, request cm.Event) cm.Sink {
 		if err != nil {
 			return nil, err
 		}
-		return nil, take(ctx, wire)
+		return nil, take(wire)
 	})
 	return w
 }

@@ -130,7 +130,7 @@ func (w *wire) Traits() link.Traits {
 	e := w.event(cm.EventEstablished)
 	return link.Traits{
 		Local: e.Local, Remote: e.Remote, MaxPayload: MaxPayload,
-		Prompt: w.poller != nil, Resets: w.limits.CompletesEarly,
+		Costly: true, Prompt: w.poller != nil, Resets: w.limits.CompletesEarly,
 	}
 }
 

@@ -99,7 +99,7 @@ func (l *link) dispatch() {
 	case l.sent == l.left:
 	case l.traits.Direct && l.alive():
 		l.haveLeft(l.wire.Flush(&l.mu))
-	case l.sent-l.left >= maxPutOff || !l.burst.putsOff() || l.burst.crowd && l.burst.putOff >= max(minGroup, l.open/4):
+	case l.sent-l.left >= maxPutOff || !l.putsOff():
 		l.transmit()
 	default:
 		l.due = true
@@ -110,6 +110,17 @@ func (l *link) dispatch() {
 	if l.due && (!l.polled || l.burst.distrust > 0) {
 		l.kick()
 	}
+}
+
+// putsOff reports whether a caller's frames should wait for more. On a costly wire a crowd's always do, since
+// the peer answers each part of a run by itself, and so the parts would only ever get smaller.
+func (l *link) putsOff() bool {
+	b := &l.burst
+	if l.traits.Costly {
+		b.crowd = b.crowd || l.crowded > 0
+		return b.putsOff()
+	}
+	return b.putsOff() && (!b.crowd || b.putOff < max(minGroup, l.open/4))
 }
 
 // push is send for frames that must have left when it returns, if the wire has room.

@@ -29,7 +29,7 @@ func (l *link) receive(patient bool) (took bool) {
 	before := l.taken
 	l.reading = true
 	var err error
-	if fault := guard.Do(func() { err = l.takeIn(patient) }); fault != nil {
+	if fault := guard.Do(func() { err = l.takeRun(patient) }); fault != nil {
 		l.onFault()
 		l.due = true
 	}
@@ -57,7 +57,18 @@ func (l *link) receive(patient bool) (took bool) {
 	return true
 }
 
-func (l *link) takeIn(patient bool) error {
+// takeRun takes one input. On a costly wire it adds a crowd's further messages, so that one can answer them all.
+func (l *link) takeRun(patient bool) error {
+	for start := l.taken; ; {
+		before := l.taken
+		err := l.takeIn(patient, before == start)
+		if err != nil || !l.traits.Costly || l.crowded == 0 || l.taken == before || l.taken-start >= maxPutOff || !l.alive() {
+			return err
+		}
+	}
+}
+
+func (l *link) takeIn(patient, beginsRun bool) error {
 	in, err := l.wire.Input(l.need, &l.mu)
 	if err != nil && l.resumer != nil {
 		return l.resumer.fatal(err)
@@ -65,7 +76,10 @@ func (l *link) takeIn(patient bool) error {
 	if len(in) == 0 || !l.alive() {
 		return err
 	}
-	l.need, l.messages, l.changes, l.served = HeaderSize, 0, 0, false
+	l.need = HeaderSize
+	if beginsRun {
+		l.messages, l.changes, l.served = 0, 0, false
+	}
 	defer l.consume()
 	for f := &l.in; len(in) > 0; in = in[frameSize(f.length):] {
 		need := HeaderSize

@@ -87,6 +87,9 @@ type Traits struct {
 	MaxInFlight int
 	// Direct is true if a Flush costs next to nothing, so that no frame waits for others to join it.
 	Direct bool
+	// Costly is true if each Flush makes a message, which costs both sides far more than a system call, and
+	// Input returns one message at a time.
+	Costly bool
 	// Prompt is true if no call is slow, so that any goroutine may make them, and waiters may poll.
 	Prompt bool
 	// Checked is true if payloads have a CRC32c. Both sides must agree on it.

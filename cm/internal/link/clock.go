@@ -159,7 +159,7 @@ func (l *link) reviewHeartbeat(now time.Duration) {
 		l.heardAt, l.takenByThen = now, l.taken
 	}
 	if l.hasHeartbeat() && l.quietSince == 0 && now-l.heardAt >= heartbeat {
-		l.heardAt, l.askDue = now, true
+		l.askDue = true
 	}
 }
 

@@ -15,6 +15,8 @@ import (
 func TestOpenChecksTheDriver(t *testing.T) {
 	for field, d := range map[string]Driver{
 		"MaxConnections": {MaxConnections: -1},
+		"Paths":          {Paths: 1 << 7},
+		"LinksPerPath":   {LinksPerPath: 65},
 		"MaxLinks":       {MaxLinks: -1},
 		"IdleTimeout":    {IdleTimeout: -1},
 		"PeerTimeout":    {PeerTimeout: time.Second},

@@ -1,6 +1,7 @@
 package auto
 
 import (
+	"bytes"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -98,6 +99,21 @@ func TestHelloInPiecesOrWithFramesBehindIt(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, hello{version: 1, role: roleAccept}, h)
 		assert.Equal(t, want, string(rest))
+	}
+}
+
+func TestNoFlippedBitLeavesAReaderWaiting(t *testing.T) {
+	var text bytes.Buffer
+	want := details{Token: []byte("token"), Asks: true}
+	require.NoError(t, sendHello(&text, roleRequest, want))
+	for bit := range 8 * text.Len() {
+		damaged := bytes.Clone(text.Bytes())
+		damaged[bit/8] ^= 1 << (bit % 8)
+		h, _, err := receiveHello(io.MultiReader(bytes.NewReader(damaged), iotest.ErrReader(iotest.ErrTimeout)))
+		require.NotErrorIs(t, err, iotest.ErrTimeout, "%q", damaged)
+		if err == nil && h.version == version {
+			assert.Equal(t, want, h.details, "%q", damaged)
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -26,11 +27,20 @@ const (
 	patience = time.Minute
 )
 
+var long = flag.Bool("long", false, "run the tests of faults and time at full size")
+
+func scale[T any](usual, full T) T {
+	if *long {
+		return full
+	}
+	return usual
+}
+
 func TestMain(m *testing.M) {
 	if socket, end, ok := strings.Cut(os.Getenv(exitVariable), " "); ok {
 		answerAndExit(unhurried(sockets[socket]), end)
 	}
-	_ = flag.Set("test.parallel", "4") // the tests mostly wait
+	_ = flag.Set("test.parallel", "32") // the tests mostly wait
 	goleak.VerifyTestMain(m)
 }
 
@@ -65,8 +75,10 @@ func noise(n int) []byte {
 	return b
 }
 
-func provider(t *testing.T, d cm.Driver) *endpoint.Provider {
-	p := must(endpoint.Open(d, endpoint.Config{ConnectTimeout: patience}))
+func provider(t *testing.T, d cm.Driver) *endpoint.Provider { return providerWith(t, d, nil) }
+
+func providerWith(t *testing.T, d cm.Driver, logger *slog.Logger) *endpoint.Provider {
+	p := must(endpoint.Open(d, endpoint.Config{ConnectTimeout: patience, Logger: logger}))
 	t.Cleanup(func() {
 		if err := p.Close(); !errors.Is(err, cm.ErrUndelivered) {
 			assert.NoError(t, err)

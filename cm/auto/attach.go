@@ -76,9 +76,9 @@ func (s *client) ask(ctx context.Context) error {
 	}
 	defer tcp.Close()
 	var answer details
-	_, err = link.Greet(ctx, tcp, func() (_ link.Wire, err error) {
+	err = exchange(ctx, tcp, func() (err error) {
 		answer, _, err = s.greetAgain(tcp, true)
-		return nil, err
+		return err
 	})
 	if err != nil {
 		return s.judge(w, err)

@@ -2,11 +2,13 @@ package auto
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
+	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -153,6 +155,12 @@ var (
 	// An attempt may cross the end of its link, so a listener does not report this one.
 	errUnknownLink = fmt.Errorf("%w: the server does not know the link", link.ErrPeerGone)
 )
+
+// exchange is [link.Greet] for calls that make no wire.
+func exchange(ctx context.Context, socket net.Conn, calls func() error) error {
+	_, err := link.Greet(ctx, socket, func() (link.Wire, error) { return nil, calls() })
+	return err
+}
 
 // greet is the client's part. It returns what the server has said, and the bytes behind that.
 func greet(socket io.ReadWriter, request details) (details, []byte, error) {

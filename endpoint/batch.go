@@ -134,6 +134,6 @@ func (q *queue) restart(t *transfer) {
 	defer q.mu.Unlock()
 	q.checkForHole()
 	q.refused.CompareAndSwap(t, nil)
-	t.issued, t.retired, t.begun, t.cancelled = 0, 0, false, nil
+	t.issued, t.retired, t.begun = 0, 0, false
 	t.packet.Restart()
 }

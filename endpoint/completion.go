@@ -62,6 +62,9 @@ func (q *queue) firstSent() {
 func (q *queue) complete(t *ticket, n int, err error) {
 	ep := q.ep
 	ep.provider.ledger.Remove(&t.packet)
+	if q.cancelled != nil {
+		delete(q.cancelled, t)
+	}
 	q.requests.Add(-1)
 	t.packet.Complete(n, err)
 	if ep.current() == Disconnected {
@@ -83,7 +86,7 @@ func (q *queue) breakOff(t *transfer, err error) {
 	q.finish(t, 0, disconnected(err))
 }
 
-// transferFailed returns the result of a transfer that has failed with err. It takes ep.mu.
+// transferFailed returns the result of a transfer that has failed with err. It needs the lock of t's queue, and takes ep.mu.
 func (ep *Endpoint) transferFailed(t *ticket, pushes bool, err error) error {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
@@ -93,8 +96,8 @@ func (ep *Endpoint) transferFailed(t *ticket, pushes bool, err error) error {
 		ep.countFailure(err)
 	}
 	switch {
-	case t.cancelled != nil:
-		err = *t.cancelled
+	case t.queue.cancelled[t] != nil:
+		err = t.queue.cancelled[t]
 	case ep.state == Freed:
 		err = net.ErrClosed
 	case ep.end.cause != nil && unexplained:

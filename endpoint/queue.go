@@ -28,6 +28,7 @@ type queue struct {
 	refused     atomic.Pointer[transfer] // the last that was refused, until the next is posted
 	wasPush     bool                     // it had a Send or Write; a batch may have been filled anew since
 	fault       error                    // a buffer was bad when its copy had been filled, which fails the rest too
+	cancelled   map[*ticket]error        // why, until they complete
 }
 
 func (q *queue) isSendQueue() bool { return q == &q.sends }

@@ -54,9 +54,8 @@ func (ep *Endpoint) Read(b []byte, from cm.Remote) *irp.Request {
 
 // ticket is the part of a transfer that its caller holds, and may keep for any time.
 type ticket struct {
-	packet    irp.Packet
-	queue     *queue
-	cancelled *error // guarded by queue.mu
+	packet irp.Packet
+	queue  *queue
 }
 
 // transfer is a Send, Recv, Write, Read or batch. One that stands for a Flush has no request.
@@ -145,9 +144,12 @@ func (t *transfer) name() string {
 func (t *ticket) Cancel(cause error) {
 	q := t.queue
 	q.mu.Lock()
-	first := t.packet.Pending() && t.cancelled == nil
+	first := t.packet.Pending() && q.cancelled[t] == nil
 	if first {
-		t.cancelled = &cause
+		if q.cancelled == nil {
+			q.cancelled = make(map[*ticket]error)
+		}
+		q.cancelled[t] = cause
 	}
 	q.mu.Unlock()
 	if !first {

@@ -29,8 +29,10 @@ func (p *Packet) Restart() *Request {
 	r := &p.req
 	r.seq.mu.Lock() // Complete may still be telling its observers
 	defer r.seq.mu.Unlock()
-	if r.rare != nil {
-		*r.rare = observers{}
+	if r.rare != nil && r.rare.waiting {
+		r.rare = nil // They stay with a waiter that has yet to wake.
+	} else if r.rare != nil {
+		*r.rare = observers{waiter: r.rare.waiter}
 	}
 	if r.err != nil {
 		r.seen.Store(false)
@@ -47,10 +49,13 @@ func (p *Packet) Complete(n int, err error) bool {
 	r.seq.mu.Lock()
 	first := !r.complete.Load()
 	if first {
-		r.n, r.err = n, err
+		r.n, r.err = n, nil
+		if err != nil {
+			r.err = new(err)
+		}
 		r.complete.Store(true)
-		if r.asleep != nil || r.waiter != nil || r.callback != nil || r.rare != nil {
-			r.tell()
+		if r.rare != nil {
+			r.rare.tell(r)
 		}
 	}
 	r.seq.mu.Unlock()
@@ -58,25 +63,18 @@ func (p *Packet) Complete(n int, err error) bool {
 }
 
 // tell needs seq.mu.
-func (r *Request) tell() {
-	if r.asleep != nil {
-		r.asleep.Sleep(-1)
-		r.asleep = nil
-	}
-	if r.waiter != nil {
-		r.waiter <- struct{}{}
-		r.waiter = nil
-	}
-	if r.callback != nil {
-		r.seq.schedule(r.callback, r)
-		r.callback = nil
-	}
-	if r.rare != nil {
-		r.rare.tell(r)
-	}
-}
-
 func (o *observers) tell(r *Request) {
+	if o.asleep != nil {
+		o.asleep.Sleep(-1)
+		o.asleep = nil
+	}
+	if o.waiting {
+		o.waiter <- struct{}{}
+	}
+	if o.callback != nil {
+		r.seq.schedule(o.callback, r)
+		o.callback = nil
+	}
 	if o.done != nil {
 		close(o.done)
 	}
@@ -99,5 +97,5 @@ func (p *Packet) Unseen() error {
 	if !p.req.complete.Load() || p.req.seen.Load() {
 		return nil
 	}
-	return p.req.err
+	return p.req.failure()
 }

@@ -59,7 +59,7 @@ func (r *Request) Notify(p *Port, tag uint64) error {
 }
 
 func (p *Port) push(r *Request, tag uint64) {
-	c := Completion{Tag: tag, N: r.n, Err: r.err}
+	c := Completion{Tag: tag, N: r.n, Err: r.failure()}
 	if r.err != nil {
 		c.req = r
 	}

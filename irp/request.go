@@ -20,24 +20,24 @@ var ErrPending = errors.New("request is pending")
 // Request is an operation that has been started. Its methods are safe for
 // concurrent use. Requests come from [Packet.Start].
 type Request struct {
+	// It is small because each transfer allocates one, which decides how often the collector runs.
 	seq      *Sequence
 	canceler Canceler
-
 	complete atomic.Bool // once set, n and err don't change
 	seen     atomic.Bool // a caller has been given err
 	n        int
-	err      error
-
-	// Guarded by seq.mu.
-	waiter   chan struct{} // lent by seq to the first Wait; gets one token
-	callback func(error)
-	rare     *observers
-	asleep   *poll.Source // among whose sleepers it is counted
+	err      *error     // nil for success
+	rare     *observers // guarded by seq.mu
 }
 
-// observers are those that most requests don't have.
+// observers are those who wait for a request that is not complete at once.
 type observers struct {
+	asleep    *poll.Source  // among whose sleepers the request is counted
+	waiter    chan struct{} // gets one token, if waiting is set
+	waiting   bool
+	lent      bool          // by the sequence, to a request that has no other observer
 	done      chan struct{} // closed on completion
+	callback  func(error)
 	callbacks []func(error) // after the first
 	port      *Port
 	tag       uint64
@@ -48,6 +48,7 @@ func (r *Request) observers() *observers {
 	if r.rare == nil {
 		r.rare = new(observers)
 	}
+	r.rare.lent = false
 	return r.rare
 }
 
@@ -64,9 +65,9 @@ func (r *Request) observe(add func()) {
 	source := r.source()
 	r.seq.mu.Lock()
 	add()
-	first := source != nil && r.asleep == nil && !r.complete.Load()
+	first := source != nil && !r.complete.Load() && r.rare != nil && r.rare.asleep == nil
 	if first {
-		r.asleep = source
+		r.rare.asleep = source
 		source.Sleep(1)
 	}
 	r.seq.mu.Unlock()
@@ -84,10 +85,19 @@ func (r *Request) Err() error {
 }
 
 func (r *Request) result() error {
-	if r.err != nil {
-		r.seen.Store(true)
+	if r.err == nil {
+		return nil
 	}
-	return r.err
+	r.seen.Store(true)
+	return *r.err
+}
+
+// failure is result for one who does not pass it on to a caller.
+func (r *Request) failure() error {
+	if r.err == nil {
+		return nil
+	}
+	return *r.err
 }
 
 // N returns the number of bytes that the request moved, or 0 while it is pending.
@@ -157,19 +167,23 @@ func (r *Request) await(cancel <-chan struct{}) bool {
 			return true
 		}
 	}
-	var signal, lent chan struct{}
+	var signal chan struct{}
+	var own *observers
 	r.observe(func() {
-		lent = r.seq.lend(r)
-		signal = lent
-		if lent == nil && !r.complete.Load() {
+		switch {
+		case r.complete.Load():
+		case r.rare != nil && r.rare.waiting:
 			signal = r.doneChannel()
+		default:
+			own = r.seq.lend(r)
+			signal = own.waiter
 		}
 	})
 	if signal == nil {
 		return true
 	}
-	if lent != nil {
-		defer r.seq.takeBack(r, lent)
+	if own != nil {
+		defer r.seq.takeBack(r, own)
 	}
 	if cancel == nil {
 		<-signal
@@ -192,12 +206,18 @@ func (r *Request) OnComplete(f func(err error)) {
 		case f == nil:
 		case r.complete.Load():
 			r.seq.schedule(f, r)
-		case r.callback == nil:
-			r.callback = f
 		default:
-			r.observers().callbacks = append(r.observers().callbacks, f)
+			r.observers().addCallback(f)
 		}
 	})
+}
+
+func (o *observers) addCallback(f func(error)) {
+	if o.callback == nil {
+		o.callback = f
+	} else {
+		o.callbacks = append(o.callbacks, f)
+	}
 }
 
 // WaitAll returns when all the requests are complete, with the error of the

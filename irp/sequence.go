@@ -18,7 +18,7 @@ type Sequence struct {
 	running bool
 	// spare keeps Wait from allocating, for one sender and one receiver. A global
 	// pool would carry channels from one testing/synctest bubble to another.
-	spare [2]chan struct{}
+	spare [2]*observers
 }
 
 type call struct {
@@ -28,7 +28,7 @@ type call struct {
 }
 
 func (s *Sequence) schedule(f func(error), req *Request) {
-	s.due.Push(call{f, req.err, req})
+	s.due.Push(call{f, req.failure(), req})
 	if !s.running {
 		s.running = true
 		go s.run()
@@ -61,28 +61,33 @@ func (s *Sequence) next() (c call, ok bool) {
 	return c, s.running
 }
 
-// lend returns a channel that gets a token when r completes, or nil if r is
-// complete or has such a channel already. It needs s.mu.
-func (s *Sequence) lend(r *Request) chan struct{} {
-	if r.complete.Load() || r.waiter != nil {
-		return nil
+// lend returns r's observers, whose waiter now gets a token when r completes. r is pending, and nobody else
+// has that. It needs s.mu.
+func (s *Sequence) lend(r *Request) *observers {
+	if r.rare == nil {
+		r.rare, s.spare[0], s.spare[1] = s.spare[0], s.spare[1], nil
+		if r.rare == nil {
+			r.rare = new(observers)
+		}
+		r.rare.lent = true
 	}
-	r.waiter, s.spare[0], s.spare[1] = s.spare[0], s.spare[1], nil
-	if r.waiter == nil {
-		r.waiter = make(chan struct{}, 1)
+	o := r.rare
+	if o.waiter == nil {
+		o.waiter = make(chan struct{}, 1)
 	}
-	return r.waiter
+	o.waiting = true
+	return o
 }
 
-// takeBack keeps a lent channel, whether or not its token has come.
-func (s *Sequence) takeBack(r *Request, waiter chan struct{}) {
+// takeBack follows the wait, whether or not its token has come. It keeps observers that r needs no more.
+func (s *Sequence) takeBack(r *Request, o *observers) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if r.waiter == waiter {
-		r.waiter = nil
+	o.waiting = false
+	if len(o.waiter) > 0 {
+		<-o.waiter
 	}
-	if len(waiter) > 0 {
-		<-waiter
+	if o.lent && o.asleep == nil && r.rare == o {
+		r.rare, s.spare[0], s.spare[1] = nil, o, s.spare[0]
 	}
-	s.spare[0], s.spare[1] = waiter, s.spare[0]
+	s.mu.Unlock()
 }

@@ -8,6 +8,10 @@ import (
 	"github.com/wv/wv/internal/guard"
 )
 
+// maxWoken is how many connections one run of frames serves. Their goroutines then run while their memory is still in
+// the cache, and fit in the processor's own queue.
+const maxWoken = 32
+
 // receiver is the state of the link's input.
 type receiver struct {
 	need     int // the size of the next frame if only a part of it has come, and otherwise of a header
@@ -95,6 +99,10 @@ func (l *link) takeIn(patient, beginsRun bool) error {
 				return BadInput("frame length")
 			}
 			return err
+		}
+		if l.changes >= maxWoken {
+			l.due = true
+			return nil
 		}
 		c := l.find(f.number)
 		if patient && l.messages > 0 && f.kind == kindSend && c != nil && !c.QP.HasReceive() && !c.findReceive(f) {

@@ -2,6 +2,7 @@ package endpoint_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -24,6 +25,8 @@ func TestAClientBeyondATransportsLimitIsCounted(t *testing.T) {
 			c := n.Pair(t)
 			_, connect := call(t, n.Provider(t, defaults), c.Listener)
 			require.ErrorIs(t, result(t, connect), cm.ErrRefused)
+			// The server counts a client once it has answered it.
+			require.Eventually(t, func() bool { return len(c.Server.RecentFailures()) > 0 }, 10*time.Second, time.Millisecond)
 			require.Equal(t, endpoint.Failures{Refused: 1}, c.Server.Stats().Failures)
 			assert.ErrorContains(t, c.Server.RecentFailures()[0].Err, limit)
 		})

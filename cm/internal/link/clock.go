@@ -28,6 +28,7 @@ type clock struct {
 	stalled, mute bool
 	heardAt       time.Duration // when a tick last found new frames
 	takenByThen   uint64
+	lastBeatDue   bool // no heartbeat has followed the end of the last connection
 
 	progressed   time.Duration // when the lingering connections were last given more time
 	ackedByThen  uint64
@@ -149,9 +150,9 @@ func (l *link) reviewSilence(now time.Duration) {
 }
 
 // hasHeartbeat reports whether a silent path must be noticed although this side has nothing to say. Only a client
-// can look for another, and the server may be waiting to send.
+// can look for another, and the server may be waiting to send, or for the acknowledgement that ends its lingering.
 func (l *link) hasHeartbeat() bool {
-	return l.resumer != nil && l.route != nil && !l.traits.Direct && l.open > 0
+	return l.resumer != nil && l.route != nil && !l.traits.Direct && (l.open > 0 || l.lastBeatDue)
 }
 
 func (l *link) reviewHeartbeat(now time.Duration) {
@@ -159,7 +160,7 @@ func (l *link) reviewHeartbeat(now time.Duration) {
 		l.heardAt, l.takenByThen = now, l.taken
 	}
 	if l.hasHeartbeat() && l.quietSince == 0 && now-l.heardAt >= heartbeat {
-		l.askDue = true
+		l.askDue, l.lastBeatDue = true, false
 	}
 }
 

@@ -118,6 +118,7 @@ func (l *link) forget(c *conn) {
 		l.recent = nil
 	}
 	if l.unused() {
+		l.lastBeatDue = true
 		l.becameUnused(0)
 	}
 }

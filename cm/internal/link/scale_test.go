@@ -1,7 +1,6 @@
 package link_test
 
 import (
-	"flag"
 	"runtime"
 	"slices"
 	"testing"
@@ -12,11 +11,10 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/auto"
+	"github.com/wv/wv/cm/internal/link"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/tests/testnet"
 )
-
-var long = flag.Bool("long", false, "run the test of scale, which needs 1.5 GB of memory")
 
 func heap() int64 {
 	runtime.GC()
@@ -45,7 +43,7 @@ func roundTrips(t *testing.T, active *endpoint.Endpoint) (median, tail time.Dura
 
 // Both sides are in this process, so the heap also has the clients' endpoints and their pending Sends.
 func TestOneClientStalls100000Connections(t *testing.T) {
-	if !*long {
+	if !*link.Long {
 		t.Skip("needs -long")
 	}
 	const connections, sends, size = 100_000, 4, 16 << 10

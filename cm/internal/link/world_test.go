@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"net"
 	"net/netip"
 	"testing"
@@ -24,6 +25,9 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const serverAddr, otherAddr = "127.0.0.2:1", "127.0.0.3:1"
+
+// Long is exported for the tests that are outside the package.
+var Long = flag.Bool("long", false, "run the model with every pair of cuts, and the test of scale, which needs 1.5 GB of memory")
 
 var noData cm.Params
 

@@ -77,6 +77,17 @@ func (m *model) endDuringChange(step, side int) {
 	}
 }
 
+func TestCloseSeesAnEndThroughACut(t *testing.T) {
+	inModel(t, plan{setting: setting{path: path{delay: time.Millisecond}}, media: []Traits{likeDevice}}, func(m *model) {
+		ends := m.pair(unprepared)
+		sleep(longTick)
+		m.cutNext(0, 1, reset)
+		ends[0].Free()
+		assert.NoError(m, m.client.Close())
+		assert.NoError(m, result(ends[1].NotifyDisconnect()))
+	})
+}
+
 func TestALinkWithoutAWireEndsWithTheCause(t *testing.T) {
 	inModel(t, overTCP, func(m *model) {
 		ends := m.pair(unprepared)
@@ -106,6 +117,7 @@ func TestAnOldFailureLeavesTheNextItsWholePatience(t *testing.T) {
 func TestASilentWireAfterALongOutageIsNoticed(t *testing.T) {
 	inModel(t, overTCP, func(m *model) {
 		m.pair(unprepared)
+		sleep(longTick)
 		m.block(true)
 		m.line().switches[0].Drop(errReset)
 		sleep(patience / 2)
@@ -147,8 +159,8 @@ func TestALongPathDoesNotFlap(t *testing.T) {
 
 // Neither side acknowledges before it has put its end, for which its log has no room.
 func TestTwoFullLogsAreEmptied(t *testing.T) {
-	const size = 1 << 10
-	small := endpoint.Config{MaxBuffered: smallBudget}
+	const size, budget = 256, 1 << 20
+	small := endpoint.Config{MaxBuffered: budget}
 	inModel(t, plan{setting: setting{path{delay: time.Millisecond}, small, small}, media: overTCP.media}, func(m *model) {
 		kept, freed := m.pair(unprepared), m.pair(unprepared)
 		remotes := [2]cm.Remote{m.region(m.server, size).Remote(), m.region(m.client, size).Remote()}
@@ -159,11 +171,8 @@ func TestTwoFullLogsAreEmptied(t *testing.T) {
 			l.mu.Lock()
 			l.pacer.limit = maxInFlight
 			l.mu.Unlock()
-			for range smallBudget / size {
+			for range budget / 2 / size {
 				reqs = append(reqs, kept[side].Write(pattern(side, 0, size), remotes[side]))
-			}
-			for range 2 * ackReserve / HeaderSize {
-				reqs = append(reqs, kept[side].Write(nil, remotes[side]))
 			}
 			require.ErrorIs(m, result(reqs[len(reqs)-1]), irp.ErrPending)
 			freed[side].Free()

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
 )
 
@@ -159,19 +158,17 @@ func TestALongPathDoesNotFlap(t *testing.T) {
 
 // Neither side acknowledges before it has put its end, for which its log has no room.
 func TestTwoFullLogsAreEmptied(t *testing.T) {
-	const size, budget = 256, 1 << 20
-	small := endpoint.Config{MaxBuffered: budget}
-	inModel(t, plan{setting: setting{path{delay: time.Millisecond}, small, small}, media: overTCP.media}, func(m *model) {
+	const size = 256
+	inModel(t, plan{setting: setting{path: path{delay: time.Millisecond}}, media: overTCP.media}, func(m *model) {
 		kept, freed := m.pair(unprepared), m.pair(unprepared)
 		remotes := [2]cm.Remote{m.region(m.server, size).Remote(), m.region(m.client, size).Remote()}
 		sleep(longTick)
 		var reqs []*irp.Request
 		for side, h := range m.hosts() {
-			l := m.onlyLink(h)
-			l.mu.Lock()
-			l.pacer.limit = maxInFlight
-			l.mu.Unlock()
-			for range budget / 2 / size {
+			others := h.transport.budget.NewAccount()
+			others.Hold(int(h.transport.budget.Limit()))
+			m.Cleanup(func() { others.Hold(-int(others.Used())) })
+			for range freeLog / size {
 				reqs = append(reqs, kept[side].Write(pattern(side, 0, size), remotes[side]))
 			}
 			require.ErrorIs(m, result(reqs[len(reqs)-1]), irp.ErrPending)

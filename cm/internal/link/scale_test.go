@@ -55,7 +55,9 @@ func TestOneClientStalls100000Connections(t *testing.T) {
 	ln, ctx := n.Listen(t, server), testnet.Context(t)
 	active, passive := testnet.Connect(t, n.Provider(t, config), ln)
 	go func() {
-		for buf := make([]byte, 64); passive.Recv(buf).Wait(ctx) == nil && passive.Send(buf).Wait(ctx) == nil; {
+		buf := make([]byte, 64)
+		for passive.Recv(buf).Wait(ctx) == nil {
+			_ = passive.Send(buf).Wait(ctx) // After a failure, the next Recv fails too.
 		}
 	}()
 	usual, usualTail := roundTrips(t, active)

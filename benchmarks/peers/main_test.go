@@ -99,7 +99,7 @@ func TestAPatternSelectsAllTheRowsOfATransport(t *testing.T) {
 		rows, err := selectRows(from, "auto*")
 		require.NoError(t, err)
 		for _, r := range rows {
-			assert.Contains(t, r.wv.client, autoTCP, r.name)
+			assert.Contains(t, r.wv.client, " auto", r.name)
 			same, _ := selectRows(from, r.name)
 			assert.Len(t, same, 1, r.name)
 		}

@@ -162,6 +162,13 @@ func (w work) besideNet(rival, name, title string, targets ...float64) []row {
 	return w.beside(w.onProbe(label, rival, map[bool]string{false: "trips", true: "stream"}[w.stream]), name, title, targets...)
 }
 
+// besideShm shows what it costs that auto finds shared memory by itself, and could leave it again.
+func (w work) besideShm(name, title string) []row {
+	onShm := w
+	onShm.transport = "shm"
+	return []row{newRow("auto-shm-"+name, "auto with no setting beside shm, "+title, w.onWv("single"), 0.8, onShm.onWv("single"))}
+}
+
 const ucxWrites, ucxReads = "ucp_put_bw", "ucp_get -O 32"
 
 var dataRows = slices.Concat(
@@ -182,6 +189,9 @@ var dataRows = slices.Concat(
 	stream("shm", "send", small).besideUCX("tag_bw", 6_000_000, "send-57", "57-byte Sends", 0.15, 0.5),
 	writesAndReads("shm", 4*kib, 250_000, "4k", "4 KiB", 2.5),
 	writesAndReads("shm", large, 5000, "1m", "1,000,003-byte", 2.5),
+	trips("auto", "send", small, 1).besideShm("trips", "57-byte round trips"),
+	stream("auto", "send", small).besideShm("send-57", "57-byte Sends"),
+	stream("auto", "write", large).besideShm("write-1m", "1,000,003-byte Writes"),
 	tailRows("iwarp"), tailRows("shm"),
 	[]row{newRow("iwarp-idle-pool", "iwarp, one end of 5,000 idle connections on one pool", idle("", "iwarp", "idle-pool -size 262144", 5000), 8*kib).of("bytes")},
 )

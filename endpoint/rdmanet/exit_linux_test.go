@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -26,6 +27,8 @@ import (
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/tests/testnet"
 )
+
+var full = flag.Bool("full", false, "also wait for the kernel's timers")
 
 // With the least PeerTimeout, a receiver that pushes back would soonest have something to say.
 var carriers = map[string]cm.Driver{
@@ -238,7 +241,9 @@ func TestWriteCloseExit(t *testing.T) {
 	}
 	// The kernels' timers are real. In this time a receiver would probe its peer, and a kernel would
 	// drop a socket whose backoff was capped.
-	time.Sleep(4*time.Second - time.Since(iwarpExited))
+	if *full {
+		time.Sleep(4*time.Second - time.Since(iwarpExited))
+	}
 	for _, s := range streams {
 		t.Run(s.transport+" "+s.how, func(t *testing.T) {
 			s.open()

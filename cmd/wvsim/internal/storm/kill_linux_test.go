@@ -120,9 +120,10 @@ func killPeers(t *testing.T, transport string) {
 				// The delays are spread evenly over their orders of magnitude, so some fall within the set-up.
 				delay := time.Duration(random.Int64N(int64(20*time.Millisecond) >> random.IntN(8)))
 				t.Run("", func(t *testing.T) { killAfter(t, delay, p, ln, victim) })
-				for deadline := time.Now().Add(10 * time.Second); !footprintOf(p).within(baseline); time.Sleep(time.Millisecond) {
-					require.True(t, time.Now().Before(deadline), "%+v, and at first %+v", footprintOf(p), baseline)
-				}
+			}
+			// A server on auto waits for seconds for each client that was killed on TCP, so those waits overlap.
+			for deadline := time.Now().Add(testnet.Patience); !footprintOf(p).within(baseline); time.Sleep(time.Millisecond) {
+				require.True(t, time.Now().Before(deadline), "%+v, and at first %+v", footprintOf(p), baseline)
 			}
 			assert.True(t, connected())
 		})

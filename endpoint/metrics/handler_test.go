@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/auto"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/tests/testnet"
@@ -98,6 +99,21 @@ func TestPeersBytesStayInert(t *testing.T) {
 		}
 		assert.Contains(t, response.Header().Get("Content-Security-Policy"), "default-src 'none'")
 	}
+}
+
+func TestThePathIsShownWithItsReasons(t *testing.T) {
+	c := (&testnet.Net{Driver: auto.Driver{Paths: auto.TCP}, Host: "127.0.0.1"}).Pair(t)
+	require.Eventually(t, func() bool { return c.Server.Endpoints()[0].Stats().PathNote != "" }, testnet.Patience, time.Millisecond)
+	r := getReport(t, c.Server, "")
+	assert.Equal(t, paths{TCP: 1}, r.Paths)
+	assert.Equal(t, "tcp", r.Endpoints[0].Path)
+	assert.Contains(t, r.Endpoints[0].PathNote, "shm: the client's Driver.Paths lacks it")
+
+	r.Endpoints[0].PathNote = "<script>" // A server has the note from its client.
+	var body strings.Builder
+	require.NoError(t, page.Execute(&body, r))
+	assert.Contains(t, body.String(), ">tcp<br><small>Not in use: &lt;script&gt;</small>")
+	assert.NotContains(t, get(simulated(t).Pair(t).Server, "").Body.String(), "Path")
 }
 
 func TestABadQueryIsNamed(t *testing.T) {

@@ -22,6 +22,7 @@ type report struct {
 	Failures  map[string]int64 `json:"failures"`
 	Pools     pools            `json:"pools"`
 	Links     int              `json:"links"`
+	Paths     paths            `json:"paths,omitzero"`
 	Lingering int              `json:"lingering"`
 
 	// These follow the query.
@@ -30,6 +31,15 @@ type report struct {
 	Matching       int       `json:"matching"`
 	Endpoints      []row     `json:"endpoints"`
 	RecentFailures []failure `json:"recent_failures"`
+}
+
+// paths counts auto's links by the path that they take now, and their changes.
+type paths struct {
+	SharedMemory int   `json:"shm"`
+	RDMA         int   `json:"rdma"`
+	TCP          int   `json:"tcp"`
+	WireChanges  int64 `json:"wire_changes"`
+	StepsDown    int64 `json:"steps_down"`
 }
 
 type pools struct {
@@ -43,6 +53,8 @@ type pools struct {
 type row struct {
 	ID              uint64           `json:"id"`
 	OnLink          uint64           `json:"on_link,omitempty"`
+	Path            string           `json:"path,omitempty"`
+	PathNote        string           `json:"path_note,omitempty"`
 	Local           string           `json:"local"`
 	Remote          string           `json:"remote"`
 	State           string           `json:"state"`
@@ -82,7 +94,8 @@ func newReport(p *endpoint.Provider, name string, q query) *report {
 		Provider: name, Transport: p.Limits().Network, Time: time.Now().UTC(),
 		Total: s.Endpoints, Stuck: byReason(s.Waiting), Failures: s.Failures.ByCause(),
 		Pools: pools(s.Pools), Links: s.Links.Open, Lingering: s.Lingering,
-		Addr: q.addr, Limit: q.limit, Endpoints: []row{}, RecentFailures: []failure{},
+		Paths: paths{s.Links.OnSharedMemory, s.Links.OnRDMA, s.Links.OnTCP, s.Links.WireChanges, s.Links.StepsDown},
+		Addr:  q.addr, Limit: q.limit, Endpoints: []row{}, RecentFailures: []failure{},
 	}
 	var worst []endpoint.ConnStats
 	worst, r.Matching = worstEndpoints(p, q)
@@ -96,6 +109,9 @@ func newReport(p *endpoint.Provider, name string, q query) *report {
 	}
 	return r
 }
+
+// HasPaths reports whether the transport has a choice of them, as far as that has shown.
+func (r report) HasPaths() bool { return r.Paths != paths{} }
 
 func (q query) matches(local, remote net.Addr) bool {
 	return q.addr == "" || strings.Contains(strings.ToLower(text(local)+" "+text(remote)), q.addr)
@@ -160,7 +176,7 @@ func newRow(s *endpoint.ConnStats) row {
 		Waiting: waiting(s).Seconds(), Oldest: s.Oldest.Seconds(), OldestOp: s.OldestOp,
 		Pending: counts(s.Pending.Traffic), Done: counts(s.Done),
 		Unreceived: s.Unreceived, UnreceivedBytes: s.UnreceivedBytes, PushingBack: s.PushingBack, PeerPushingBack: s.PeerPushingBack,
-		Pooled: s.Pooled, Lingering: s.Lingering, Grants: s.Grants,
+		Pooled: s.Pooled, Lingering: s.Lingering, Grants: s.Grants, Path: s.Path, PathNote: s.PathNote,
 	}
 	if s.Pending.Flushes > 0 {
 		r.Pending["flush"] = count{Transfers: int64(s.Pending.Flushes)}

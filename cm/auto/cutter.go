@@ -22,13 +22,25 @@ var errCut = fmt.Errorf("%w: a test has cut the wire", cm.ErrDisconnected)
 // Cut closes the wire of each link without warning, with whatever is on its way there, and returns how many
 // links there are. They then go on as after a real failure.
 func (c *Cutter) Cut() int {
-	c.mu.Lock()
-	links := slices.Collect(maps.Keys(c.links))
-	c.mu.Unlock()
+	links := c.all()
 	for _, l := range links {
 		l.Drop(errCut)
 	}
 	return len(links)
+}
+
+// Mended reports whether every link has a wire again, or has ended.
+func (c *Cutter) Mended() bool {
+	return !slices.ContainsFunc(c.all(), func(l *link.Switch) bool {
+		silent, cause := l.Trouble()
+		return cause != nil && !silent
+	})
+}
+
+func (c *Cutter) all() []*link.Switch {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Keys(c.links))
 }
 
 // add does nothing if c is nil.

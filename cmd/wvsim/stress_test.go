@@ -21,7 +21,7 @@ func TestStressPrintsItsSeedFirst(t *testing.T) {
 	require.Zero(t, r.status, r.stderr)
 	assert.Equal(t, "seed 0\n", r.stderr)
 	assert.Subset(t, r.rows(t)[0], map[string]any{"transport": "iwarp", "seed": 0.0, "failed": false})
-	assert.ElementsMatch(t, strings.Fields("transport seed seconds rounds connections requests transfers bytes disruptions faults peers stops kills losses failed"),
+	assert.ElementsMatch(t, strings.Fields("transport seed seconds rounds connections requests transfers bytes disruptions faults cuts peers stops kills losses failed"),
 		slices.Collect(maps.Keys(r.rows(t)[0])))
 }
 

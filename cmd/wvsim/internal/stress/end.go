@@ -258,6 +258,7 @@ func (e *end) disconnect() *request {
 }
 
 func (e *end) closeProvider() {
+	e.round.cuts.stop() // A side whose peer closes while the wire is cut learns of that only after seconds.
 	e.host.closedEarly.Store(true)
 	if e.host == &e.round.server {
 		e.round.unlistened.Store(true)

@@ -20,7 +20,8 @@ func byType(driver cm.Driver) cm.Driver {
 		name.Mux = false
 		return mux.Driver{Over: name}
 	case name.Transport == "auto":
-		return auto.Driver{}
+		paths, _ := auto.ParsePaths(name.Paths) // None means all.
+		return auto.Driver{Paths: paths}
 	case name.Transport == "shm":
 		return shm.Driver{}
 	}

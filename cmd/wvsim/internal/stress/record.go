@@ -13,6 +13,7 @@ type record struct {
 	Addr        string    `json:",omitzero"` // where it listens
 	Remote      cm.Remote // its memory
 	Established bool
+	Cuts        int64   `json:",omitzero"`
 	Stayed      bool    // it went on receiving until the connection had ended and nothing was held
 	Closed      bool    `json:",omitzero"` // it has closed its provider, so the record is final
 	Closing     closing `json:",omitzero"`

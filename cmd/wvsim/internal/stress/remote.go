@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/auto"
 	"github.com/wv/wv/cmd/wvsim/internal/harness"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/child"
@@ -48,11 +49,21 @@ func (r *remoteRound) prepare(plan planner) error {
 	}
 	for name, s := range map[string]*script{"this process": &r.plan.local, "the peer": &r.plan.peer} {
 		s.Name, s.Token, s.Address = name, r.token[:], net.JoinHostPort(host, "0")
+		// A server does not wait for long for a client that is stopped when its wire is cut.
+		if s.Listens && r.plan.signals.stop < longPause {
+			s.CutSeed = planCuts(r.rng, byType(r.driver))
+		}
 	}
 	if r.process, err = child.Start(r.Peer()); err != nil {
 		return fmt.Errorf("start the peer: %w", err)
 	}
 	return nil
+}
+
+// killsClient reports whether this process is to lose its client, which on auto it may learn only after seconds.
+func (r *remoteRound) killsClient() bool {
+	_, isAuto := byType(r.driver).(auto.Driver)
+	return isAuto && r.plan.signals.kill && r.plan.local.Listens
 }
 
 // judge runs the round. If ctx ends, it kills the peer and so finishes soon.

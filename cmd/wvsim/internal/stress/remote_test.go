@@ -47,6 +47,9 @@ func TestPromisesHoldWithAPeerProcess(t *testing.T) {
 			s, counts := withPeer(name, named.Driver{Transport: name}), new(Counts)
 			for number := range uint64(8) {
 				r := newRemoteRound(s.newRound("", 1, number, counts), planShort)
+				if r.killsClient() {
+					r.plan.local.CutSeed = 0 // On shared memory a crash shows at once, and on TCP only after seconds.
+				}
 				require.NoError(t, r.judge(t.Context()))
 				assert.ErrorIs(t, r.process.Send(""), os.ErrClosed, "the peer is reaped")
 			}

@@ -13,6 +13,7 @@ func (r *remoteRound) audit() {
 	local, peer := party{r.plan.local, r.local.record}, party{r.plan.peer, r.last}
 	r.counts.Transfers.Add(int64(peer.Sent + peer.Wrote + peer.Received))
 	r.counts.Bytes.Add(int64(peer.Sent*peer.Out.Size + peer.Wrote*peer.Out.WriteSize + peer.Received*local.Out.Size))
+	r.counts.Cuts.Add(local.Cuts + peer.Cuts)
 	r.counts.Losses.Add(int64(local.Closing.Undelivered + peer.Closing.Undelivered))
 	if limits := r.local.host.Limits(); peer.Closed {
 		r.auditFlow(local, peer, limits)

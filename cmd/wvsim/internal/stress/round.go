@@ -37,6 +37,7 @@ type round struct {
 	listening      *harness.Server
 	unlistened     atomic.Bool
 	actives        []*end
+	cuts           *cuts
 
 	// running counts the passive ends, the callbacks that are due and the mishaps.
 	running sync.WaitGroup
@@ -102,6 +103,8 @@ func (r *round) run() {
 // withProviders opens the client and the server, calls play, and closes them.
 func (r *round) withProviders(play func([]fault)) {
 	driver := byType(r.Driver())
+	cutSeed := planCuts(r.rng, driver)
+	driver, r.cuts = withCuts(driver, cutSeed)
 	links, muxed := driver.(mux.Driver)
 	if muxed {
 		driver = links.Over
@@ -142,6 +145,8 @@ func (r *round) withProviders(play func([]fault)) {
 	}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	defer r.stop()
+	r.cuts.start(cutSeed, func() { r.counts.Cuts.Add(1) })
+	defer r.cuts.stop()
 	play(faults)
 }
 
@@ -199,6 +204,7 @@ func (r *round) connectAll(faults []fault) {
 }
 
 func (r *round) closeListener() {
+	r.cuts.stop()
 	r.unlistened.Store(true)
 	r.Check(r.listening.Listener.Close())
 }

@@ -29,6 +29,8 @@ type script struct {
 	Address string // at which it may listen
 	Listens bool
 	Sync    bool
+	// CutSeed is that of its cuts, or 0. Only a side that listens has any, since it must stop them before its ending.
+	CutSeed uint64
 
 	// Out is what it sends.
 	Out stream

@@ -19,12 +19,14 @@ type side struct {
 	script
 	*end
 	listener *endpoint.Listener
+	cuts     *cuts
 	receives []*request // those posted, the oldest first
 	// issued counts the messages, each just before its transfers start.
 	issued atomic.Int64
 }
 
 func (r *round) openSide(driver cm.Driver, own, other script) (*side, error) {
+	driver, cuts := withCuts(byType(driver), own.CutSeed)
 	p, err := endpoint.Open(driver, endpoint.Config{Sync: own.Sync, Workers: 2})
 	if err != nil {
 		return nil, err
@@ -32,7 +34,7 @@ func (r *round) openSide(driver cm.Driver, own, other script) (*side, error) {
 	ownPlan, otherPlan := own.plan(), other.plan()
 	own.addTransfers(ownPlan, otherPlan)
 	other.addTransfers(otherPlan, ownPlan)
-	s := &side{script: own, end: r.newEnd(&host{Provider: p}, ownPlan, own.Name)}
+	s := &side{script: own, cuts: cuts, end: r.newEnd(&host{Provider: p}, ownPlan, own.Name)}
 	s.peer = &end{plan: otherPlan, revoked: true} // Nothing here can look into its memory.
 	r.openPool(s.host, []*end{s.end}, own.Posted)
 	if own.Listens {
@@ -79,6 +81,7 @@ func (s *side) getRequest(ctx context.Context) (*endpoint.Endpoint, error) {
 // pauses short.
 func (s *side) play() {
 	ctx := s.round.ctx
+	s.cuts.start(s.CutSeed, func() { s.note(func(r *record) { r.Cuts++ }) })
 	received, issued, sent := make(chan struct{}), make(chan struct{}), make(chan struct{})
 	issuing, stopIssuing := context.WithCancel(ctx)
 	defer stopIssuing()
@@ -106,6 +109,7 @@ func (s *side) play() {
 	}
 	stopIssuing()
 	<-issued
+	s.cuts.stop()
 	s.close(s.finish())
 }
 

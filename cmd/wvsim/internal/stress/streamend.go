@@ -111,6 +111,7 @@ func (e *streamEnd) live() {
 // leave leaves the result of the provider's Close to the round, which calls that again.
 func (e *streamEnd) leave() {
 	e.round.counts.Disruptions.Add(1)
+	e.round.cuts.stop()
 	e.host.closedEarly.Store(true)
 	_ = e.host.Close()
 }

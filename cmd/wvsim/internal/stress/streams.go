@@ -62,6 +62,10 @@ func (r *streamRound) play(faults []fault) {
 		defer time.AfterFunc(20*time.Millisecond, r.stop).Stop()
 	}
 	dialing.Wait()
+	if r.cuts != nil { // The streams have only begun.
+		sleep(r.ctx, time.Duration(r.rng.Int64N(int64(10*time.Millisecond))))
+		r.cuts.stop()
+	}
 	r.Check(listener.Close())
 	accepting.Wait()
 	r.running.Wait()

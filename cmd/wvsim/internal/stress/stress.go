@@ -5,8 +5,8 @@
 // lives between them, and tear all down: see round.go. A remote round has one connection with
 // a second process, which may be slow, stopped or killed: see remote.go. The ends of both kinds are
 // those of end.go, and are held to the rule in delivery.go.
-// A stream round has connections of package rdmanet: see streams.go. The
-// seed fixes what each round attempts; the interleaving is the scheduler's.
+// A stream round has connections of package rdmanet: see streams.go. On auto, rounds of each
+// kind have their wires cut: see cuts.go. The seed fixes what each round attempts; the interleaving is the scheduler's.
 package stress
 
 import (
@@ -56,6 +56,8 @@ type Counts struct {
 	Disruptions Count `json:"disruptions"`
 	// Faults were injected into the fabric.
 	Faults Count `json:"faults"`
+	// Cuts counts the times that the wires of auto's links were cut, in either process.
+	Cuts Count `json:"cuts"`
 	// Losses counts the connections that were reported as undelivered.
 	Losses Count `json:"losses"`
 	// Peers counts the rounds with a second process, and Stops and Kills what was done to those.
@@ -121,7 +123,13 @@ func (s Stress) runRest(ctx context.Context, counts *Counts) error {
 				return r.judge(ctx)
 			})
 		}
-		err = s.runRound(number, counts)
+		if s.Peer == nil || number%remoteShare != 0 {
+			err = s.runRound(number, counts)
+		} else if r := newRemoteRound(s.newRound(fmt.Sprint("round ", number), s.Seed, number, counts), planShort); r.killsClient() {
+			long.Go(func() error { return r.judge(context.Background()) })
+		} else {
+			err = r.judge(context.Background())
+		}
 		if err == nil && number%streamShare == 0 {
 			err = s.runStreams(number/streamShare, counts)
 		}
@@ -132,9 +140,6 @@ func (s Stress) runRest(ctx context.Context, counts *Counts) error {
 
 func (s Stress) runRound(number uint64, counts *Counts) error {
 	r := s.newRound(fmt.Sprint("round ", number), s.Seed, number, counts)
-	if s.Peer != nil && number%remoteShare == 0 {
-		return newRemoteRound(r, planShort).judge(context.Background())
-	}
 	r.watch(r.run)
 	return r.verdict()
 }

@@ -63,6 +63,7 @@ func TestPromisesHold(t *testing.T) {
 			assert.Equal(t, transport.Net(t).Provider(t, endpoint.Config{}).Limits().RecvPools, counts.pooled.Load() > 0)
 			assert.Positive(t, counts.Disruptions.Load())
 			assert.Equal(t, strings.HasSuffix(transport.Name, "sim"), counts.Faults.Load() > 0)
+			assert.Equal(t, strings.HasPrefix(transport.Name, "auto"), counts.Cuts.Load() > 0)
 		})
 	}
 }

@@ -6,9 +6,9 @@
 //	flag.Parse()
 //	p, err := endpoint.Open(driver, endpoint.Config{})
 //
-// A name is "auto", "auto:tcp", "iwarp", "shm", "rdmacm" or "rdmacm:DEVICE", in any letter case.
-// "auto" takes the best path that package auto has, and "auto:tcp" only TCP, which is the one
-// path that it has so far. With "mux+" in front, the connections share a link of that transport.
+// A name is "auto", "auto:PATHS", "iwarp", "shm", "rdmacm" or "rdmacm:DEVICE", in any letter case.
+// "auto" takes the best path that package auto has, and a list such as "auto:tcp" or
+// "auto:shm,rdma" allows only those. With "mux+" in front, the connections share a link of that transport.
 // Each driver has its default settings: for others, use its own package.
 //
 // Every name parses on every host. Open says why a transport is not usable there, and

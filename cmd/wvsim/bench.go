@@ -44,7 +44,8 @@ A cycle creates an endpoint, connects with 32 bytes of private data, accepts wit
 
 With no flags, or only --json, it runs iwarp, auto:tcp, and then sim with a NIC's
 delay, without and with --mux. On auto and shm, and with --mux, the connections
-share a link, and the time includes setting that up.
+share a link. The time includes setting that up, except on auto, where the clock
+starts once the link is on its best path.
 It gives up when a cycle times out, or as many as --inflight fail in a row.
 
 --sweep draws the rate against worker count and, on sim, device delay, with the time
@@ -109,6 +110,7 @@ func (b *benchCommand) transports(cmd *cobra.Command) []transport {
 // compareModes adds the rows and notes of one transport.
 func (b *benchCommand) compareModes(cmd *cobra.Command, t transport, workers int) error {
 	var syncRate float64
+	var path string
 	for _, mode := range []string{"sync", "async"} {
 		if b.mode != "both" && b.mode != mode || cmd.Context().Err() != nil {
 			continue
@@ -127,6 +129,10 @@ func (b *benchCommand) compareModes(cmd *cobra.Command, t transport, workers int
 		}
 		if err != nil {
 			return fmt.Errorf("%s %s: %w", t.name(), mode, err)
+		}
+		if row.Name != "" && row.Name != path {
+			path = row.Name
+			b.out.note("%s: %v", t.name(), row.Path)
 		}
 		if row.AppliedDelay > 0 {
 			b.out.note("%s %s: the device delay is modelled. %v was asked for, and %v applied on average.", t.name(), mode, t.delay, row.AppliedDelay)

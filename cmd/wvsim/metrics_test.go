@@ -40,7 +40,7 @@ func TestServeMetrics(t *testing.T) {
 		return string(body)
 	}
 	assert.EventuallyWithT(t, func(t *assert.CollectT) {
-		assert.Contains(t, get(t, url), `wv_accepts_total{provider="wvsim",transport="auto"} 7`+"\n")
+		assert.Contains(t, get(t, url), `wv_accepts_total{provider="wvsim",transport="auto"} 8`+"\n") // The first finds the path.
 	}, 30*time.Second, 10*time.Millisecond)
 	root := strings.TrimSuffix(url, "/metrics")
 	assert.Contains(t, get(t, root), "worst first")

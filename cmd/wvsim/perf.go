@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/wv/wv/cmd/wvsim/internal/harness"
 	"github.com/wv/wv/cmd/wvsim/internal/perf"
 	"github.com/wv/wv/internal/child"
 	"github.com/wv/wv/internal/meter"
@@ -98,7 +99,7 @@ func (p *perfCommand) run(cmd *cobra.Command) error {
 	if p.connect != "" {
 		return p.runAgainst(cmd, p.connect)
 	}
-	server, addr, err := child.StartServer(child.Self("serve", "--"+childFlag, "--listen="+p.listenAt(p.listen), p.arg()))
+	server, addr, err := child.StartServer(child.Self(append([]string{"serve", "--" + childFlag, "--listen=" + p.listenAt(p.listen)}, p.args()...)...))
 	if err != nil {
 		return err
 	}
@@ -116,7 +117,7 @@ func (p *perfCommand) runAgainst(cmd *cobra.Command, addr string) (err error) {
 	out.note("On %s, with --connections %d. Latency is of whole round trips.", p.name(), p.shared.Connections)
 	withProgress(cmd.ErrOrStderr(), p.name(), int64(len(tests)), func(done *atomic.Int64) {
 		for _, t := range tests {
-			result, failed := perf.Run(cmd.Context(), p.Driver, addr, t)
+			result, failed := perf.Run(cmd.Context(), p.realDriver(), addr, t)
 			row := newPerfRow(p.name(), t, result)
 			name := fmt.Sprintf("%s of %s, size %v, %s calls", row.Measure, row.Op, row.Size, row.Calls)
 			switch {
@@ -131,6 +132,11 @@ func (p *perfCommand) runAgainst(cmd *cobra.Command, addr string) (err error) {
 				err = fmt.Errorf("%s: %w", name, failed)
 				return
 			default:
+				if row.Name != "" && len(out.rows) == 0 {
+					out.note("%v", row.Path)
+				} else if len(out.rows) > 0 && row.Name != out.rows[len(out.rows)-1].Name {
+					out.note("That changed with the %s. %v", name, row.Path)
+				}
 				out.rows = append(out.rows, row)
 			}
 			done.Add(1)
@@ -149,14 +155,15 @@ type perfRow struct {
 	InFlight    int      `json:"in_flight"`
 	Pieces      int      `json:"pieces,omitzero"`
 	meter.Result
+	harness.Path
 	BytesPerSecond float64 `json:"bytes_per_second"`
 	Interrupted    bool    `json:"interrupted,omitzero"`
 }
 
-func newPerfRow(transport string, t perf.Test, r meter.Result) perfRow {
+func newPerfRow(transport string, t perf.Test, r perf.Result) perfRow {
 	row := perfRow{
 		Transport: transport, Measure: "latency", Op: t.Op.String(), Size: byteSize(t.Size), Calls: "single",
-		Connections: t.Connections, InFlight: t.Window(), Result: r, BytesPerSecond: r.PerSecond * float64(t.Size),
+		Connections: t.Connections, InFlight: t.Window(), Result: r.Result, Path: r.Path, BytesPerSecond: r.PerSecond * float64(t.Size),
 	}
 	if t.Stream {
 		row.Measure = "bandwidth"

@@ -62,7 +62,7 @@ func (p *pingCommand) run(cmd *cobra.Command) error {
 	if p.listen != "" {
 		role = p.server
 	}
-	_, err := harness.WithProvider(p.Driver, endpoint.Config{}, func(provider *endpoint.Provider) error { return role(cmd, provider) })
+	_, err := harness.WithProvider(p.realDriver(), endpoint.Config{}, func(provider *endpoint.Provider) error { return role(cmd, provider) })
 	if err != nil && cmd.Context().Err() != nil {
 		return errors.New("interrupted")
 	}
@@ -71,8 +71,11 @@ func (p *pingCommand) run(cmd *cobra.Command) error {
 
 func (p *pingCommand) client(cmd *cobra.Command, provider *endpoint.Provider) error {
 	rounds, size, begin := cmp.Or(p.rounds, defaultRounds), cmp.Or(p.size, defaultSize), time.Now()
-	done, err := rping.Ping(cmd.Context(), provider, p.connect, rounds, size)
+	done, path, err := rping.PingWithPath(cmd.Context(), provider, p.connect, rounds, size)
 	cmd.Printf("%d of %d rounds of %d bytes came back intact in %v\n", done, rounds, size, meter.Micros(time.Since(begin)))
+	if path.Name != "" {
+		cmd.Println(path)
+	}
 	return err
 }
 

@@ -52,7 +52,7 @@ func (s *serveCommand) run(cmd *cobra.Command) error {
 	if s.isChild {
 		ctx, _ = child.Orders(ctx)
 	}
-	server, err := serve.Start(s.Driver, endpoint.Config{Sync: s.mode == "sync", Workers: s.workers}, s.listenAt(s.listen))
+	server, err := serve.Start(s.realDriver(), endpoint.Config{Sync: s.mode == "sync", Workers: s.workers}, s.listenAt(s.listen))
 	if err != nil {
 		return err
 	}

@@ -32,6 +32,7 @@ func newStress() *cobra.Command {
 calls of Cancel, Disconnect, Free, Close and Shutdown come at the wrong moment. On sim,
 calls and events are also held, failed, dropped and repeated, and devices vanish. On the
 other transports, some rounds have a peer process that is slow, stopped or killed.
+On auto, wires are also cut at random, which must fail no call.
 
 It fails if a request does not complete exactly once, callbacks overlap, data is wrong,
 a buffer is touched after completion, a completed Send is lost with no report, a nil
@@ -47,7 +48,7 @@ but not the interleaving, so a failure may take several runs to come back.`,
 	cmd.Flags().Uint64Var(&s.seed, "seed", 0, "the seed, a whole number (default: a random one)")
 	addFlag(cmd, &s.length, "duration", between(time.Millisecond, 1000*time.Hour), "how long to run")
 	addFlag(cmd, &s.listen, "listen", localAddress, "its own server's address"+defaultListen)
-	s.out.addTo(cmd, "transport", "seconds", "rounds", "connections", "requests", "transfers", "bytes", "disruptions", "faults", "peers", "stops", "kills", "losses")
+	s.out.addTo(cmd, "transport", "seconds", "rounds", "connections", "requests", "transfers", "bytes", "disruptions", "faults", "cuts", "peers", "stops", "kills", "losses")
 	cmd.RunE = action(s.run)
 	return cmd
 }
@@ -64,7 +65,7 @@ func (s *stressCommand) run(cmd *cobra.Command) (err error) {
 
 	run := stress.Stress{Listen: s.listenAt(s.listen), Seed: s.seed}
 	if !s.isSim() {
-		run.Peer = func() *exec.Cmd { return child.Self(peerCommand, s.arg()) }
+		run.Peer = func() *exec.Cmd { return child.Self(append([]string{peerCommand}, s.args()...)...) }
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), s.length)
 	defer cancel()
@@ -91,7 +92,7 @@ func newStressPeer() *cobra.Command {
 	cmd := &cobra.Command{Use: peerCommand, Hidden: true, Args: noArgs}
 	var t transport
 	addTransport(cmd, &t)
-	cmd.RunE = action(func(*cobra.Command) error { return stress.RunPeer(t.Driver) })
+	cmd.RunE = action(func(*cobra.Command) error { return stress.RunPeer(t.realDriver()) })
 	return cmd
 }
 
@@ -106,7 +107,7 @@ type stressRow struct {
 
 func (r stressRow) line() string {
 	line := fmt.Sprintf("%s\t%.1f", r.Transport, r.Seconds)
-	for _, n := range []*stress.Count{&r.Rounds, &r.Connections, &r.Requests, &r.Transfers, &r.Bytes, &r.Disruptions, &r.Faults, &r.Peers, &r.Stops, &r.Kills, &r.Losses} {
+	for _, n := range []*stress.Count{&r.Rounds, &r.Connections, &r.Requests, &r.Transfers, &r.Bytes, &r.Disruptions, &r.Faults, &r.Cuts, &r.Peers, &r.Stops, &r.Kills, &r.Losses} {
 		line += fmt.Sprint("\t", n.Load())
 	}
 	return line

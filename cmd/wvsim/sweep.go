@@ -85,6 +85,9 @@ func drawSweep(cmd *cobra.Command, t transport, rows []benchRow) error {
 	} else if t.isSim() {
 		title += ", no device delay"
 	}
+	if path := rows[0].Path; path.Name != "" {
+		title += ". " + path.String()
+	}
 	lines := []string{title, "", "  workers\tmode\tcycles/s\tasync/sync\t"}
 	most := slices.MaxFunc(rows, func(a, b benchRow) int { return cmp.Compare(a.PerSecond, b.PerSecond) }).PerSecond
 	for _, r := range rows {

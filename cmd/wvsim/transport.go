@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/auto"
 	"github.com/wv/wv/cm/mux"
 	"github.com/wv/wv/cm/named"
 	"github.com/wv/wv/cm/rdmacm"
@@ -30,11 +31,12 @@ const (
 // transport is a transport to run on.
 type transport struct {
 	named.Driver
-	delay time.Duration // of a simulated device
+	delay     time.Duration // of a simulated device
+	directory string        // auto's
 }
 
 func simulated(mux bool, delay time.Duration) transport {
-	return transport{named.Driver{Transport: simTransport, Mux: mux}, delay}
+	return transport{Driver: named.Driver{Transport: simTransport, Mux: mux}, delay: delay}
 }
 
 func (t transport) isSim() bool { return t.Transport == simTransport }
@@ -50,13 +52,28 @@ func (t transport) sharesLinks() bool {
 	return t.Mux || t.Transport == autoTransport || t.Transport == "shm"
 }
 
-// arg returns the flag that gives a second process the same transport.
-func (t transport) arg() string { return "--transport=" + t.String() }
+// args returns the flags that give a second process the same transport.
+func (t transport) args() []string {
+	return []string{"--transport=" + t.String(), "--directory=" + t.directory}
+}
+
+// realDriver returns the driver of a transport that is not simulated.
+func (t transport) realDriver() cm.Driver {
+	if t.directory == "" {
+		return t.Driver
+	}
+	paths, _ := auto.ParsePaths(t.Paths) // The flag has checked them, and none means all.
+	driver := auto.Driver{Paths: paths, Directory: t.directory}
+	if t.Mux {
+		return mux.Driver{Over: driver}
+	}
+	return driver
+}
 
 // driver returns a driver whose providers reach each other, and its fabric if it is simulated.
 func (t transport) driver() (cm.Driver, *sim.Fabric) {
 	if !t.isSim() {
-		return t.Driver, nil
+		return t.realDriver(), nil
 	}
 	fabric := sim.NewFabric(sim.Config{DeviceDelay: t.delay})
 	if t.Mux {
@@ -75,8 +92,8 @@ func (t transport) listenAt(addr string) string {
 	return cmp.Or(addr, harness.AnyPort)
 }
 
-// addTransport adds --transport, and --device and --mux, which each give a part of its name. It
-// offers the transports that reach another process, and the others that it is given.
+// addTransport adds --transport, --directory, and --device and --mux, which each give a part of its name.
+// It offers the transports that reach another process, and the others that it is given.
 func addTransport(cmd *cobra.Command, t *transport, others ...string) {
 	t.Transport = "iwarp"
 	usage := strings.Join(append(others, named.Usage), ", ")
@@ -92,15 +109,18 @@ func addTransport(cmd *cobra.Command, t *transport, others ...string) {
 		}
 		return driver, err
 	}}, usage)
-	complete(cmd, "transport", append(others, autoTransport, autoTransport+":tcp", "iwarp", "shm", deviceTransport))
+	complete(cmd, "transport", append(others, autoTransport, autoTransport+":tcp", autoTransport+":shm,rdma", "iwarp", "shm", deviceTransport))
 	device := cmd.Flags().String("device", "", "RDMA device `NAME` for rdmacm (default: the only usable one)")
 	mux := cmd.Flags().Bool("mux", false, "carry the connections on a shared link, as mux+ does; both sides need it")
+	cmd.Flags().StringVar(&t.directory, "directory", "", "for auto, a `DIR` that both sides have mounted, through which containers get shared memory")
 	cmd.Args = cobra.MatchAll(cmd.Args, func(*cobra.Command, []string) error { return t.combine(*device, *mux) })
 }
 
 // combine adds to t what --device and --mux have said.
 func (t *transport) combine(device string, mux bool) error {
 	switch {
+	case t.directory != "" && t.Transport != autoTransport:
+		return fmt.Errorf("--directory does not apply to %s: add --transport %s", t.Transport, autoTransport)
 	case device == "":
 	case t.Transport != deviceTransport:
 		return fmt.Errorf("--device does not apply to %s: add --transport %s", t.Transport, deviceTransport)

@@ -48,6 +48,8 @@ type Result struct {
 	Blocked meter.Micros `json:"blocked_us"`
 	// Allocations is the number that this process made for each cycle.
 	Allocations float64 `json:"allocations"`
+	// Path is the one on which the run began.
+	harness.Path
 }
 
 // Run runs the cycles, and counts in done, which starts at 0, each that succeeds.
@@ -61,6 +63,10 @@ func (b Bench) Run(ctx context.Context, done *atomic.Int64) (r Result, err error
 	rand.Read(c.token[len(mark):])
 	s := newServer(b.InFlight)
 	r.Leaked, err = b.between(c.token[:], s.accept, func(p *endpoint.Provider, addr string, stopServer func()) error {
+		var err error
+		if r.Path, err = findPath(ctx, p, addr); err != nil {
+			return err
+		}
 		s.start(ctx, min(b.InFlight, maxFinishers))
 		before, begin := allocations(), time.Now()
 		c.run(ctx, p, addr)

@@ -20,6 +20,9 @@ const drainTimeout = 10 * time.Second
 // onlyWith turns away the clients of other runs, which might never disconnect.
 func onlyWith(token []byte, accept func(*endpoint.Endpoint)) harness.Handler {
 	return func(ep *endpoint.Endpoint) func(context.Context) {
+		if string(ep.PrivateData()) == scoutData {
+			return answerScout(ep)
+		}
 		if data := ep.PrivateData(); len(data) >= dataSize && bytes.HasPrefix(data, token) {
 			accept(ep)
 		} else {

@@ -47,6 +47,9 @@ func (b Bench) Steps(ctx context.Context) ([]Step, error) {
 				ep.Free()
 			}
 		}()
+		if _, err := findPath(ctx, p, addr); err != nil {
+			return err
+		}
 		for range b.InFlight {
 			began := time.Now()
 			ep, err := p.NewEndpoint()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cmd/wvsim/internal/harness"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/endpoint/rdmanet"
 	"github.com/wv/wv/internal/hostport"
@@ -24,14 +25,20 @@ const patience = time.Minute
 // ErrNoPools means that a test of batched Sends cannot run on the transport.
 var ErrNoPools = errors.New("the transport has no receive pools")
 
+// Result is what a test has measured, and the path that it was on at the end.
+type Result struct {
+	meter.Result
+	Path harness.Path
+}
+
 // Run runs the test on a provider of its own, against the [Server] at addr.
-func Run(ctx context.Context, driver cm.Driver, addr string, t Test) (meter.Result, error) {
+func Run(ctx context.Context, driver cm.Driver, addr string, t Test) (Result, error) {
 	if err := t.check(); err != nil {
-		return meter.Result{}, err
+		return Result{}, err
 	}
 	p, err := endpoint.Open(driver, endpoint.Config{})
 	if err != nil {
-		return meter.Result{}, err
+		return Result{}, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, t.Duration+patience, fmt.Errorf("the test is still not done %v after its time", patience))
 	defer cancel()
@@ -40,20 +47,25 @@ func Run(ctx context.Context, driver cm.Driver, addr string, t Test) (meter.Resu
 
 	c := &client{Test: t, provider: p}
 	result, err := c.run(ctx, addr)
+	var path harness.Path
+	if c.control != nil {
+		path = harness.PathOf(c.control)
+	}
 	closed := p.Close()
 	switch {
 	case err == nil:
-		return result, closed
+		return Result{result, path}, closed
 	case ctx.Err() != nil:
-		return meter.Result{}, context.Cause(ctx)
+		return Result{}, context.Cause(ctx)
 	}
-	return meter.Result{}, err
+	return Result{}, err
 }
 
 // client is the active side of a test. Closing its provider releases all that it has made.
 type client struct {
 	Test
 	provider    *endpoint.Provider
+	control     *endpoint.Endpoint
 	offer       offer
 	addr        string // where the test's connections go
 	connections []*connection
@@ -67,6 +79,7 @@ func (c *client) run(ctx context.Context, addr string) (meter.Result, error) {
 	if err := c.ask(ctx, addr, number); err != nil {
 		return meter.Result{}, err
 	}
+	harness.Settle(ctx, c.control)
 	if c.Op == Conn {
 		dialer := rdmanet.Dialer{PrivateData: sublistenerName(number)}
 		return c.conns().Measure(func() (net.Conn, error) { return dialer.Dial(ctx, c.provider, c.addr) })
@@ -83,6 +96,7 @@ func (c *client) run(ctx context.Context, addr string) (meter.Result, error) {
 			return meter.Result{}, err
 		}
 	}
+	harness.Settle(ctx, c.provider.Endpoints()...) // With several cards, they are on further links.
 	return meter.Workload{Loops: loops, Reset: c.reset, Verify: c.verify}.Measure(c.Duration)
 }
 
@@ -95,6 +109,7 @@ func (c *client) ask(ctx context.Context, addr string, number uint64) error {
 	if err != nil {
 		return err
 	}
+	c.control = control
 	offered, ok := decode[offer](offerMark, control.PrivateData())
 	if !ok {
 		return fmt.Errorf(`%s is not a "wvsim serve" that knows perf`, addr)

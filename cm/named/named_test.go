@@ -69,7 +69,8 @@ func TestOpensWhatIsNamed(t *testing.T) {
 		require.NoError(t, err)
 		transport, err := d.Open(cm.Options{})
 		require.NoError(t, err)
-		assert.Equal(t, strings.TrimSuffix(name, ":tcp"), transport.Limits().Network)
+		network, _, _ := strings.Cut(name, ":")
+		assert.Equal(t, network, transport.Limits().Network)
 		assert.NoError(t, transport.Close(t.Context()))
 	}
 	_, err := named.Driver{Transport: "rdmacm", Device: "missing", Mux: true}.Open(cm.Options{})

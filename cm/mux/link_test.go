@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -36,6 +37,7 @@ func TestOpenChecksTheSettings(t *testing.T) {
 }
 
 func TestABurstMakesOneLinkAndFewMessages(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // An idle processor would send each request as it comes.
 	inWorld(t, mux.Driver{}, func(w *world) {
 		held, calls := w.client.nic.Hold(sim.Connect), w.client.nic.Trace()
 		var connects []*irp.Request

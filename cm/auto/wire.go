@@ -45,7 +45,7 @@ type wire struct {
 	socket      socket
 	peerTimeout time.Duration
 	watchdog    sock.Watchdog
-	used        bool // since the last Tend
+	moved       int // bytes since the last Tend
 
 	// Frames are put in one buffer while the other is being written.
 	filling, sending []byte
@@ -96,7 +96,7 @@ func (w *wire) Commit(size int, borrowed []byte) {
 	n := 0
 	if len(w.unsent) == 0 && w.mayWrite() {
 		n, w.writeErr = w.socket.write(w.filling[:gap], borrowed, w.filling[gap+len(borrowed):])
-		w.written, w.used = w.written+uint64(n), true
+		w.written, w.moved = w.written+uint64(n), w.moved+n
 	}
 	taken := min(max(n-gap, 0), len(borrowed))
 	if _, err := guard.Copy(w.filling[gap+taken:], borrowed[taken:]); err != nil {
@@ -124,12 +124,12 @@ func (w *wire) Flush(mu *sync.Mutex) uint64 {
 	if len(w.unsent) == 0 || !w.mayWrite() {
 		return w.written
 	}
-	w.writing, w.used = true, true
+	w.writing = true
 	mu.Unlock()
 	n, err := w.socket.write(w.unsent, nil, nil)
 	mu.Lock()
 	w.writing, w.writeErr = false, cmp.Or(w.writeErr, err)
-	w.unsent, w.written = w.unsent[n:], w.written+uint64(n)
+	w.unsent, w.written, w.moved = w.unsent[n:], w.written+uint64(n), w.moved+n
 	return w.written
 }
 
@@ -148,7 +148,7 @@ func (w *wire) Input(need int, mu *sync.Mutex) ([]byte, error) {
 		return nil, explain(cmp.Or(writeErr, err))
 	}
 	w.end += n
-	w.used, w.grows = true, n == len(room) && need < large
+	w.moved, w.grows = w.moved+n, n == len(room) && need < large
 	return w.in[w.start:w.end], nil
 }
 
@@ -188,13 +188,14 @@ func (w *wire) Arm() (pending bool) { return w.socket.arm() || !w.drained && w.s
 func (w *wire) Unconfirmed() int { return sock.Unacknowledged(w.tcp) }
 
 func (w *wire) Tend() (again bool, err error) {
-	if !w.used && !w.writing && len(w.unsent)+len(w.filling) == 0 {
+	idle := w.moved < minInput // Heartbeats alone do not keep the buffers.
+	if idle && !w.writing && len(w.unsent)+len(w.filling) == 0 {
 		w.filling, w.sending, w.unsent = nil, nil, nil
 	}
-	if !w.used && !w.reading && w.start == w.end {
+	if idle && !w.reading && w.start == w.end {
 		w.in, w.start, w.end = nil, 0, 0
 	}
-	again, w.used = w.used, false
+	again, w.moved = !idle, 0
 	s := sock.Inspect(w.tcp)
 	return again || s.Unacknowledged > 0, w.watchdog.Check(s, time.Now(), w.peerTimeout)
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -66,6 +67,19 @@ func TestReadThatEndsWithinAFrameIsFollowedByAnother(t *testing.T) {
 	require.Len(t, must(w.Input(4*minInput, mu)), 3*minInput)
 	require.Empty(t, must(w.Input(4*minInput, mu)))
 	assert.False(t, w.Arm(), "the rest will be announced")
+}
+
+func TestHeartbeatsDoNotKeepTheBuffers(t *testing.T) {
+	s := new(backlog)
+	tcp := mockClient(t, mockServer(t, func(c net.Conn) { _, _ = io.Copy(io.Discard, c) }), "")
+	w, mu := &wire{tcp: tcp.(*net.TCPConn), socket: s, peerTimeout: time.Minute}, new(sync.Mutex)
+	mu.Lock()
+	for _, n := range []int{minInput, link.HeaderSize} {
+		s.input.Write(make([]byte, n))
+		w.Consume(len(must(w.Input(link.HeaderSize, mu))))
+		must(w.Tend())
+		assert.Equal(t, n == minInput, w.in != nil, "after %d bytes", n)
+	}
 }
 
 // flipper flips one bit of the byte that is so far from the next.

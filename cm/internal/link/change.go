@@ -37,7 +37,7 @@ type changer struct {
 }
 
 func newResumer(l *link, first Wire, session Session) *resumer {
-	r := &resumer{l: l, log: log{account: l.t.budget.NewAccount()}}
+	r := &resumer{l: l, log: log{account: l.account}}
 	r.session, r.stirred, r.first, r.patience = session, make(chan struct{}, 1), first, math.MaxInt64
 	r.changed.L, r.deadline.Ring = &l.mu, r.giveUp
 	r.use(first)

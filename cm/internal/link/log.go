@@ -25,6 +25,9 @@ type log struct {
 
 func (g *log) len() int { return int(g.end - g.start) }
 
+// charged returns how much of its memory counts in the account.
+func (g *log) charged() int { return max(len(g.ring)-freeLog, 0) }
+
 // drop forgets the frames before that position.
 func (g *log) drop(position uint64) { g.start = min(max(g.start, position), g.end) }
 
@@ -97,7 +100,7 @@ func (g *log) resize(n int) {
 	if n > 0 {
 		g.ring = make([]byte, 1<<bits.Len(uint(max(n, minLog)-1)))
 	}
-	g.account.Hold(max(len(g.ring)-freeLog, 0) - max(len(old.ring)-freeLog, 0))
+	g.account.Hold(g.charged() - old.charged())
 	for at := g.start; at < g.end; {
 		from := old.ring[at&uint64(len(old.ring)-1):]
 		from = from[:min(uint64(len(from)), g.end-at)]

@@ -49,6 +49,14 @@ func (c *current) position(onWire uint64) uint64 {
 // isResuming takes a nil r for a link that cannot change its wire.
 func (r *resumer) isResuming() bool { return r != nil && (r.inner == nil || !r.heard) }
 
+// charged returns the log's part of the link's account. It takes a nil r.
+func (r *resumer) charged() int {
+	if r == nil {
+		return 0
+	}
+	return r.log.charged()
+}
+
 func (r *resumer) Traits() Traits { return r.l.traits }
 
 // Room leaves the last of the log's room to acknowledgements, or two full logs could never be emptied.

@@ -197,7 +197,7 @@ func (l *link) commit(room []byte, h header, payload, borrowed []byte) {
 		l.pacer.ask(end, l.acked, l.t.now)
 		h.first |= firstWord(0, flagAsk, 0, 0)
 	}
-	if l.unsaid == 0 && l.credit.holdsNothing() {
+	if l.unsaid == 0 && l.credit.holdsOnly(l.resumer.charged()) {
 		h.first |= firstWord(0, flagClear, 0, 0)
 	}
 	h.put(room, l.sent, l.acknowledge())

@@ -104,7 +104,8 @@ func (w *linkCredit) room(open int) int64 {
 	return min(w.account.Room(), w.limit+int64(open)*ownShare-w.account.Used())
 }
 
-func (w *linkCredit) holdsNothing() bool { return w.account.Used() == int64(w.size) }
+// holdsOnly reports whether the account has nothing but the credit and that many bytes.
+func (w *linkCredit) holdsOnly(n int) bool { return w.account.Used() == int64(w.size)+int64(n) }
 
 func (w *linkCredit) low() bool { return w.granted <= w.size-w.size/4 }
 

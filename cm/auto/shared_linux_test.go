@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"testing"
@@ -89,6 +90,21 @@ func TestExcludedPathCarriesNothingEvenAfterACut(t *testing.T) {
 			eventually(t, "the log", func() bool { return strings.Contains(s.logged(), "to="+only.String()) })
 			assert.NotContains(t, s.logged(), "="+(only^(SharedMemory|TCP)).String())
 		}
+	}
+}
+
+func TestChangesOfWireLeaveNoDescriptors(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // A finalizer would close what has leaked.
+	for _, paths := range []Paths{SharedMemory, TCP} {
+		var cutter Cutter
+		d := newDuo(t, Driver{Paths: paths, Cutter: &cutter}, Driver{}).connect(t)
+		d.ping(t)
+		before := len(entries("/proc/self/fd"))
+		for range 10 {
+			cut(&cutter)
+			d.ping(t)
+		}
+		eventually(t, "as few as before", func() bool { return len(entries("/proc/self/fd")) <= before })
 	}
 }
 

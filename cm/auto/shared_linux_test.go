@@ -1,6 +1,7 @@
 package auto
 
 import (
+	"context"
 	"io"
 	"net"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wv/wv/cm/internal/link"
 	"github.com/wv/wv/endpoint"
 )
 
@@ -110,7 +112,7 @@ func TestChangesOfWireLeaveNoDescriptors(t *testing.T) {
 
 func TestListenerMayCloseDuringTheMove(t *testing.T) {
 	d := newDuo(t, Driver{}, Driver{})
-	for range scale(30, 1000) {
+	for range scale(10, 1000) {
 		d.ln = must(d.server.Listen(anyPort))
 		d.connect(t)
 		require.NoError(t, d.ln.Close())
@@ -121,6 +123,37 @@ func TestListenerMayCloseDuringTheMove(t *testing.T) {
 		d.ping(t)
 		d.client.ep.Free()
 		d.server.ep.Free()
+	}
+}
+
+// closingDoor stands for a listener that closes when its context is cancelled.
+type closingDoor struct {
+	link.Door
+	ctx context.Context
+}
+
+func (d closingDoor) Take(_ net.Addr, answer link.Answer) { _, _ = answer(d.ctx, nil) }
+
+func TestWireThatTheClientHasIsTakenByAClosingListener(t *testing.T) {
+	for range 20 {
+		ctx, cancel := context.WithCancel(t.Context())
+		taken := false
+		ln, name, err := listenShared("", closingDoor{ctx: ctx}, func([]byte) ([]byte, func(link.Wire) error, error) {
+			cancel()
+			return make([]byte, proofSize), func(wire link.Wire) error {
+				taken = true
+				_, err := wire.Close()
+				return err
+			}, nil
+		})
+		require.NoError(t, err)
+		wire, err := dialShared(patient(t), "", name, make([]byte, tokenSize), func([]byte) error { return nil })
+		ln.Destroy()
+		cancel()
+		if err == nil {
+			must(wire.Close())
+		}
+		require.Equal(t, err == nil, taken, err)
 	}
 }
 

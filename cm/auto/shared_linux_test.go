@@ -81,6 +81,7 @@ func TestCutStepsDownAndMovesBack(t *testing.T) {
 }
 
 func TestExcludedPathCarriesNothingEvenAfterACut(t *testing.T) {
+	t.Parallel()
 	for _, paths := range [][2]Paths{{SharedMemory, allPaths}, {allPaths, SharedMemory}, {TCP, allPaths}, {allPaths, TCP}} {
 		var cutters [2]Cutter
 		d := newDuo(t, Driver{Paths: paths[0], Cutter: &cutters[0]}, Driver{Paths: paths[1], Cutter: &cutters[1]}).connect(t)

@@ -23,6 +23,7 @@ func logPauses(t *testing.T, what string, pauses []time.Duration) {
 }
 
 func TestFaultsOfAProxyLoseNothing(t *testing.T) {
+	t.Parallel()
 	d, p := proxied(t, Driver{})
 	tr, random := d.newTraffic(t), rand.New(rand.NewPCG(1, 2))
 	faults := []struct {
@@ -105,6 +106,7 @@ func TestNoPathEndsTheConnections(t *testing.T) {
 }
 
 func TestAnotherServerIsNotTakenForTheOldOne(t *testing.T) {
+	t.Parallel()
 	d, p := proxied(t, Driver{PeerTimeout: time.Hour})
 	other := newSide(t, Driver{})
 	p.leadTo(must(other.Listen(anyPort)).Addr().String())

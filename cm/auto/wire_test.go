@@ -19,6 +19,7 @@ import (
 )
 
 func TestOddSizesThroughASmallSocket(t *testing.T) {
+	t.Parallel()
 	eachSocket(t, func(t *testing.T, d onSocket) {
 		small := onSocket(func(tcp *net.TCPConn) socket {
 			assert.NoError(t, tcp.SetWriteBuffer(48<<10))
@@ -97,6 +98,7 @@ func (f flipper) Read(b []byte) (int, error) {
 }
 
 func TestFlippedBitIsNeverPlaced(t *testing.T) {
+	t.Parallel()
 	server := provider(t, Driver{})
 	ln := must(server.Listen(anyPort))
 	for _, size := range []int{1024, 2 * large} {

@@ -19,7 +19,7 @@ type Listener struct {
 	member   list.Node[Listener] // guarded by provider.mu
 	closer   closer
 
-	takePlain func(*PlainConn) // or nil
+	takePlain *func(*PlainConn) // may point to nil; a plain func would make the type incomparable
 
 	mu       sync.Mutex
 	backlog  chan *Endpoint // sent to with mu held
@@ -43,7 +43,7 @@ func (p *Provider) listen(addr string, takePlain func(*PlainConn)) (*Listener, e
 		return nil, net.ErrClosed
 	}
 	defer p.leave()
-	l := &Listener{provider: p, takePlain: takePlain, backlog: make(chan *Endpoint, p.config.Backlog), stopped: make(chan struct{})}
+	l := &Listener{provider: p, takePlain: &takePlain, backlog: make(chan *Endpoint, p.config.Backlog), stopped: make(chan struct{})}
 	var err error
 	if l.inner, err = p.transport.Listen(addr, (*listenSink)(l)); err != nil {
 		return nil, err

@@ -48,7 +48,8 @@ type netConn = net.Conn
 
 // Plain implements [cm.ListenSink].
 func (l *listenSink) Plain(tcp *net.TCPConn, first []byte) bool {
-	if l.takePlain == nil {
+	take := *l.takePlain
+	if take == nil {
 		return false
 	}
 	p := l.provider
@@ -67,7 +68,7 @@ func (l *listenSink) Plain(tcp *net.TCPConn, first []byte) bool {
 	p.mu.Lock()
 	p.plain.PushBack(&c.member, c)
 	p.mu.Unlock()
-	l.takePlain(c)
+	take(c)
 	return true
 }
 

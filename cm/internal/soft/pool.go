@@ -139,6 +139,10 @@ func (p *pool) Post(slot int) {
 func (p *pool) Close() error {
 	p.mu.Lock()
 	p.closed = true
+	for i, h := range p.holders { // No slot is posted again, so this is the last chance to count its memory out.
+		h.account.Hold(-h.cost)
+		p.holders[i].cost = 0
+	}
 	p.mu.Unlock()
 	p.serving.Wait()
 	return nil

@@ -198,9 +198,10 @@ func FuzzFrames(f *testing.F) {
 				victim.Recv(make([]byte, 8)), victim.Send(make([]byte, 8)), victim.Read(make([]byte, 8), cm.Remote{Len: 8, Key: 1}),
 				victim.Send(make([]byte, 40<<10)), victim.Flush(), pooled.Write(make([]byte, 8), cm.Remote{Len: 8, Key: 1}),
 			}
+			endpoints := []*endpoint.Endpoint{victim, pooled}
 			if raw.listens {
-				_, connect := w.call(w.client, otherAddr)
-				reqs = append(reqs, connect)
+				caller, connect := w.call(w.client, otherAddr)
+				endpoints, reqs = append(endpoints, caller), append(reqs, connect)
 			}
 			raw.send(fuzzedFrames(first)...)
 			raw.receive(100)
@@ -212,8 +213,9 @@ func FuzzFrames(f *testing.F) {
 			for _, req := range reqs {
 				require.NotErrorIs(w, req.Err(), irp.ErrPending)
 			}
-			victim.Free()
-			pooled.Free()
+			for _, ep := range endpoints {
+				ep.Free()
+			}
 			require.NoError(w, pool.Close())
 			for m, err := pool.Next(w.ctx); err == nil; m, err = pool.Next(w.ctx) {
 				require.NoError(w, m.Release())

@@ -22,7 +22,10 @@ func TestLayout(t *testing.T) {
 // write puts and flushes frames of that many bytes in all.
 func write(w *wire, n int) {
 	for n > 0 {
-		room := w.Room(n)
+		room := w.Room(link.HeaderSize)
+		if room == nil {
+			panic("the ring is full")
+		}
 		size := min(len(room), n)
 		clear(room[:size])
 		w.Commit(size, nil)

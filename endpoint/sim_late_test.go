@@ -112,8 +112,8 @@ func TestSimTurnGivenToAnEndpointBeingFreedIsPassedOn(t *testing.T) {
 		succeed(t, getRequest(t, l).Accept(noData), connects[0]) // the next one's work is refused
 		destroy.Clear()
 		succeed(t, getRequest(t, l).Accept(noData), connects[2])
-		require.ErrorIs(t, connects[1].Err(), net.ErrClosed)
 		require.True(t, finished(freed))
+		require.ErrorIs(t, connects[1].Err(), net.ErrClosed)
 		assert.Zero(t, client.Stats().QueueDepth)
 	})
 }

@@ -42,9 +42,9 @@ func TestCyclesLeaveUsageFlat(t *testing.T) {
 		}
 		before, after := run(cycles/10), run(cycles)
 		t.Logf("%d cycles: from %+v to %+v", cycles, before, after)
-		assert.LessOrEqual(t, after.heap, before.heap+slack)
 		assert.EventuallyWithT(t, func(c *assert.CollectT) {
 			now := currentUsage(t)
+			assert.LessOrEqual(c, now.heap, before.heap+slack)         // once what was busy has given its buffers back
 			assert.LessOrEqual(c, now.goroutines-1, before.goroutines) // less this function's
 			assert.LessOrEqual(c, now.descriptors, before.descriptors)
 		}, 10*time.Second, 10*time.Millisecond)

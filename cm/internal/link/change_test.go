@@ -87,6 +87,25 @@ func TestCloseSeesAnEndThroughACut(t *testing.T) {
 	})
 }
 
+// Only the server's word lets the client make the request again.
+func TestARetiredLinkWaitsToTellItsClientThroughACut(t *testing.T) {
+	inModel(t, overTCP, func(m *model) {
+		for _, ep := range m.pair(unprepared) {
+			ep.Free()
+		}
+		sleep(longTick)
+		m.cutNext(0, 1, silence)
+		_, connect := m.call(m.client, m.listener.Addr().String())
+		synctest.Wait()
+		m.onlyLink(m.server).retire()
+		for _, s := range m.line().switches {
+			s.Drop(errReset)
+		}
+		m.acceptAll(m.listener)
+		m.await(connect)
+	})
+}
+
 func TestALinkWithoutAWireEndsWithTheCause(t *testing.T) {
 	inModel(t, overTCP, func(m *model) {
 		ends := m.pair(unprepared)

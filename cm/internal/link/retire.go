@@ -25,7 +25,7 @@ type retirement struct {
 	retired       bool
 	retirementDue bool // the client is yet to be told
 	lastSeen      uint32
-	// A client that can change its wire says when it needs nothing more, or the server would wait for another.
+	// A client that can change its wire says when it needs nothing more, or the server would wait for another. Both sides note that here.
 	departing bool
 
 	idleUntil time.Duration // when a link without connections retires, or 0
@@ -119,6 +119,7 @@ func (l *link) stopRequests(number uint32) {
 // onRetire moves the requests that the server drops. From a client, it announces the end of the link.
 func (l *link) onRetire(number uint32) error {
 	if l.listener != nil && l.resumer != nil {
+		l.departing = true
 		l.stopJoining()
 		return nil
 	}
@@ -158,9 +159,15 @@ func (l *link) reviewRetirement() {
 		l.ackDue, l.due = true, true // The peer's connections may be lingering for it.
 	}
 	said := !l.owesAck && !l.retirementDue && l.left == l.sent && l.isHeard()
-	if l.unused() && (said || l.retired && l.resumer.isDown() && l.owed <= l.acked) {
+	if l.unused() && (said || l.retired && l.resumer.isDown() && !l.needsWire()) {
 		l.fail(errUnused)
 	}
+}
+
+// needsWire reports whether a retired link has something left to say. A client may have lost requests with the wire, and
+// can make them again only if it hears that the server has not seen them.
+func (l *link) needsWire() bool {
+	return l.owed > l.acked || l.listener != nil && !l.departing && !l.closed
 }
 
 // isHeard reports whether the frames that matter would reach the peer without this side. A peer that changes its

@@ -53,7 +53,8 @@ func (t *transfer) postChain() (all bool, err error) {
 			continue
 		}
 		if err := chain[i].stage(p); err != nil {
-			if i == 0 {
+			if i == 0 || p.limits.PostsAll { // There, nobody would post the rest.
+				_ = unstage(chain[:i], 0) // which copies nothing
 				return false, err
 			}
 			chain = chain[:i]

@@ -93,9 +93,15 @@ func (q *queue) admit(t *transfer, fault error) bool {
 }
 
 func (q *queue) postWhole(t *transfer) {
-	if _, err := t.postChain(); err != nil {
-		q.mu.Lock()
-		defer q.mu.Unlock()
+	_, err := t.postChain()
+	if err == nil {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if errors.Is(err, cm.ErrBadMemory) { // That ends the connection, as it does when the transport finds it.
+		q.breakOff(t, err)
+	} else {
 		q.refuse(t, err)
 	}
 }

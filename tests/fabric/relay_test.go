@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -154,14 +155,20 @@ func (c *cable) connections(t *testing.T) (n int) {
 	var devices []struct {
 		Name string `json:"ifname"`
 		QP   int
-		IDs  int `json:"cm_id"`
 	}
 	require.NoError(t, json.Unmarshal([]byte(sh(t, "rdma -j resource show")), &devices))
 	for _, d := range devices {
 		if d.Name == c.a.Device || d.Name == c.b.Device {
-			n += d.QP + d.IDs
+			n += d.QP
 		}
 	}
 	require.Positive(t, n, "each device has a queue pair for its management")
+	// A test that listens on every address meanwhile has an id on every device.
+	for id := range strings.Lines(sh(t, "rdma resource show cm_id")) {
+		ours := strings.HasPrefix(id, "link "+c.a.Device+"/") || strings.HasPrefix(id, "link "+c.b.Device+"/")
+		if ours && !strings.Contains(id, " state LISTEN ") {
+			n++
+		}
+	}
 	return n
 }

@@ -54,20 +54,20 @@ func (ep *Endpoint) attach(d *dataPlane, pool *RecvPool) error {
 	defer pool.mu.Unlock()
 	pool.endpoints.PushBack(&a.member, a)
 	pool.arrivals.Expect(d.pollSource())
-	pool.arrivals.Lock()
-	defer pool.arrivals.Unlock()
 	a.feed()
 	return nil
 }
 
-// feed lets the endpoint's source know that the pool waits for it, and returns that. On a link there is none before
-// the connection is established. It needs the lock of pool.arrivals.
-func (a *attachment) feed() *poll.Source {
+// feed lets the endpoint's source know that the pool waits for it. On a link there is none before
+// the connection is established, so it is called again then.
+func (a *attachment) feed() {
+	arrivals := a.pool.arrivals
+	arrivals.Lock()
+	defer arrivals.Unlock()
 	if a.fed == nil && !a.detached {
 		a.fed = a.pollSource()
-		a.pool.arrivals.Feed(a.fed, 1)
+		arrivals.Feed(a.fed, 1)
 	}
-	return a.fed
 }
 
 func (a *attachment) detach() {
@@ -104,7 +104,7 @@ func (a *attachment) Received(slot int, message []byte, info cm.MessageInfo) {
 	if slot < len(a.pool.releases) {
 		a.pool.filled++
 	}
-	arrivals.PushLocked(arrival{from: a, slot: slot, bytes: message, info: info}, a.feed())
+	arrivals.PushLocked(arrival{from: a, slot: slot, bytes: message, info: info}, a.fed)
 }
 
 // notify tells the pool of the connection's end once that is due, and takes a freed endpoint off

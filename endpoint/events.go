@@ -37,6 +37,9 @@ func (ep *Endpoint) advance(in input, e cm.Event) {
 	ep.peer.learn(e)
 	if in == onEstablished {
 		ep.established = true
+		if a := ep.data.Load().pool(); a != nil {
+			a.feed()
+		}
 		ep.finishHandshake(nil)
 	} else {
 		h.owner.Insert(&h.step)

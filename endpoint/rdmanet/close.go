@@ -14,11 +14,14 @@ const (
 	// closeWait is how long Close waits for the transport to send the end of the stream. A NIC
 	// never does so at once.
 	closeWait = time.Second
+	// linkWait is how much longer it waits on a link. That may be changing its wire, or finding out
+	// that the peer is stopped, and neither is a reason to report a loss.
+	linkWait = 3 * time.Second
 	// linger is how much longer a closed connection then keeps trying.
 	linger = 3 * time.Minute
 )
 
-var errEndQueued = fmt.Errorf("%w: the end of the stream is still queued after %v", cm.ErrUndelivered, closeWait)
+var errEndQueued = fmt.Errorf("%w: the end of the stream is still queued", cm.ErrUndelivered)
 
 // CloseWrite ends this side's stream: the peer reads [io.EOF] after the data, and blocked and later
 // Writes fail with [syscall.EPIPE]. Read carries on. It waits for the transport as Close does, and
@@ -34,7 +37,7 @@ func (c *Conn) CloseWrite() error {
 	return c.writeError("close", cause(end.Err()))
 }
 
-// finish ends the stream, once, and gives the transport closeWait to send that. It also returns
+// finish ends the stream, once, and gives the transport some time to send that. It also returns
 // c.queued, which comes before the end.
 func (c *Conn) finish() (end, queued *irp.Request) {
 	c.writes.close(writesClosed)
@@ -43,12 +46,20 @@ func (c *Conn) finish() (end, queued *irp.Request) {
 	}
 	end, queued = c.end, c.queued
 	c.writes.leave()
-	if !complete(end) {
-		ctx, cancel := context.WithTimeout(context.Background(), closeWait)
-		defer cancel()
-		_ = end.Await(ctx) // The caller looks at the request.
+	awaitFor(end, closeWait)
+	heldUp := queued != nil && !complete(queued) // by a peer that does not read
+	if !complete(end) && !heldUp && c.ep.Stats().OnLink != 0 {
+		awaitFor(end, linkWait)
 	}
 	return end, queued
+}
+
+func awaitFor(req *irp.Request, limit time.Duration) {
+	if !complete(req) {
+		ctx, cancel := context.WithTimeout(context.Background(), limit)
+		defer cancel()
+		_ = req.Await(ctx) // The caller looks at the request.
+	}
 }
 
 // Close fails blocked and later calls with [net.ErrClosed], discards what is unread, and releases
@@ -58,7 +69,8 @@ func (c *Conn) finish() (end, queued *irp.Request) {
 // Close never waits for the peer to read or close. If the transport has not taken the end of the
 // stream within a second, as after a Write that has timed out, the error matches [cm.ErrUndelivered]
 // and the connection keeps trying for 3 minutes. The provider's Shutdown waits for that; its Close
-// does not, and the peer then gets [io.ErrUnexpectedEOF] in place of io.EOF.
+// does not, and the peer then gets [io.ErrUnexpectedEOF] in place of io.EOF. If no Write is held up,
+// a link is given 4 seconds, so that a change of its path is only a pause.
 //
 // The error also matches cm.ErrUndelivered if the connection has broken with bytes queued that a
 // Write had counted. So after nil, every such byte reaches a peer that goes on reading, or the

@@ -303,22 +303,11 @@ func (m *model) stream() {
 		m.noError("SetDeadline", c.SetDeadline(time.Now().Add(time.Minute)))
 		_, err := c.Write(pattern(side, 0, 3000))
 		m.noError("a stream's Write", err)
-		m.noError("CloseWrite", m.closeWrite(c.(*rdmanet.Conn)))
+		m.noError("CloseWrite", c.(*rdmanet.Conn).CloseWrite())
 		got, err := io.ReadAll(c)
 		m.expect(err == nil && bytes.Equal(got, pattern(1-side, 0, 3000)), "a stream's bytes: %v", err)
 		m.noError("a stream's Close", c.Close())
 	})
-}
-
-// closeWrite waits for only a second each time, and silence may take longer to notice.
-func (m *model) closeWrite(c *rdmanet.Conn) error {
-	err := c.CloseWrite()
-	for _, cut := range m.board.cuts {
-		if cut.harm == silence && errors.Is(err, cm.ErrUndelivered) {
-			err = c.CloseWrite()
-		}
-	}
-	return err
 }
 
 // lastWords has the client go away as soon as it may.

@@ -12,5 +12,5 @@
 // package cm.
 package endpoint
 
-// The lock order is in docs/architecture.md. A transport calls its sinks with its own locks held, so
+// The lock order is in docs/reference/architecture.md. A transport calls its sinks with its own locks held, so
 // no lock that a sink takes is ever held during a call to the transport.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/cm/sim"
+	"github.com/wv/wv/cm/auto"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
 )
@@ -27,7 +27,7 @@ func connected(ctx context.Context, p *endpoint.Provider) (client, server *endpo
 // One request writes two pieces, and then tells the peer with a message of two slices.
 func ExampleBatch() {
 	ctx := context.Background()
-	p, err := endpoint.Open(sim.NewFabric(sim.Config{}), endpoint.Config{})
+	p, err := endpoint.Open(auto.Driver{}, endpoint.Config{})
 	check(err)
 	defer p.Close()
 	client, server := connected(ctx, p)
@@ -52,7 +52,7 @@ func ExampleBatch() {
 // With an [irp.Port], one goroutine waits for the receives of several endpoints.
 func Example_port() {
 	ctx := context.Background()
-	p, err := endpoint.Open(sim.NewFabric(sim.Config{}), endpoint.Config{})
+	p, err := endpoint.Open(auto.Driver{}, endpoint.Config{})
 	check(err)
 	defer p.Close()
 	port := irp.NewPort()
@@ -83,7 +83,7 @@ func Example_port() {
 // A server takes all its clients' messages from one pool, which also tells when each has left.
 func ExampleRecvPool() {
 	ctx := context.Background()
-	p, err := endpoint.Open(sim.NewFabric(sim.Config{}), endpoint.Config{})
+	p, err := endpoint.Open(auto.Driver{}, endpoint.Config{})
 	check(err)
 	defer p.Close()
 	pool, err := p.NewRecvPool(64, 4096)

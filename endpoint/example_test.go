@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/auto"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
@@ -18,10 +19,10 @@ func check(err error) {
 	}
 }
 
-// A client sends one message. For real sockets, open iwarp.Driver{} instead.
+// A client sends one message.
 func Example() {
 	ctx := context.Background()
-	p, err := endpoint.Open(sim.NewFabric(sim.Config{}), endpoint.Config{})
+	p, err := endpoint.Open(auto.Driver{}, endpoint.Config{})
 	check(err)
 	defer p.Close()
 	ln, err := p.Listen("127.0.0.1:0")
@@ -48,7 +49,7 @@ func Example() {
 // The server offers memory in its private data, and the client reads it.
 func ExampleEndpoint_Read() {
 	ctx := context.Background()
-	p, err := endpoint.Open(sim.NewFabric(sim.Config{}), endpoint.Config{})
+	p, err := endpoint.Open(auto.Driver{}, endpoint.Config{})
 	check(err)
 	defer p.Close()
 	ln, err := p.Listen("127.0.0.1:0")

@@ -8,15 +8,15 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cm/auto"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/endpoint/rdmanet"
 )
 
-// Serve net/http, and fetch a page, over iWARP.
+// Serve net/http, and fetch a page.
 func Example() {
-	p, err := endpoint.Open(iwarp.Driver{}, endpoint.Config{})
+	p, err := endpoint.Open(auto.Driver{}, endpoint.Config{})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -27,7 +27,7 @@ func Example() {
 		log.Fatal(err)
 	}
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprint(w, "hello over RDMA")
+		fmt.Fprint(w, "hello over wv")
 	})}
 	go func() { _ = server.Serve(ln) }()
 	defer server.Close()
@@ -47,7 +47,7 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println(string(body))
-	// Output: hello over RDMA
+	// Output: hello over wv
 }
 
 // Turn a client away during the handshake, and tell it why.

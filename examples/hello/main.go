@@ -7,7 +7,7 @@ import (
 	"log"
 
 	"github.com/wv/wv/cm"
-	"github.com/wv/wv/cm/iwarp"
+	"github.com/wv/wv/cm/auto"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
 )
@@ -20,7 +20,7 @@ func server(ctx context.Context, ln *endpoint.Listener) error {
 	defer ep.Free()
 
 	buf := make([]byte, 64)
-	recv := ep.Recv(buf) // posted first, so that the message finds it
+	recv := ep.Recv(buf) // returns at once, and completes when a message has come
 	if err := irp.WaitAll(ctx, ep.Accept(cm.Params{}), recv); err != nil {
 		return err
 	}
@@ -34,11 +34,11 @@ func client(ctx context.Context, p *endpoint.Provider, addr string) error {
 		return err
 	}
 	defer ep.Free()
-	return irp.WaitAll(ctx, ep.Send([]byte("hello")), ep.Flush()) // Flush: the server has it
+	return irp.WaitAll(ctx, ep.Send([]byte("hello")), ep.Flush()) // Flush waits until the server has it
 }
 
 func main() {
-	p, err := endpoint.Open(iwarp.Driver{}, endpoint.Config{})
+	p, err := endpoint.Open(auto.Driver{}, endpoint.Config{})
 	check(err)
 	defer p.Close()
 	ln, err := p.Listen("127.0.0.1:0")

@@ -38,6 +38,9 @@ var (
 	ErrBadMemory = errors.New("bad memory")
 	// ErrProtocol means that one side broke the transport's protocol.
 	ErrProtocol = errors.New("protocol error")
+	// ErrTLS means that one side does not accept the other's certificate, or that only one uses TLS. No
+	// application saw the request. The error also matches that of crypto/tls, if there is one.
+	ErrTLS = errors.New("TLS handshake failed")
 )
 
 // RejectError means that the peer's application declined the connection.

@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"crypto/tls"
 	"net"
 	"time"
 )
@@ -27,6 +28,9 @@ type Flow struct {
 	// Path names the way that the connection's link takes now, where there is a choice: "shm", "rdma:DEVICE" or "tcp".
 	// PathNote says why each better one is not in use.
 	Path, PathNote string
+	// TLS is the result of the handshake with which the link began, or nil if it has no TLS. The link's
+	// connections share it, so it must not be changed.
+	TLS *tls.ConnectionState
 }
 
 // Links counts the links of a transport.

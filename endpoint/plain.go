@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	errNoPlainClients = fmt.Errorf("%w: only auto.Driver shares its port with plain TCP clients", errors.ErrUnsupported)
+	errNoPlainClients = fmt.Errorf("%w: only auto.Driver without TLS shares its port with plain TCP clients", errors.ErrUnsupported)
 	errPlainDropped   = fmt.Errorf("%w: the server reset a plain TCP client before its application had taken it", cm.ErrUnreceived)
 )
 

@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"crypto/tls"
 	"net"
 	"strconv"
 	"time"
@@ -100,6 +101,11 @@ func (ep *Endpoint) stats(wantPending bool) (s ConnStats) {
 	s.Stuck = s.diagnose()
 	return s
 }
+
+// TLS returns the result of the handshake that has authenticated the peer, whose verified certificates are in
+// VerifiedChains. A server has it before it accepts, and a client once its Connect has succeeded. It is nil
+// without TLS, and after Free. Other endpoints share it, so it must not be changed.
+func (ep *Endpoint) TLS() *tls.ConnectionState { return ep.flow().TLS }
 
 // flow asks the transport. The caller holds no lock.
 func (ep *Endpoint) flow() (f cm.Flow) {

@@ -4,18 +4,20 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
 
 	"github.com/wv/wv/cm/internal/link"
 )
 
 // answer serves a client of the TCP address. One that leaves without a word is a health check.
-func (ln *listener) answer(ctx context.Context, tcp *net.TCPConn, admit func() error) (link.Wire, error) {
+func (ln *listener) answer(ctx context.Context, o *opening, admit func() error) (link.Wire, error) {
+	if err := ln.secure(ctx, o); err != nil {
+		return nil, err
+	}
 	var h hello
 	var rest []byte
 	var bad error // what is wrong with the bytes that have come
-	err := exchange(ctx, tcp, func() (err error) {
-		h, rest, err = receiveHello(tcp)
+	err := exchange(ctx, o, func() (err error) {
+		h, rest, err = receiveHello(o)
 		if errors.Is(err, errNoHello) || errors.Is(err, errDamagedHello) || len(rest) > 0 && len(rest) < len(magic) {
 			bad, err = err, nil
 		}
@@ -25,21 +27,23 @@ func (ln *listener) answer(ctx context.Context, tcp *net.TCPConn, admit func() e
 	case err != nil:
 		return nil, err
 	case errors.Is(bad, errDamagedHello):
-		return nil, refuse(tcp, bad)
+		return nil, refuse(o, bad)
 	case bad != nil:
-		return nil, ln.answerPlain(ctx, tcp, rest, bad)
+		return nil, ln.answerPlain(ctx, o, rest, bad)
 	case h.role != roleRequest || h.version != version:
-		return nil, refuse(tcp, errPlainClient)
+		return nil, refuse(o, errPlainClient)
+	case !o.mayAsk(h):
+		return nil, refuse(o, errNoProof)
 	case h.Asks:
-		return nil, ln.answerQuestion(ctx, tcp, h.Token)
+		return nil, ln.answerQuestion(ctx, o, h.Token)
 	case h.Token != nil:
-		return nil, ln.answerResumption(ctx, tcp, rest, h.Token)
+		return nil, ln.answerResumption(ctx, o, rest, h.Token)
 	}
 	if err := admit(); err != nil {
-		return nil, refuse(tcp, err)
+		return nil, refuse(o, err)
 	}
-	s := ln.newServer(ln.Paths&h.Paths, h.From == addrPort(tcp.RemoteAddr()))
-	first, err := s.answerRequest(ctx, tcp, rest)
+	s := ln.newServer(ln.Paths&h.Paths, h.From == addrPort(o.RemoteAddr()))
+	first, err := s.answerRequest(ctx, o, rest)
 	if err != nil {
 		s.end()
 	}
@@ -47,17 +51,19 @@ func (ln *listener) answer(ctx context.Context, tcp *net.TCPConn, admit func() e
 }
 
 // answerRequest sets up a new link.
-func (s *server) answerRequest(ctx context.Context, tcp *net.TCPConn, rest []byte) (link.Wire, error) {
+func (s *server) answerRequest(ctx context.Context, o *opening, rest []byte) (link.Wire, error) {
 	ln := s.listener
-	if err := accept(ctx, tcp, details{Paths: ln.Paths, Secret: s.secret.marshal(), Offers: ln.offersFor(s)}); err != nil {
+	answer := details{Paths: ln.Paths, Secret: s.secret.marshal(), Offers: ln.offersFor(s)}
+	first := &link.First{Session: s, Local: o.LocalAddr(), Remote: o.RemoteAddr()}
+	first.Identity, answer.Lifetime = ln.identity(o, 0)
+	if err := accept(ctx, o, answer); err != nil {
 		return nil, err
 	}
-	first := &link.First{Session: s, Local: tcp.LocalAddr(), Remote: tcp.RemoteAddr()}
 	if s.paths&TCP != 0 {
-		first.Wire, first.Path = ln.newWire(tcp, rest), TCP.shown("")
+		first.Wire, first.Path = ln.wireOn(o, rest), TCP.shown("")
 		return first, nil
 	}
-	a, err := s.awaitWire(ctx, tcp)
+	a, err := s.awaitWire(ctx, o)
 	if err != nil {
 		return nil, err
 	}
@@ -66,49 +72,54 @@ func (s *server) answerRequest(ctx context.Context, tcp *net.TCPConn, rest []byt
 }
 
 // answerResumption makes the connection the next wire of a link that exists.
-func (ln *listener) answerResumption(ctx context.Context, tcp *net.TCPConn, rest, token []byte) error {
+func (ln *listener) answerResumption(ctx context.Context, o *opening, rest, token []byte) error {
 	reply, take, err := ln.verify(TCP, "", token)
 	if err != nil {
-		return refuse(tcp, err)
+		return refuse(o, err)
 	}
-	if err := accept(ctx, tcp, details{Token: reply}); err != nil {
+	if err := accept(ctx, o, details{Token: reply}); err != nil {
 		return err
 	}
-	return take(ln.newWire(tcp, rest))
+	return take(ln.wireOn(o, rest))
 }
 
 // answerQuestion gives a link's client the offers as they are now.
-func (ln *listener) answerQuestion(ctx context.Context, tcp *net.TCPConn, token []byte) error {
+func (ln *listener) answerQuestion(ctx context.Context, o *opening, token []byte) error {
 	s, _, reply, err := ln.find(TCP, token)
 	if err != nil {
-		return refuse(tcp, err)
+		return refuse(o, err)
 	}
-	defer tcp.Close()
-	return accept(ctx, tcp, details{Token: reply, Offers: ln.offersFor(s)})
+	defer o.Close()
+	return accept(ctx, o, details{Token: reply, Offers: ln.offersFor(s)})
 }
 
 // answerPlain is for a client that has sent something that is no hello, or has stopped within the first word of
 // one. It is turned away unless the door takes it.
-func (ln *listener) answerPlain(ctx context.Context, tcp *net.TCPConn, first []byte, err error) error {
-	if taken := ln.door.Plain(tcp, first); taken {
-		return nil
+func (ln *listener) answerPlain(ctx context.Context, o *opening, first []byte, err error) error {
+	if o.session == nil && asksForTLS(first) {
+		return refuse(o, errTLSClient)
+	}
+	if o.session == nil {
+		if taken := ln.door.Plain(o.tcp(), first); taken {
+			return nil
+		}
 	}
 	if errors.Is(err, errNoHello) {
-		return refuse(tcp, errPlainClient)
+		return refuse(o, errPlainClient)
 	}
-	_ = tcp.Close()
+	_ = o.Close()
 	return cmp.Or(ctx.Err(), err)
 }
 
 // accept closes the connection if it fails.
-func accept(ctx context.Context, tcp *net.TCPConn, answer details) error {
-	return exchange(ctx, tcp, func() error { return sendHello(tcp, roleAccept, answer) })
+func accept(ctx context.Context, o *opening, answer details) error {
+	return exchange(ctx, o, func() error { return sendHello(o, roleAccept, answer) })
 }
 
 // refuse tells the client why, closes the connection, and returns the cause.
-func refuse(tcp *net.TCPConn, cause error) error {
+func refuse(o *opening, cause error) error {
 	// This is the first write and a short one, so it does not wait. The client may have gone.
-	_ = sendHello(tcp, roleRefusal, details{Reason: link.Reason(cause), Unknown: errors.Is(cause, errUnknownLink)})
-	_ = tcp.Close()
+	_ = sendHello(o, roleRefusal, details{Reason: link.Reason(cause), Unknown: errors.Is(cause, errUnknownLink)})
+	_ = o.Close()
 	return cause
 }

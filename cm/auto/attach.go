@@ -3,6 +3,7 @@ package auto
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -65,6 +66,9 @@ func (s *client) attachOverDevice(ctx context.Context, w *way) (_ link.Wire, nam
 	}
 	token, check := s.token(RDMA)
 	wire, err := d.Attach(ctx, link.Target{From: w.local.String(), Addr: w.address()}, token, check)
+	if err == nil {
+		wire, err = s.linkTLS.secureWire(ctx, tls.Client, wire)
+	}
 	return wire, name, err
 }
 
@@ -77,7 +81,7 @@ func (s *client) ask(ctx context.Context) error {
 	defer tcp.Close()
 	var answer details
 	err = exchange(ctx, tcp, func() (err error) {
-		answer, _, err = s.greetAgain(tcp, true)
+		answer, _, err = s.greetAgain(ctx, &opening{Conn: tcp}, true)
 		return err
 	})
 	if err != nil {
@@ -96,20 +100,24 @@ var errServerGone = fmt.Errorf("%w: the peer has exited, or closed its listener"
 // judge takes the failure of a way over TCP, and returns an error that matches errServerGone if the link cannot go on. A way
 // that was only offered says nothing about the server, and is forgotten if it leads to another.
 func (s *client) judge(w *way, err error) error {
+	stranger := errors.Is(err, errUnknownLink) || errors.Is(err, errClearServer) || errors.Is(err, errTLSServer)
 	switch {
 	case w.proven && errors.Is(err, cmerr.ErrNoListener):
 		return fmt.Errorf("%w: nobody listens there now", errServerGone)
-	case w.proven && errors.Is(err, errUnknownLink):
+	case w.proven && stranger:
 		return fmt.Errorf("%w: the server does not know the link, so it has restarted or is another one", errServerGone)
-	case !w.proven && (errors.Is(err, errUnknownLink) || errors.Is(err, errPlainServer)):
+	case !w.proven && (stranger || errors.Is(err, errPlainServer)):
 		s.ways = slices.DeleteFunc(s.ways, func(other *way) bool { return other == w })
 	}
 	return err
 }
 
-func (s *client) greetAgain(tcp *net.TCPConn, asks bool) (details, []byte, error) {
+func (s *client) greetAgain(ctx context.Context, o *opening, asks bool) (details, []byte, error) {
+	if err := s.secureAgain(ctx, o); err != nil {
+		return details{}, nil, err
+	}
 	token, check := s.token(TCP)
-	answer, rest, err := greet(tcp, details{Token: token, Asks: asks})
+	answer, rest, err := greet(o, details{Token: token, Asks: asks})
 	if err == nil {
 		err = check(answer.Token)
 	}
@@ -122,11 +130,12 @@ func (s *client) attachOverTCP(ctx context.Context, ways []*way) (link.Wire, lin
 	var wire link.Wire
 	if err == nil {
 		wire, err = link.Greet(ctx, tcp, func() (link.Wire, error) {
-			_, rest, err := s.greetAgain(tcp, false)
+			o := &opening{Conn: tcp}
+			_, rest, err := s.greetAgain(ctx, o, false)
 			if err != nil {
 				return nil, err
 			}
-			return s.newWire(tcp, rest), nil
+			return s.wireOn(o, rest), nil
 		})
 	}
 	s.tried(w, err)

@@ -8,11 +8,14 @@
 // device if both sides have one that reaches the other. When a path fails, the link goes on over the best that
 // still works, and later moves back. Every transfer takes effect exactly once and in order.
 //
+// With [Driver.TLS], one handshake authenticates all the connections of a link, and nothing leaves the host in clear.
+//
 // Both sides must use it. It needs no device or privilege, and without the build tag rdma it is pure Go.
 package auto
 
 import (
 	"cmp"
+	"crypto/tls"
 	"fmt"
 	"math"
 	"net"
@@ -35,6 +38,14 @@ type Driver struct {
 	// LinksPerPath is how many links a client has to one address on each path of the best kind. More of them
 	// spread its connections over more cores. The default is 1, and the most is 64.
 	LinksPerPath int
+	// TLS, if set, authenticates each link's peer with TLS 1.3, and encrypts every path but shared memory. It serves
+	// both roles, and means what it does in net/http: a listener needs a certificate, ClientAuth says whether
+	// clients do, and ServerName defaults to the host that is dialled. NextProtos is ignored. Both sides must
+	// have it, or neither. Open takes a copy, so use its callbacks for certificates that change.
+	TLS *tls.Config
+	// MaxLinkAge is for how long after its TLS handshake a link takes new connections, unless the peer's certificate
+	// expires first. Those that are established stay. The default is an hour, and the least is a second.
+	MaxLinkAge time.Duration
 	// Cutter, if set, lets a test cut the wires of this driver's links.
 	Cutter *Cutter
 
@@ -72,6 +83,8 @@ func (d Driver) open(options cm.Options, sys system) (cm.Transport, error) {
 	d.MaxLinks = cmp.Or(d.MaxLinks, 1024)
 	d.IdleTimeout = cmp.Or(d.IdleTimeout, 30*time.Second)
 	d.PeerTimeout = cmp.Or(d.PeerTimeout, 15*time.Second)
+	d.MaxLinkAge = cmp.Or(d.MaxLinkAge, time.Hour)
+	d.TLS = d.TLS.Clone()
 	switch {
 	case d.Paths&^allPaths != 0:
 		return nil, fmt.Errorf("auto: Paths is %#x, want any of SharedMemory, RDMA and TCP", uint8(d.Paths))
@@ -85,11 +98,15 @@ func (d Driver) open(options cm.Options, sys system) (cm.Transport, error) {
 		return nil, fmt.Errorf("auto: IdleTimeout is %v, want a positive time", d.IdleTimeout)
 	case d.PeerTimeout < 5*time.Second:
 		return nil, fmt.Errorf("auto: PeerTimeout is %v, want at least 5s", d.PeerTimeout)
+	case d.MaxLinkAge < time.Second:
+		return nil, fmt.Errorf("auto: MaxLinkAge is %v, want at least 1s", d.MaxLinkAge)
+	case d.TLS != nil && d.TLS.MaxVersion != 0 && d.TLS.MaxVersion < tls.VersionTLS13:
+		return nil, fmt.Errorf("auto: TLS.MaxVersion is %s, and links need TLS 1.3", tls.VersionName(d.TLS.MaxVersion))
 	}
 	return link.Open(link.Config{
-		Carrier:        &carrier{Driver: d, system: sys, options: options},
+		Carrier:        &carrier{Driver: d, system: sys, options: options, turns: newTurns()},
 		Network:        "auto",
-		PlainClients:   true,
+		PlainClients:   d.TLS == nil,
 		PrivateData:    508,
 		MaxConnections: d.MaxConnections,
 		MaxLinks:       d.MaxLinks,

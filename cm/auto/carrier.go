@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/link"
@@ -18,6 +19,7 @@ type carrier struct {
 	system
 	options cm.Options
 	open    openDevices
+	turns   turns
 }
 
 func (c *carrier) Close() error { return c.open.close() }
@@ -56,8 +58,13 @@ func (c *carrier) Dial(ctx context.Context, to link.Target) (link.Wire, error) {
 	if err != nil {
 		return nil, err
 	}
-	return link.Greet(ctx, tcp, func() (link.Wire, error) {
-		answer, rest, err := greet(tcp, details{Paths: c.Paths, From: addrPort(tcp.LocalAddr())})
+	o := &opening{Conn: tcp}
+	return link.Greet(ctx, o, func() (link.Wire, error) {
+		serverName, err := c.secureFirst(ctx, o, to.Addr)
+		if err != nil {
+			return nil, err
+		}
+		answer, rest, err := greet(o, details{Paths: c.Paths, From: addrPort(tcp.LocalAddr())})
 		if err != nil {
 			return nil, err
 		}
@@ -65,16 +72,19 @@ func (c *carrier) Dial(ctx context.Context, to link.Target) (link.Wire, error) {
 		if err != nil {
 			return nil, err
 		}
+		s.linkTLS = c.newLinkTLS(&s.secret, serverName)
 		first := &link.First{Session: s, Local: tcp.LocalAddr(), Remote: tcp.RemoteAddr(), Lanes: s.lanes * c.LinksPerPath}
+		// The client stops a little before the server does, so that no request has to be made twice.
+		first.Identity, _ = c.identity(o, answer.Lifetime-min(answer.Lifetime/8, time.Second))
 		if s.paths&TCP != 0 {
-			first.Wire, first.Path = c.newWire(tcp, rest), TCP.shown("")
+			first.Wire, first.Path = c.wireOn(o, rest), TCP.shown("")
 			return first, nil
 		}
 		first.Wire, first.Path, err = s.firstWire(ctx)
 		if err != nil {
 			return nil, err
 		}
-		_, _ = tcp.Write([]byte{movedOn}) // If the server has gone, the wire shows that.
+		_, _ = o.Write([]byte{movedOn}) // If the server has gone, the wire shows that.
 		_ = tcp.Close()
 		return first, nil
 	})

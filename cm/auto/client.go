@@ -20,6 +20,7 @@ import (
 type client struct {
 	*carrier
 	secret   secret
+	linkTLS  linkTLS // nil without TLS
 	attempts uint32
 	paths    Paths  // that both sides allow
 	socket   string // the listener's, for shared memory

@@ -13,3 +13,7 @@ func TestConformance(t *testing.T) {
 func TestConformanceOnTheBestPath(t *testing.T) {
 	cmtest.Run(t, cmtest.Config{Driver: Driver{}, Host: "127.0.0.1"})
 }
+
+func TestConformanceWithTLS(t *testing.T) {
+	cmtest.Run(t, cmtest.Config{Driver: Driver{Paths: TCP, TLS: authority.Config("both")}, Host: "127.0.0.1"})
+}

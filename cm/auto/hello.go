@@ -13,12 +13,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/link"
 )
 
-// Each TCP connection starts with a hello from each side, the client's first. It is two lines of text, and an empty one:
+// Each TCP connection starts with a hello from each side, the client's first, and inside TLS if there is that.
+// It is two lines of text, and an empty one:
 //
 //	wv-link VERSION ROLE FEATURES
 //	CRC DETAILS
@@ -56,10 +58,14 @@ type details struct {
 	Asks  bool   `json:"asks,omitempty"`
 
 	Offers offers `json:"offers,omitzero"`
+	// Lifetime is for how long the server takes connections on a new link with TLS.
+	Lifetime time.Duration `json:"lifetime,omitempty"`
 
 	// Reason is that of a refusal. Unknown says that the server has no link with the token's id.
 	Reason  string `json:"reason,omitempty"`
 	Unknown bool   `json:"unknown,omitempty"`
+	// TLS is set in a refusal that a server with TLS sends in clear.
+	TLS bool `json:"tls,omitempty"`
 }
 
 // offers are the further ways to a listener, and why there is none of a kind.
@@ -95,7 +101,7 @@ func sendHello(socket io.Writer, role string, d details) error {
 // receiveHello also returns the bytes that it has read behind the hello, or all that it has read if there is no whole one.
 // It fails at the first that cannot belong to one.
 func receiveHello(socket io.Reader) (h hello, rest []byte, err error) {
-	for b := make([]byte, 0, 512); ; b = slices.Grow(b, 256) {
+	for b := make([]byte, 0, 1024); ; b = slices.Grow(b, 256) {
 		n, err := socket.Read(b[len(b):cap(b)])
 		b = b[:len(b)+n]
 		text, rest, whole := bytes.Cut(b, []byte(helloEnd))
@@ -176,6 +182,8 @@ func greet(socket io.ReadWriter, request details) (details, []byte, error) {
 	case err != nil:
 	case h.version != version:
 		err = fmt.Errorf("%w: the listener has version %d of auto's protocol, and this side has version %d", cm.ErrProtocol, h.version, version)
+	case h.role == roleRefusal && h.TLS:
+		err = errTLSServer
 	case h.role == roleRefusal && h.Unknown:
 		err = errUnknownLink
 	case h.role == roleRefusal:

@@ -3,6 +3,7 @@ package auto
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -23,9 +24,10 @@ import (
 // address which that one does not cover.
 type listener struct {
 	*carrier
-	door link.Door
-	tcp  cm.Listener
-	addr netip.AddrPort
+	door   link.Door
+	tcp    cm.Listener
+	addr   netip.AddrPort
+	config *tls.Config // nil without TLS
 
 	shared   cm.Listener // or nil
 	socket   string      // its name
@@ -62,13 +64,20 @@ func (d *deviceListener) Take(remote net.Addr, answer link.Answer) {
 }
 
 func (c *carrier) Listen(addr string, door link.Door) (cm.Listener, error) {
+	ln := &listener{carrier: c, door: door, links: make(map[linkID]*server)}
+	if c.TLS != nil {
+		var err error
+		if ln.config, err = ln.serverConfig(); err != nil {
+			return nil, err
+		}
+	}
 	config := net.ListenConfig{KeepAliveConfig: sock.KeepAlive(c.PeerTimeout)}
 	config.SetMultipathTCP(false) // which lacks socket options that a wire uses
 	socket, err := config.Listen(context.Background(), "tcp", addr)
 	if err != nil {
 		return nil, sock.Explain(err)
 	}
-	ln := &listener{carrier: c, door: door, addr: addrPort(socket.Addr()), links: make(map[linkID]*server)}
+	ln.addr = addrPort(socket.Addr())
 	if c.Paths&SharedMemory != 0 {
 		ln.shared, ln.socket, ln.noShared = listenShared(c.Directory, door, func(token []byte) ([]byte, func(link.Wire) error, error) {
 			return ln.verify(SharedMemory, "", token)
@@ -80,7 +89,7 @@ func (c *carrier) Listen(addr string, door link.Door) (cm.Listener, error) {
 	_, _ = ln.deviceOffers() // so that the first client need not wait for them
 	ln.tcp = link.Accept(socket.Addr(), []net.Listener{socket}, func(client net.Conn) {
 		door.Take(client.RemoteAddr(), func(ctx context.Context, admit func() error) (link.Wire, error) {
-			return ln.answer(ctx, client.(*net.TCPConn), admit)
+			return ln.answer(ctx, &opening{Conn: client}, admit)
 		})
 	})
 	return ln, nil

@@ -2,6 +2,7 @@ package auto
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"sync"
@@ -19,12 +20,14 @@ const serverPatience = 2500 * time.Millisecond
 type server struct {
 	listener *listener
 	secret   secret
-	paths    Paths  // that both sides allow
-	direct   bool   // no proxy is in between
-	newest   uint32 // the last attempt that was answered; guarded by listener.mu
-	used     uint32 // the attempt that has brought the wire in use
+	linkTLS  linkTLS // nil without TLS
+	paths    Paths   // that both sides allow
+	direct   bool    // no proxy is in between
+	newest   uint32  // the last attempt that was answered; guarded by listener.mu
+	used     uint32  // the attempt that has brought the wire in use
 	wires    chan arrival
-	ended    chan struct{}
+	lasts    context.Context // ends with the link
+	stop     context.CancelFunc
 }
 
 type arrival struct {
@@ -62,16 +65,25 @@ func (s *server) end() {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	delete(ln.links, s.secret.id)
-	close(s.ended)
+	s.stop()
 }
 
 // newServer makes a link known to the listener, until its end.
 func (ln *listener) newServer(paths Paths, direct bool) *server {
-	s := &server{listener: ln, secret: newSecret(), paths: paths, direct: direct, wires: make(chan arrival), ended: make(chan struct{})}
+	s := &server{listener: ln, secret: newSecret(), paths: paths, direct: direct, wires: make(chan arrival)}
+	s.lasts, s.stop = context.WithCancel(context.Background())
+	s.linkTLS = ln.newLinkTLS(&s.secret, "")
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	ln.links[s.secret.id] = s
 	return s
+}
+
+// link returns nil if there is none with that id.
+func (ln *listener) link(id linkID) *server {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	return ln.links[id]
 }
 
 // A server that was stopped finds its client's old attempts in any order, so a listener does not report this error.
@@ -112,11 +124,18 @@ func (ln *listener) verify(path Paths, device string, token []byte) (reply []byt
 }
 
 // take goes on even if the listener has closed meanwhile, since the client has the reply and leaves its old wire.
-func (s *server) take(a arrival) error {
+func (s *server) take(a arrival) (err error) {
+	if a.path.Kind == link.PathRDMA {
+		ctx, cancel := context.WithTimeout(s.lasts, attachTime)
+		defer cancel()
+		if a.wire, err = s.linkTLS.secureWire(ctx, tls.Server, a.wire); err != nil {
+			return err
+		}
+	}
 	select {
 	case s.wires <- a:
 		return nil
-	case <-s.ended:
+	case <-s.lasts.Done():
 		_, err := a.wire.Close()
 		return err
 	}
@@ -124,7 +143,7 @@ func (s *server) take(a arrival) error {
 
 // awaitWire is for a link that may not use TCP. It closes that connection, on which the client says whether
 // it has found another path.
-func (s *server) awaitWire(ctx context.Context, tcp *net.TCPConn) (arrival, error) {
+func (s *server) awaitWire(ctx context.Context, tcp net.Conn) (arrival, error) {
 	gaveUp := make(chan struct{})
 	var reader sync.WaitGroup
 	defer reader.Wait()

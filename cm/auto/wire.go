@@ -16,8 +16,6 @@ import (
 const (
 	// maxBuffered is how many bytes of frames may wait for one system call.
 	maxBuffered = 256 << 10
-	// The input's buffer starts at minInput, and doubles up to maxInput whenever a read fills it.
-	minInput, maxInput = 4 << 10, 256 << 10
 	// A payload of large bytes goes to the socket from where it is. And a read for it stops at the next
 	// header, so that no part of a frame has to be moved to make room for its rest.
 	large = 32 << 10
@@ -54,17 +52,14 @@ type wire struct {
 	written          uint64
 	writeErr         error
 
-	in         []byte
-	start, end int // of what is not consumed
-	reading    bool
-	drained    bool // the last read found nothing
-	grows      bool
+	input
+	reading bool
 }
 
 // newWire takes the bytes that have been read already.
-func (c *carrier) newWire(tcp *net.TCPConn, input []byte) *wire {
+func (c *carrier) newWire(tcp *net.TCPConn, rest []byte) *wire {
 	sock.CapBackoff(tcp, sock.KeepAlive(c.PeerTimeout).Idle)
-	return &wire{tcp: tcp, socket: c.newSocket(tcp), peerTimeout: c.PeerTimeout, in: input, end: len(input)}
+	return &wire{tcp: tcp, socket: c.newSocket(tcp), peerTimeout: c.PeerTimeout, input: input{in: rest, end: len(rest)}}
 }
 
 func (w *wire) Traits() link.Traits {
@@ -135,43 +130,22 @@ func (w *wire) Flush(mu *sync.Mutex) uint64 {
 
 // Input reports a failed write only when it has read all that the peer had sent.
 func (w *wire) Input(need int, mu *sync.Mutex) ([]byte, error) {
-	if w.end-w.start >= need {
-		return w.in[w.start:w.end], nil
+	if len(w.unread()) >= need {
+		return w.unread(), nil
 	}
 	room, writeErr := w.inputRoom(need), w.writeErr
 	w.reading = true
 	mu.Unlock()
 	n, err := w.socket.read(room)
 	mu.Lock()
-	w.reading, w.drained = false, n == 0
+	w.reading = false
+	w.filled(n, len(room), need)
 	if n == 0 {
 		return nil, explain(cmp.Or(writeErr, err))
 	}
-	w.end += n
-	w.moved, w.grows = w.moved+n, n == len(room) && need < large
-	return w.in[w.start:w.end], nil
+	w.moved += n
+	return w.unread(), nil
 }
-
-// inputRoom returns where to read to, so that the input can have need bytes.
-func (w *wire) inputRoom(need int) []byte {
-	least := max(need+link.HeaderSize, minInput)
-	size := max(len(w.in), least)
-	if w.grows && size < maxInput {
-		size, w.grows = min(2*size, maxInput), false
-	}
-	if unread := w.in[w.start:w.end]; size > len(w.in) || len(unread) < minInput || w.start+least > size {
-		if size > len(w.in) {
-			w.in = make([]byte, size)
-		}
-		w.start, w.end = 0, copy(w.in, unread)
-	}
-	if need >= large {
-		return w.in[w.end : w.start+least]
-	}
-	return w.in[w.end:]
-}
-
-func (w *wire) Consume(n int) { w.start += n }
 
 func (w *wire) Watch(ctx context.Context, ready func()) {
 	stop := context.AfterFunc(ctx, func() { _ = w.tcp.SetDeadline(time.Unix(1, 0)) })
@@ -181,9 +155,7 @@ func (w *wire) Watch(ctx context.Context, ready func()) {
 
 func (w *wire) Disarm() { w.socket.disarm() }
 
-// Arm asks for a further read after one that has ended within a frame. The rest, or the socket's end, may have
-// come with the same wake-up.
-func (w *wire) Arm() (pending bool) { return w.socket.arm() || !w.drained && w.start != w.end }
+func (w *wire) Arm() (pending bool) { return w.socket.arm() || w.mayHaveRest() }
 
 func (w *wire) Unconfirmed() int { return sock.Unacknowledged(w.tcp) }
 
@@ -192,8 +164,8 @@ func (w *wire) Tend() (again bool, err error) {
 	if idle && !w.writing && len(w.unsent)+len(w.filling) == 0 {
 		w.filling, w.sending, w.unsent = nil, nil, nil
 	}
-	if idle && !w.reading && w.start == w.end {
-		w.in, w.start, w.end = nil, 0, 0
+	if idle && !w.reading {
+		w.trim()
 	}
 	again, w.moved = !idle, 0
 	s := sock.Inspect(w.tcp)

@@ -17,7 +17,9 @@ func testFlow(s *suite) {
 	if !s.limits.EarlyMessages {
 		s.Skip("no early messages")
 	}
-	idle := func(f cm.Flow) bool { return f == cm.Flow{OnLink: f.OnLink, Path: f.Path, PathNote: f.PathNote} }
+	idle := func(f cm.Flow) bool {
+		return f == cm.Flow{OnLink: f.OnLink, Path: f.Path, PathNote: f.PathNote, TLS: f.TLS}
+	}
 	a, b := s.pair()
 	b.flows("a new connection is idle", idle)
 

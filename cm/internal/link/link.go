@@ -34,6 +34,7 @@ type link struct {
 	// These are its first wire's, and never change.
 	local, remote net.Addr
 	lanes         int
+	identity      Identity
 	load          atomic.Int32 // a copy of open, for choosing among lanes
 
 	source  poll.Source // of all the connections' waiters
@@ -79,7 +80,7 @@ func (l *link) begin(wire Wire) {
 	l.local, l.remote = traits.Local, traits.Remote
 	if first, ok := wire.(*First); ok {
 		l.local, l.remote, l.lanes, l.resumer = first.Local, first.Remote, first.Lanes, newResumer(l, first.Wire, first.Session)
-		l.wire = l.resumer
+		l.wire, l.identity = l.resumer, first.Identity
 		l.notePath(first.Path)
 	}
 	l.adapt(traits)

@@ -199,8 +199,11 @@ func (ln *listener) forget(l *link) {
 	}
 }
 
-// offer gives c to the sink, unless the listener is destroyed.
-func (ln *listener) offer(c *conn, data []byte) (taken, destroyed bool) {
+// offer gives c to the sink, unless its link is to take no more requests: the listener is destroyed, or the link is outdated.
+func (ln *listener) offer(c *conn, data []byte) (taken, retires bool) {
+	if c.link.isOutdated() {
+		return false, true
+	}
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	return c.Offer(ln.sink, c, data), ln.sink == nil

@@ -60,6 +60,9 @@ func (t *transport) findLink(c *conn) {
 			r.add(c)
 		}
 		t.mu.Unlock()
+		if l != nil && l.isOutdated() {
+			l.retire()
+		}
 		joined = l == nil || l.join(c) // A link that declines has left its route.
 	}
 }

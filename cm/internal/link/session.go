@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"strings"
@@ -28,7 +29,19 @@ type First struct {
 	Local, Remote net.Addr
 	// Lanes is how many links the client should have to this target.
 	Lanes int
+	// Identity is the zero value for a link without TLS.
+	Identity Identity
 }
+
+// Identity is what a TLS handshake has found out about a link's peer.
+type Identity struct {
+	TLS *tls.ConnectionState
+	// Outdated reports whether that is too old for a further connection. It does not block.
+	Outdated func() bool
+}
+
+// isOutdated needs no lock. It is asked for each connection, since a timer would be late after a pause of the process.
+func (l *link) isOutdated() bool { return l.identity.Outdated != nil && l.identity.Outdated() }
 
 // Leaver is a wire whose frames need no copy to be sent again, since it has them until the peer has taken them in. The end of
 // such a wire is its peer's crash, unless Input says [ErrLeft].

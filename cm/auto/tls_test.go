@@ -1,0 +1,5 @@
+package auto
+
+import "github.com/wv/wv/internal/testcert"
+
+var authority = testcert.New()

@@ -53,12 +53,10 @@ func (p *pump) read(b []byte) (int, error) {
 	return n, nil
 }
 
-func (p *pump) gathers() bool { return false }
-
 func (p *pump) full() bool { return p.late.Load() && len(p.written) == 0 }
 
 // write leaves a result that comes late to the next call, which has the same bytes.
-func (p *pump) write(b, _, _ []byte) (int, error) {
+func (p *pump) write(b []byte) (int, error) {
 	if late := p.late.Swap(false); !late {
 		p.start <- b
 	}

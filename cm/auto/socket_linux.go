@@ -54,37 +54,42 @@ func (s *rawSocket) read(b []byte) (int, error) {
 	return int(n), nil
 }
 
-func (s *rawSocket) gathers() bool { return true }
-func (s *rawSocket) full() bool    { return s.blocked.Load() }
+func (s *rawSocket) full() bool { return s.blocked.Load() }
 
-func (s *rawSocket) write(head, payload, tail []byte) (int, error) {
+func (s *rawSocket) write(b []byte) (int, error) {
 	sock.PublishToRaceDetector()
-	var n uintptr
-	var errno unix.Errno
-	if payload == nil { // which spares the kernel two copies of headers
-		n, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, s.fd, uintptr(unsafe.Pointer(&head[0])), uintptr(len(head)), unix.MSG_NOSIGNAL, 0, 0)
-	} else {
-		var vector [3]unix.Iovec
-		for i, part := range [...][]byte{head, payload, tail} {
-			vector[i].Base = unsafe.SliceData(part)
-			vector[i].SetLen(len(part))
-		}
-		msg := unix.Msghdr{Iov: &vector[0]}
-		msg.SetIovlen(len(vector))
-		// This one touches a user's pages, which may have to come from a disk.
-		n, _, errno = unix.Syscall(unix.SYS_SENDMSG, s.fd, uintptr(unsafe.Pointer(&msg)), unix.MSG_NOSIGNAL)
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, s.fd, uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), unix.MSG_NOSIGNAL, 0, 0)
+	return s.wrote(int(n), len(b), errno)
+}
+
+// gather tells the scheduler of its call, since a user's pages may have to come from a disk.
+func (s *rawSocket) gather(parts [][]byte) (int, error) {
+	sock.PublishToRaceDetector()
+	vector, size := make([]unix.Iovec, 0, 2*maxBuffered/large+1), 0
+	for _, part := range parts {
+		v := unix.Iovec{Base: unsafe.SliceData(part)}
+		v.SetLen(len(part))
+		vector, size = append(vector, v), size+len(part)
 	}
+	msg := unix.Msghdr{Iov: &vector[0]}
+	msg.SetIovlen(len(vector))
+	n, _, errno := unix.Syscall(unix.SYS_SENDMSG, s.fd, uintptr(unsafe.Pointer(&msg)), unix.MSG_NOSIGNAL)
+	return s.wrote(int(n), size, errno)
+}
+
+// wrote follows a system call that was to write size bytes.
+func (s *rawSocket) wrote(n, size int, errno unix.Errno) (int, error) {
 	switch {
 	case errno == unix.EAGAIN:
 		n = 0
 	case errno != 0:
 		return 0, os.NewSyscallError("write", errno)
 	}
-	if int(n) < len(head)+len(payload)+len(tail) {
+	if n < size {
 		s.blocked.Store(true)
 		s.await <- struct{}{} // No write comes while it is blocked, so there is room for this.
 	}
-	return int(n), nil
+	return n, nil
 }
 
 func (s *rawSocket) disarm() {

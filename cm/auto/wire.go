@@ -26,15 +26,25 @@ type socket interface {
 	// read returns 0 if nothing has come.
 	read(b []byte) (int, error)
 	// write returns how much the kernel has taken. If that is not all, ready is called when there is room,
-	// and the next write starts with the rest. Only a socket that gathers is given a payload and a tail.
-	write(head, payload, tail []byte) (int, error)
-	gathers() bool
+	// and the next write starts with the rest.
+	write(b []byte) (int, error)
 	// full reports whether a write would take nothing.
 	full() bool
 	// disarm, arm and watch are those of [link.Wire].
 	disarm()
 	arm() (pending bool)
 	watch(ctx context.Context, ready func())
+}
+
+// gatherer is a socket that can write several parts with one call.
+type gatherer interface {
+	gather(parts [][]byte) (int, error)
+}
+
+// loan is a payload that is still in its owner's buffer, and has a gap at that place among the frames.
+type loan struct {
+	at      int
+	payload []byte
 }
 
 // wire is a [link.Wire] on TCP. An idle one has no buffers.
@@ -48,6 +58,8 @@ type wire struct {
 	// Frames are put in one buffer while the other is being written.
 	filling, sending []byte
 	unsent           []byte // the end of sending
+	loans            []loan // for filling
+	parts            [][]byte
 	writing          bool
 	written          uint64
 	writeErr         error
@@ -67,8 +79,8 @@ func (w *wire) Traits() link.Traits {
 		Local: w.tcp.LocalAddr(), Remote: w.tcp.RemoteAddr(), MaxPayload: link.MaxPayload,
 		Prompt: true, Checked: true, Stream: true, Resets: true,
 	}
-	if w.socket.gathers() {
-		t.MinBorrowed = large
+	if _, gathers := w.socket.(gatherer); gathers {
+		t.MinBorrowed, t.GiveBack = large, w.giveBack
 	}
 	return t
 }
@@ -83,26 +95,51 @@ func (w *wire) Room(n int) []byte {
 }
 
 func (w *wire) Commit(size int, borrowed []byte) {
-	gap := len(w.filling) + link.HeaderSize
+	if borrowed != nil {
+		w.loans = append(w.loans, loan{len(w.filling) + link.HeaderSize, borrowed})
+	}
 	w.filling = w.filling[:len(w.filling)+size]
-	if borrowed == nil {
+	if len(w.filling) >= maxBuffered {
+		w.giveBack()
+	}
+}
+
+// giveBack ends the loans. They share one system call, and what the kernel does not take is copied to its gap.
+func (w *wire) giveBack() {
+	if len(w.loans) == 0 {
 		return
 	}
 	n := 0
 	if len(w.unsent) == 0 && w.mayWrite() {
-		n, w.writeErr = w.socket.write(w.filling[:gap], borrowed, w.filling[gap+len(borrowed):])
-		w.written, w.moved = w.written+uint64(n), w.moved+n
+		n = w.gather()
 	}
-	taken := min(max(n-gap, 0), len(borrowed))
-	if _, err := guard.Copy(w.filling[gap+taken:], borrowed[taken:]); err != nil {
-		w.writeErr = err // Its file has been cut short since the link read it.
+	for _, l := range w.loans {
+		taken := min(max(n-l.at, 0), len(l.payload))
+		if _, err := guard.Copy(w.filling[l.at+taken:], l.payload[taken:]); err != nil {
+			w.writeErr = err // Its file has been cut short since the link read it.
+		}
 	}
+	clear(w.loans)
+	w.loans = w.loans[:0]
 	if n == len(w.filling) {
 		w.filling = w.filling[:0]
 	} else if n > 0 {
 		w.swap()
 		w.unsent = w.unsent[n:]
 	}
+}
+
+// gather writes the frames with their loans, and returns how much the kernel has taken.
+func (w *wire) gather() (n int) {
+	parts, from := w.parts[:0], 0
+	for _, l := range w.loans {
+		parts, from = append(parts, w.filling[from:l.at], l.payload), l.at+len(l.payload)
+	}
+	w.parts = append(parts, w.filling[from:])
+	n, w.writeErr = w.socket.(gatherer).gather(w.parts)
+	clear(w.parts)
+	w.written, w.moved = w.written+uint64(n), w.moved+n
+	return n
 }
 
 func (w *wire) mayWrite() bool { return !w.writing && w.writeErr == nil && !w.socket.full() }
@@ -121,7 +158,7 @@ func (w *wire) Flush(mu *sync.Mutex) uint64 {
 	}
 	w.writing = true
 	mu.Unlock()
-	n, err := w.socket.write(w.unsent, nil, nil)
+	n, err := w.socket.write(w.unsent)
 	mu.Lock()
 	w.writing, w.writeErr = false, cmp.Or(w.writeErr, err)
 	w.unsent, w.written, w.moved = w.unsent[n:], w.written+uint64(n), w.moved+n

@@ -65,6 +65,7 @@ func (l *link) onFault() {
 		return
 	}
 	l.touching = nil
+	l.giveBack()
 	c.QP.Fail(soft.BadMemory)
 	c.QP.Sent(false)
 	c.review()
@@ -381,7 +382,8 @@ func (c *conn) takeTurn() (room bool) {
 		}
 	}
 	l.touching = nil
-	c.QP.SentUpTo(0) // The wire has borrowed nothing.
+	l.giveBack()
+	c.QP.SentUpTo(0)
 	if now := c.QP.Issued(); now > issued && holds {
 		l.closers.Push(handover{c, now, l.sent})
 	} else if now > issued {
@@ -392,6 +394,13 @@ func (c *conn) takeTurn() (room bool) {
 	}
 	c.review()
 	return room
+}
+
+// giveBack has the wire let go of the payloads that it has borrowed.
+func (l *link) giveBack() {
+	if l.traits.GiveBack != nil {
+		l.traits.GiveBack()
+	}
 }
 
 // putSegment puts a frame with at most size bytes of the pending transfer, and reports whether there was room.

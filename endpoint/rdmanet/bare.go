@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// maxSend bounds what a Write that times out has to copy. It fills two of iwarp's longest FPDUs,
-	// so that the peer checks one Send's CRCs while the next one's are made.
-	maxSend = 126 << 10
+	// maxSend bounds what a Write that times out has to copy. It fills four of iwarp's longest FPDUs
+	// or a link's frames, which is what a link writes with one system call.
+	maxSend = 251 << 10
 	// maxGathered is within every such transport's [cm.Limits.MaxBuffers].
 	maxGathered = 1024
 	// maxSingles is how many Writes go without a batch. Making one costs a short stream more than it saves.

@@ -9,8 +9,9 @@ const (
 	minInFlight, firstInFlight, maxInFlight = 32 << 10, 256 << 10, 64 << 20
 	// queueTime is how long large transfers may queue on the path, besides one round trip.
 	queueTime = 30 * time.Millisecond
-	// ample is enough for a short path however fast it is, where queueTime would be many megabytes.
-	ample = 2 << 20
+	// ample is enough for a short path however fast it is, where queueTime would be many megabytes. With it
+	// the log fits in 1 MiB, and stays in the processor's cache.
+	ample = 880 << 10
 	// maxUnasked bounds the bytes between two frames that ask for an acknowledgement.
 	maxUnasked = 2 << 20
 )

@@ -51,6 +51,7 @@ var works = map[string]work{
 	"cycles":     {measureCycles, serveEach(answer)},
 	"http":       {measureHTTP, serveHTTP},
 	"grpc":       {measureGRPC, serveGRPC},
+	"calls":      {measureCalls, serveCalls},
 	"crowd":      {measureCrowd, serveCrowd},
 	"neighbours": {measureNeighbours, serveNeighbours},
 	"idle-read":  {measure: idleConns},

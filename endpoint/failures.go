@@ -23,6 +23,7 @@ type Failures struct {
 	DeviceRemoved int64 // cm.ErrDeviceRemoved
 	BadMemory     int64 // cm.ErrBadMemory
 	Limit         int64 // cm.ErrLimit
+	TLS           int64 // cm.ErrTLS
 	Other         int64 // such as a reset, a crashed peer, or one that gave up the handshake
 }
 
@@ -35,6 +36,7 @@ type failureCause struct {
 
 // failureCauses is in order: the first that matches an error is its cause.
 var failureCauses = [...]failureCause{
+	{"tls", func(f *Failures) *int64 { return &f.TLS }, isAny(cm.ErrTLS)},
 	{"refused", func(f *Failures) *int64 { return &f.Refused }, isAny(cm.ErrRefused)},
 	{"rejected", func(f *Failures) *int64 { return &f.Rejected }, isReject},
 	{"timed_out", func(f *Failures) *int64 { return &f.TimedOut }, isAny(context.DeadlineExceeded)},

@@ -95,7 +95,7 @@ func TestEveryFieldHasItsSeries(t *testing.T) {
 	}
 	for cause, field := range map[string]string{
 		"refused": "Refused", "rejected": "Rejected", "timed_out": "TimedOut", "cancelled": "Cancelled", "unreachable": "Unreachable",
-		"access": "Access", "protocol": "Protocol", "device_removed": "DeviceRemoved", "bad_memory": "BadMemory", "limit": "Limit", "other": "Other",
+		"access": "Access", "protocol": "Protocol", "device_removed": "DeviceRemoved", "bad_memory": "BadMemory", "limit": "Limit", "tls": "TLS", "other": "Other",
 	} {
 		fieldOf["wv_failures_total "+cause] = "Failures" + field
 	}

@@ -206,6 +206,9 @@ func (c *conn) Flow() cm.Flow {
 	defer c.Mu.Unlock()
 	f := c.QP.Flow()
 	f.OnLink = uint64(c.number)
+	if c.link != nil {
+		f.TLS = c.link.identity.TLS
+	}
 	if c.link != nil && !c.QP.Closed() {
 		f.Path, f.PathNote = c.link.path.Name, c.link.note
 		f.OverBudget = c.link.credit.withholding

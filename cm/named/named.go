@@ -9,7 +9,7 @@
 // A name is "auto", "auto:PATHS", "iwarp", "shm", "rdmacm" or "rdmacm:DEVICE", in any letter case.
 // "auto" takes the best path that package auto has, and a list such as "auto:tcp" or
 // "auto:shm,rdma" allows only those. With "mux+" in front, the connections share a link of that transport.
-// Each driver has its default settings: for others, use its own package.
+// Each driver has its default settings, and auto may have [Driver.TLS]: for others, use its own package.
 //
 // Every name parses on every host. Open says why a transport is not usable there, and
 // never falls back to another.
@@ -17,6 +17,8 @@ package named
 
 import (
 	"cmp"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"strings"
 	"unicode"
@@ -44,6 +46,8 @@ type Driver struct {
 	Paths string
 	// Mux is true if the connections share links.
 	Mux bool
+	// TLS is [auto.Driver.TLS], and no part of the name. If it is set, Open fails for any other transport.
+	TLS *tls.Config
 }
 
 // Parse returns the driver of that name. It ignores space around the name.
@@ -73,6 +77,9 @@ func (d Driver) Open(options cm.Options) (cm.Transport, error) {
 	if err != nil {
 		return nil, err
 	}
+	if _, isAuto := driver.(auto.Driver); d.TLS != nil && (!isAuto || d.Mux) {
+		return nil, fmt.Errorf("%w: %v has no TLS: use auto", errors.ErrUnsupported, d)
+	}
 	if d.Mux {
 		driver = mux.Driver{Over: driver}
 	}
@@ -84,10 +91,10 @@ func (d Driver) transport() (cm.Driver, error) {
 	switch name := strings.ToLower(cmp.Or(d.Transport, "iwarp")); {
 	case name == "auto" && d.Device == "":
 		if d.Paths == "" {
-			return auto.Driver{}, nil
+			return auto.Driver{TLS: d.TLS}, nil
 		}
 		paths, err := auto.ParsePaths(d.Paths)
-		return auto.Driver{Paths: paths}, err
+		return auto.Driver{Paths: paths, TLS: d.TLS}, err
 	case d.Paths != "": // Only auto has paths.
 	case name == "rdmacm":
 		return rdmacm.Driver{Device: d.Device}, nil
@@ -114,12 +121,13 @@ func (d Driver) String() string {
 // MarshalText implements [encoding.TextMarshaler].
 func (d Driver) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
 
-// UnmarshalText implements [encoding.TextUnmarshaler] with [Parse]. An error leaves d as it was.
+// UnmarshalText implements [encoding.TextUnmarshaler] with [Parse]. It keeps d.TLS, and an error leaves d as it was.
 func (d *Driver) UnmarshalText(text []byte) error {
 	parsed, err := Parse(string(text))
 	if err != nil {
 		return err
 	}
+	parsed.TLS = d.TLS
 	*d = parsed
 	return nil
 }

@@ -42,10 +42,10 @@ A cycle creates an endpoint, connects with 32 bytes of private data, accepts wit
 32, checks the reply and frees both ends. p50 and p99 run from Connect to its reply.
 "blocked" is the mean time that a call of Connect or Accept holds its caller.
 
-With no flags, or only --json, it runs iwarp, auto:tcp, and then sim with a NIC's
-delay, without and with --mux. On auto and shm, and with --mux, the connections
-share a link. The time includes setting that up, except on auto, where the clock
-starts once the link is on its best path.
+With no flags, or only --json, it runs iwarp, auto, auto:tcp, and then sim with a
+NIC's delay, without and with --mux. On auto and shm, and with --mux, the
+connections share a link. The time includes setting that up, except on auto, where
+the clock starts once the link is on its best path.
 It gives up when a cycle times out, or as many as --inflight fail in a row.
 
 --sweep draws the rate against worker count and, on sim, device delay, with the time
@@ -91,6 +91,7 @@ func (b *benchCommand) run(cmd *cobra.Command) (err error) {
 	if b.sweep {
 		return b.runSweep(cmd)
 	}
+	b.noteTLS(b.out.note)
 	for _, t := range b.transports(cmd) {
 		if err = b.compareModes(cmd, t, b.workers); err != nil {
 			break
@@ -101,8 +102,8 @@ func (b *benchCommand) run(cmd *cobra.Command) (err error) {
 
 func (b *benchCommand) transports(cmd *cobra.Command) []transport {
 	if n := cmd.Flags().NFlag(); n == 0 || n == 1 && cmd.Flags().Changed("json") {
-		shared := transport{Driver: named.Driver{Transport: autoTransport, Paths: "tcp"}}
-		return []transport{b.transport, shared, simulated(false, nicDelay), simulated(true, nicDelay)}
+		best, onTCP := named.Driver{Transport: autoTransport}, named.Driver{Transport: autoTransport, Paths: "tcp"}
+		return []transport{b.transport, {Driver: best}, {Driver: onTCP}, simulated(false, nicDelay), simulated(true, nicDelay)}
 	}
 	return []transport{b.transport}
 }

@@ -176,7 +176,7 @@ func TestBenchTable(t *testing.T) {
 }
 
 func TestBenchWithNoFlagsShowsIwarpAutoAndSim(t *testing.T) {
-	all := []string{"iwarp 0s", "auto:tcp 0s", "sim 1ms", "mux+sim 1ms"}
+	all := []string{"iwarp 0s", "auto 0s", "auto:tcp 0s", "sim 1ms", "mux+sim 1ms"}
 	for args, want := range map[string][]string{
 		"":                all,
 		"--json":          all,

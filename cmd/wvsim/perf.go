@@ -115,6 +115,7 @@ func (p *perfCommand) run(cmd *cobra.Command) error {
 func (p *perfCommand) runAgainst(cmd *cobra.Command, addr string) (err error) {
 	out, tests := &p.out, p.tests()
 	out.note("On %s, with --connections %d. Latency is of whole round trips.", p.name(), p.shared.Connections)
+	p.noteTLS(out.note)
 	withProgress(cmd.ErrOrStderr(), p.name(), int64(len(tests)), func(done *atomic.Int64) {
 		for _, t := range tests {
 			result, failed := perf.Run(cmd.Context(), p.realDriver(), addr, t)

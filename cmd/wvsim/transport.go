@@ -33,6 +33,7 @@ type transport struct {
 	named.Driver
 	delay     time.Duration // of a simulated device
 	directory string        // auto's
+	files     tlsFiles      // from which Driver.TLS is loaded
 }
 
 func simulated(mux bool, delay time.Duration) transport {
@@ -54,7 +55,7 @@ func (t transport) sharesLinks() bool {
 
 // args returns the flags that give a second process the same transport.
 func (t transport) args() []string {
-	return []string{"--transport=" + t.String(), "--directory=" + t.directory}
+	return append(t.files.args(), "--transport="+t.String(), "--directory="+t.directory)
 }
 
 // realDriver returns the driver of a transport that is not simulated.
@@ -63,7 +64,7 @@ func (t transport) realDriver() cm.Driver {
 		return t.Driver
 	}
 	paths, _ := auto.ParsePaths(t.Paths) // The flag has checked them, and none means all.
-	driver := auto.Driver{Paths: paths, Directory: t.directory}
+	driver := auto.Driver{Paths: paths, Directory: t.directory, TLS: t.TLS}
 	if t.Mux {
 		return mux.Driver{Over: driver}
 	}
@@ -92,7 +93,7 @@ func (t transport) listenAt(addr string) string {
 	return cmp.Or(addr, harness.AnyPort)
 }
 
-// addTransport adds --transport, --directory, and --device and --mux, which each give a part of its name.
+// addTransport adds --transport, --directory, the flags of TLS, and --device and --mux, which each give a part of its name.
 // It offers the transports that reach another process, and the others that it is given.
 func addTransport(cmd *cobra.Command, t *transport, others ...string) {
 	t.Transport = "iwarp"
@@ -113,7 +114,8 @@ func addTransport(cmd *cobra.Command, t *transport, others ...string) {
 	device := cmd.Flags().String("device", "", "RDMA device `NAME` for rdmacm (default: the only usable one)")
 	mux := cmd.Flags().Bool("mux", false, "carry the connections on a shared link, as mux+ does; both sides need it")
 	cmd.Flags().StringVar(&t.directory, "directory", "", "for auto, a `DIR` that both sides have mounted, through which containers get shared memory")
-	cmd.Args = cobra.MatchAll(cmd.Args, func(*cobra.Command, []string) error { return t.combine(*device, *mux) })
+	t.files.addTo(cmd)
+	cmd.Args = cobra.MatchAll(cmd.Args, func(*cobra.Command, []string) error { return t.combine(*device, *mux) }, t.loadTLS)
 }
 
 // combine adds to t what --device and --mux have said.

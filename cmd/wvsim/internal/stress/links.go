@@ -21,7 +21,7 @@ func byType(driver cm.Driver) cm.Driver {
 		return mux.Driver{Over: name}
 	case name.Transport == "auto":
 		paths, _ := auto.ParsePaths(name.Paths) // None means all.
-		return auto.Driver{Paths: paths}
+		return auto.Driver{Paths: paths, TLS: name.TLS}
 	case name.Transport == "shm":
 		return shm.Driver{}
 	}

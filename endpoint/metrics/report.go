@@ -55,6 +55,7 @@ type row struct {
 	OnLink          uint64           `json:"on_link,omitempty"`
 	Path            string           `json:"path,omitempty"`
 	PathNote        string           `json:"path_note,omitempty"`
+	TLS             *peer            `json:"tls,omitempty"`
 	Local           string           `json:"local"`
 	Remote          string           `json:"remote"`
 	State           string           `json:"state"`
@@ -176,7 +177,7 @@ func newRow(s *endpoint.ConnStats) row {
 		Waiting: waiting(s).Seconds(), Oldest: s.Oldest.Seconds(), OldestOp: s.OldestOp,
 		Pending: counts(s.Pending.Traffic), Done: counts(s.Done),
 		Unreceived: s.Unreceived, UnreceivedBytes: s.UnreceivedBytes, PushingBack: s.PushingBack, PeerPushingBack: s.PeerPushingBack,
-		Pooled: s.Pooled, Lingering: s.Lingering, Grants: s.Grants, Path: s.Path, PathNote: s.PathNote,
+		Pooled: s.Pooled, Lingering: s.Lingering, Grants: s.Grants, Path: s.Path, PathNote: s.PathNote, TLS: newPeer(s.TLS),
 	}
 	if s.Pending.Flushes > 0 {
 		r.Pending["flush"] = count{Transfers: int64(s.Pending.Flushes)}

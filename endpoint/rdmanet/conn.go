@@ -2,6 +2,7 @@ package rdmanet
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"sync/atomic"
@@ -77,6 +78,9 @@ func (c *Conn) isClosed() bool { return c.closed.Load() || c.ep.State() == endpo
 // PrivateData returns exactly the bytes that the peer gave: its [Dialer.PrivateData],
 // or the reply of its [ListenConfig.Check].
 func (c *Conn) PrivateData() []byte { return c.peerData }
+
+// TLS is [endpoint.Endpoint.TLS]: it has the peer's verified certificates, and is nil without TLS and after Close.
+func (c *Conn) TLS() *tls.ConnectionState { return c.ep.TLS() }
 
 // LocalAddr returns this side's address.
 func (c *Conn) LocalAddr() net.Addr { return c.ep.LocalAddr() }

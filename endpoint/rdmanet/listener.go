@@ -21,14 +21,14 @@ type ListenConfig struct {
 	// the most is 8 less than the transport's limit, and more refuses the client.
 	//
 	// Checks run concurrently. ctx ends when the client gives up or the listener is
-	// closed, which does not wait for them.
+	// closed, which does not wait for them. [ClientTLS] gives the client's certificates.
 	Check func(ctx context.Context, client net.Addr, data []byte) (reply []byte, accept bool)
 	// MaxWindow is as in [Dialer].
 	MaxWindow int
 	// PlainClients has Accept also return the plain TCP clients of the same port, each as an
 	// [*endpoint.PlainConn]. They must speak first. Check decides on each as on a client with no
 	// PrivateData, but the reply is not sent, and one that is not accepted is reset. On any transport
-	// but auto, Listen fails with [errors.ErrUnsupported].
+	// but auto without TLS, Listen fails with [errors.ErrUnsupported].
 	PlainClients bool
 }
 

@@ -2,6 +2,7 @@ package rdmanet
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"sync"
@@ -103,12 +104,23 @@ func (r *request) admit() (reply []byte, ok bool) {
 	return nil, false
 }
 
+// clientKey is that of the client's endpoint in the context of a check.
+type clientKey struct{}
+
+// ClientTLS is [Conn.TLS] for a [ListenConfig.Check], given its context.
+func ClientTLS(ctx context.Context) *tls.ConnectionState {
+	if ep, ok := ctx.Value(clientKey{}).(*endpoint.Endpoint); ok {
+		return ep.TLS()
+	}
+	return nil
+}
+
 // check returns the application's answer, unless the client gives up or the listener closes first.
 func (r *request) check(data []byte) (answer hello, ok bool) {
 	if r.config.Check == nil {
 		return hello{kind: helloAccept}, true
 	}
-	ctx, cancel := context.WithCancel(r.checks)
+	ctx, cancel := context.WithCancel(context.WithValue(r.checks, clientKey{}, r.ep))
 	defer cancel()
 	gone := r.ep.NotifyDisconnect()
 	defer gone.Cancel()

@@ -192,6 +192,7 @@ var dataRows = slices.Concat(
 	trips("auto", "send", small, 1).besideShm("trips", "57-byte round trips"),
 	stream("auto", "send", small).besideShm("send-57", "57-byte Sends"),
 	stream("auto", "write", large).besideShm("write-1m", "1,000,003-byte Writes"),
+	tlsDataRows,
 	tailRows("iwarp"), tailRows("shm"),
 	[]row{newRow("iwarp-idle-pool", "iwarp, one end of 5,000 idle connections on one pool", idle("", "iwarp", "idle-pool -size 262144", 5000), 8*kib).of("bytes")},
 )
@@ -252,6 +253,7 @@ var connRows = slices.Concat(
 		trips("shm", "trips", small, 1000).asConn("unix", "trips-1000", "round trips on 1,000 connections", 4),
 		trips("shm", "dial", small, 1).asConn("unix", "dial", "Dial, one exchange, Close", 2),
 	},
+	tlsConnRows,
 	serviceRows("http", "net/http"), serviceRows("grpc", "gRPC"),
 )
 

@@ -17,12 +17,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wv/wv/internal/child"
+	"github.com/wv/wv/internal/testcert"
 )
 
 const runTimeout = 2 * time.Minute
 
 // run is the command lines of one measurement. In them, ADDR is where the previous process
-// listens, and {A|B} is A, or B in a smoke run.
+// listens, CERTS is a directory with certificates, and {A|B} is A, or B in a smoke run.
 type run struct {
 	server, relay, client string // The first two may be empty.
 	env                   string // variables for all three, separated by spaces
@@ -41,9 +42,10 @@ var recipes = map[string]string{
 
 // runner builds and runs the programs.
 type runner struct {
-	smoke bool
-	ucx   string            // the path of ucx_perftest
-	paths map[string]string // of the programs that it has found or built
+	smoke        bool
+	ucx          string            // the path of ucx_perftest
+	paths        map[string]string // of the programs that it has found or built
+	certificates string            // a directory
 }
 
 func (r *runner) measureAll(ctx context.Context, rows []row, rounds int) (history, error) {
@@ -52,7 +54,8 @@ func (r *runner) measureAll(ctx context.Context, rows []row, rounds int) (histor
 		return nil, err
 	}
 	defer os.RemoveAll(bin)
-	r.paths = map[string]string{}
+	r.paths, r.certificates = map[string]string{}, bin
+	testcert.New().Write(bin, "host")
 	runs, fields := runsOf(rows)
 	for _, one := range runs {
 		if err := r.prepare(ctx, bin, strings.Fields(one.client)[0]); err != nil {
@@ -141,6 +144,9 @@ func (r *runner) sized(line string) string {
 
 func (r *runner) command(ctx context.Context, line, env string) *exec.Cmd {
 	words := strings.Fields(r.sized(line))
+	for i := range words {
+		words[i] = strings.Replace(words[i], "CERTS", r.certificates, 1)
+	}
 	cmd := exec.CommandContext(ctx, cmp.Or(r.paths[words[0]], words[0]), words[1:]...)
 	cmd.Env = append(os.Environ(), strings.Fields(env)...)
 	return cmd

@@ -65,18 +65,22 @@ func (a *Authority) Config(name string, hosts ...string) *tls.Config {
 // Files are the paths of a certificate, its key and its authority, in PEM.
 type Files struct{ Cert, Key, CA string }
 
-// Write puts what Config would have in a directory, as NAME.crt, NAME.key and NAME-ca.crt.
+// FilesIn returns those that Write makes.
+func FilesIn(directory, name string) Files {
+	base := filepath.Join(directory, name)
+	return Files{Cert: base + ".crt", Key: base + ".key", CA: base + "-ca.crt"}
+}
+
+// Write puts what Config would have in a directory.
 func (a *Authority) Write(directory, name string, hosts ...string) Files {
-	write := func(suffix, kind string, der []byte) string {
-		path := filepath.Join(directory, name+suffix)
-		return must(path, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
+	write := func(path, kind string, der []byte) {
+		must(path, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
 	}
-	c := a.Config(name, hosts...).Certificates[0]
-	return Files{
-		Cert: write(".crt", "CERTIFICATE", c.Leaf.Raw),
-		Key:  write(".key", "PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(c.PrivateKey))),
-		CA:   write("-ca.crt", "CERTIFICATE", a.root.Leaf.Raw),
-	}
+	files, c := FilesIn(directory, name), a.Config(name, hosts...).Certificates[0]
+	write(files.Cert, "CERTIFICATE", c.Leaf.Raw)
+	write(files.Key, "PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(c.PrivateKey)))
+	write(files.CA, "CERTIFICATE", a.root.Leaf.Raw)
+	return files
 }
 
 // sign makes a key and its certificate, which signs itself if there is no parent.

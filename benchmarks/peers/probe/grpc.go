@@ -7,6 +7,7 @@ import (
 	"net"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
@@ -19,9 +20,20 @@ var echoService = grpc.ServiceDesc{ServiceName: "Echo", Methods: []grpc.MethodDe
 	},
 }}}
 
+// forGRPC leaves TLS to gRPC's own credentials, as its users do.
+func (p probe) forGRPC() (probe, credentials.TransportCredentials) {
+	config := p.config
+	if config == nil {
+		return p, insecure.NewCredentials()
+	}
+	p.network = *p.clear
+	return p, credentials.NewTLS(config)
+}
+
 func measureGRPC(p probe) (figures, error) {
+	p, security := p.forGRPC()
 	client, err := grpc.NewClient("passthrough:///localhost",
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithTransportCredentials(security),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return p.connect() }))
 	if err != nil {
@@ -42,7 +54,8 @@ func measureGRPC(p probe) (figures, error) {
 }
 
 func serveGRPC(p probe) net.Addr {
-	server, ln := grpc.NewServer(grpc.MaxRecvMsgSize(math.MaxInt32)), must(p.listen())
+	p, security := p.forGRPC()
+	server, ln := grpc.NewServer(grpc.Creds(security), grpc.MaxRecvMsgSize(math.MaxInt32)), must(p.listen())
 	server.RegisterService(&echoService, nil)
 	go func() { _ = server.Serve(ln) }() // The client reports a failure.
 	return ln.Addr()

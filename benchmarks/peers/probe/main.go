@@ -5,6 +5,7 @@
 //	probe -net yamux -work cycles -n 30000
 //	probe -net iwarp -work grpc -conns 16 -serve   # serves until its input ends
 //	probe -net iwarp -work grpc -conns 16 -connect ADDR
+//	probe -net tcp -work grpc -tls DIR             # with mutual TLS
 //
 // The networks are those of package named through rdmanet, tcp and unix through Go's net, and
 // the streams of yamux and smux on one TCP connection. The works are listed in this file.
@@ -69,6 +70,7 @@ func main() {
 	flag.IntVar(&p.n, "n", 10_000, "cycles, or connections that stay open")
 	flag.DurationVar(&p.Duration, "duration", 400*time.Millisecond, "time to measure or to be idle, or what a relay adds to a round trip")
 	flag.StringVar(&p.addr, "connect", "", "the server's `address`")
+	certificates := flag.String("tls", "", "use mutual TLS, with certificates in this `directory`, which are made if it has none")
 	serve := flag.Bool("serve", false, "be the server")
 	flag.Parse()
 	w := works[*workName]
@@ -76,7 +78,7 @@ func main() {
 		log.Fatalf("wrong usage: %q", os.Args)
 	}
 	p.Stream = *workName == "stream" || *workName == "buffered" || *workName == "copy"
-	p.network = openNetwork(*networkName)
+	p.network = openNetwork(*networkName, loadTLS(*certificates))
 
 	if *serve {
 		child.Announce(os.Stdout, w.serve(p))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"os"
@@ -25,9 +26,25 @@ type network struct {
 	dial     func(addr string) (net.Conn, error)
 	listen   func() (net.Listener, error)
 	provider *endpoint.Provider // nil unless it is wv
+
+	// These are set if each connection has crypto/tls, for a work that adds that in its own way.
+	clear  *network
+	config *tls.Config
 }
 
-func openNetwork(name string) network {
+// openNetwork takes a nil config for no TLS. auto has its own, and any other network gets crypto/tls on each connection.
+func openNetwork(name string, config *tls.Config) network {
+	if config == nil {
+		return openClear(name)
+	}
+	if d, err := named.Parse(name); err == nil && d.Transport == "auto" && !d.Mux {
+		d.TLS = config
+		return openWv(d)
+	}
+	return openClear(name).withTLS(config)
+}
+
+func openClear(name string) network {
 	switch name {
 	case "tcp":
 		return goNet(name, anyPort)
@@ -42,7 +59,11 @@ func openNetwork(name string) network {
 			func(c net.Conn) nextStream { return asConns(must(smux.Client(c, nil)).OpenStream) },
 			func(c net.Conn) nextStream { return asConns(must(smux.Server(c, nil)).AcceptStream) })
 	}
-	p := must(endpoint.Open(must(named.Parse(name)), endpoint.Config{}))
+	return openWv(must(named.Parse(name)))
+}
+
+func openWv(d named.Driver) network {
+	p := must(endpoint.Open(d, endpoint.Config{}))
 	return network{
 		dial:     func(addr string) (net.Conn, error) { return rdmanet.Dial(forever, p, addr) },
 		listen:   func() (net.Listener, error) { return rdmanet.Listen(p, anyPort) },

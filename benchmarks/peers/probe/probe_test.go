@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"crypto/rand"
+	"crypto/tls"
 	"io"
 	"net"
 	"testing"
@@ -75,4 +76,22 @@ func TestRelayDelaysAndKeepsTheWholeStream(t *testing.T) {
 	got, err := io.ReadAll(conn)
 	require.NoError(t, err)
 	assert.True(t, bytes.Equal(sent, got))
+}
+
+func TestTLSIsMutualAndResumes(t *testing.T) {
+	p := probe{Conns: meter.Conns{Size: 1}, network: openNetwork("tcp", loadTLS(t.TempDir()))}
+	ln := must(p.listen())
+	defer ln.Close()
+	p.listen = func() (net.Listener, error) { return ln, nil }
+	states := make(chan tls.ConnectionState, 1)
+	p.addr = serveEach(func(p probe, conn net.Conn) error {
+		defer func() { states <- conn.(*tls.Conn).ConnectionState() }()
+		return answer(p, conn)
+	})(p).String()
+	for _, resumes := range []bool{false, true} {
+		require.NoError(t, p.cycle([]byte{1}, []byte{0}))
+		state := <-states
+		assert.Equal(t, resumes, state.DidResume)
+		assert.NotEmpty(t, state.VerifiedChains)
+	}
 }

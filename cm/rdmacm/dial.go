@@ -39,8 +39,9 @@ type dialer struct {
 	offers chan offer         // from Connect
 	done   chan struct{}
 
-	offer *offer // nil until the first address is resolved and Connect has been called
-	begun bool   // the kernel id from Bind, if any, has been used
+	offer *offer    // nil until the first address is resolved and Connect has been called
+	begun bool      // the kernel id from Bind, if any, has been used
+	sent  time.Time // just before the last request left
 }
 
 // startDialer needs id.mu.
@@ -117,7 +118,7 @@ func (d *dialer) dial(ctx context.Context, addr string) (result error) {
 		if err != nil {
 			return err
 		}
-		switch err := t.eventError(e, true); {
+		switch err := t.requestError(e, time.Since(d.sent)); {
 		case t.iwarp: // the queue pair is taken
 			return err
 		case errors.Is(err, cm.ErrRefused):
@@ -305,6 +306,7 @@ func (d *dialer) awaitOffer(ctx context.Context) error {
 
 func (d *dialer) send(ctx context.Context, remote netip.AddrPort) error {
 	id, t := d.id, d.id.transport
+	d.sent = time.Now()
 	var err error
 	if t.hostTCP {
 		err = t.tcpConnects.do(ctx, remote, func() error {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -68,6 +69,19 @@ func (t *transport) eventError(e event, calling bool) error {
 		return fmt.Errorf("%w: %w", cm.ErrUnreachable, errno)
 	}
 	return fmt.Errorf("%w: %w", cm.ErrDisconnected, errno)
+}
+
+// repeatTime is the least time after which the kernel repeats an unanswered request on InfiniBand and RoCE.
+// Its CMA_CM_RESPONSE_TIMEOUT is 20, which stands for 4.096 µs times 2 to that power.
+const repeatTime = 4 * time.Second
+
+// requestError is eventError for the answer to a request that left so long ago. If the kernel has repeated
+// the request, a server may have taken the first one and died, so finding no listener proves nothing.
+func (t *transport) requestError(e event, waited time.Duration) error {
+	if !t.iwarp && e.kind == eventRejected && e.status == reasonNoListener && waited >= repeatTime {
+		return fmt.Errorf("%w (nobody listens there now, but the request was repeated)", cmerr.ErrNoAnswer)
+	}
+	return t.eventError(e, true)
 }
 
 // rejectError gives cm.ErrRefused only where no application can have seen the request.

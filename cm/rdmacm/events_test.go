@@ -81,6 +81,18 @@ func TestEveryEventHasAResult(t *testing.T) {
 	}
 }
 
+func TestNoListenerForARepeatedRequestIsNoRefusal(t *testing.T) {
+	tr, noListener := new(transport), event{kind: eventRejected, status: reasonNoListener}
+	assert.ErrorIs(t, tr.requestError(noListener, repeatTime-1), cm.ErrRefused)
+	late := tr.requestError(noListener, repeatTime)
+	assert.ErrorIs(t, late, cm.ErrDisconnected)
+	assert.NotErrorIs(t, late, cm.ErrRefused)
+
+	// A listener that closes refuses the requests in its backlog, however long they have waited.
+	closing := event{kind: eventRejected, status: reasonUnsupported, data: []byte(fullMark)}
+	assert.ErrorIs(t, tr.requestError(closing, 2*repeatTime), cm.ErrRefused)
+}
+
 func TestBounceBufferIsClearedAfterUse(t *testing.T) {
 	p := new(bouncePool)
 	p.free[0] = []bounceBuffer{{pool: p, bytes: make([]byte, bounceSizes[0])}}

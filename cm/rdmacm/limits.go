@@ -23,7 +23,6 @@ func (t *transport) setLimits(depth int, host releases) error {
 	if depth > most {
 		return fmt.Errorf("%w: QueueDepth is %d, and the device allows at most %d: lower it, or leave it at 0", cm.ErrLimit, depth, most)
 	}
-	losesSlots := t.losesSlotsSince > 0 && host.linux >= t.losesSlotsSince
 	t.limits = cm.Limits{
 		Network:         "rdmacm",
 		ConnectData:     56,
@@ -33,7 +32,7 @@ func (t *transport) setLimits(depth int, host releases) error {
 		QueueDepth:      cmp.Or(depth, min(defaultDepth, most)),
 		MaxMessage:      t.maxMessage,
 		MaxUnregistered: maxBounce,
-		RecvPools:       t.maxShared > 0 && !losesSlots,
+		RecvPools:       t.maxShared > 0 && t.keepsSlots(host),
 		SendInvalidate:  t.invalidates && host.rdmaCore >= t.invalidatesSince,
 		Atomics:         t.atomics,
 		HidesCrashes:    true, // the kernel disconnects for a dead process as for a live one
@@ -50,6 +49,14 @@ func (t *transport) setLimits(depth int, host releases) error {
 		t.limits.Grants, t.limits.MaxImmediate = t.probeWindows(), math.MaxUint32
 	}
 	return nil
+}
+
+// keepsSlots reports whether a pool is sure to get back the slot of a message that is cut off.
+func (t *transport) keepsSlots(host releases) bool {
+	if t.slotReturn == afterSoftIRQs && host.noGracePeriods {
+		return false
+	}
+	return !t.losesSlots || t.keepsSlotsOn != 0 && host.linux == t.keepsSlotsOn
 }
 
 // probeWindows allocates one, since a kernel driver may report windows that its library lacks.
@@ -84,6 +91,8 @@ func (t *transport) probeInline(cq verbsCQ) int {
 type releases struct {
 	linux    int // a thousand times the major number, plus the minor
 	rdmaCore int
+	// noGracePeriods says that [awaitSoftIRQs] does not wait on this kernel.
+	noGracePeriods bool
 }
 
 // hostReleases follows the loading of the libraries.
@@ -91,7 +100,9 @@ func hostReleases() releases {
 	var name unix.Utsname
 	_ = unix.Uname(&name)                         // fails only for a bad argument
 	mappings, _ := os.ReadFile("/proc/self/maps") // without it, the library counts as old
-	return parseReleases(unix.ByteSliceToString(name.Release[:]), mappings)
+	r := parseReleases(unix.ByteSliceToString(name.Release[:]), mappings)
+	r.noGracePeriods = !hasGracePeriods()
+	return r
 }
 
 // libibverbs has no call that gives its release, but has that in its file's name, behind the ABI's version.

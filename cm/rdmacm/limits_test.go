@@ -37,6 +37,12 @@ func TestNoPoolsWhereTheyLoseSlots(t *testing.T) {
 	assert.False(t, limitsOf(t, rxeVendor, newer).RecvPools)
 	assert.False(t, limitsOf(t, broadcomVendor, older).RecvPools)
 	assert.True(t, limitsOf(t, mellanoxVendor, newer).RecvPools)
+
+	backported := parseReleases("5.14.0-427.el9.x86_64", nil)
+	assert.False(t, limitsOf(t, rxeVendor, backported).RecvPools)
+	older.noGracePeriods = true
+	assert.False(t, limitsOf(t, rxeVendor, older).RecvPools)
+	assert.True(t, limitsOf(t, mellanoxVendor, older).RecvPools)
 }
 
 func TestGrantsNeedALibraryWithWindows(t *testing.T) {

@@ -27,17 +27,14 @@ const (
 	siwVendor         = 0x626d74 // the kernel's software iWARP
 )
 
-// These stand for a release in the table.
-const (
-	always = 1
-	never  = math.MaxInt
-)
+// never stands for a release in the table.
+const never = math.MaxInt
 
 var connectX = quirks{takesInline: true, maxWindow: 1 << 31, pollCopies: 64}
 
 var quirksByVendor = map[uint32]quirks{
 	alibabaVendor:     {takesInline: true, invalidatesSince: 60, replyHidesDepths: true},
-	broadcomVendor:    {takesInline: true, invalidatesSince: 47, losesSlotsSince: always},
+	broadcomVendor:    {takesInline: true, invalidatesSince: 47, losesSlots: true},
 	chelsioVendor:     {takesInline: true, fusesPairs: true, postFailsOnClose: true},
 	emulexVendor:      {takesInline: true, invalidatesSince: never},
 	huaweiVendor:      {takesInline: true, pollCopies: 64},
@@ -52,13 +49,14 @@ var quirksByVendor = map[uint32]quirks{
 		rejectErrno: syscall.ECONNREFUSED,
 	},
 	rxeVendor: {
-		takesInline:     true,
-		losesSlotsSince: 6_002, // 6.1 keeps them and 6.12 loses them; those between have not been tried
-		slotReturn:      afterSoftIRQs,
-		looseWindows:    true,
-		silentRefusal:   true,
-		acksBadKey:      true,
-		kernelFlags:     true,
+		takesInline:   true,
+		losesSlots:    true,
+		keepsSlotsOn:  6_001, // 6.12 loses them, and a distribution's older kernel may have that driver
+		slotReturn:    afterSoftIRQs,
+		looseWindows:  true,
+		silentRefusal: true,
+		acksBadKey:    true,
+		kernelFlags:   true,
 	},
 	siwVendor: {
 		takesInline:      true,
@@ -89,10 +87,12 @@ type quirks struct {
 	takesInline bool
 	// invalidatesSince is the first release of rdma-core whose library takes a Send with Invalidate.
 	invalidatesSince int
-	// losesSlotsSince, unless it is 0, is the first release of Linux where the slot of a message that
-	// is cut off gets no completion. Nothing tells that slot from one that another connection is
-	// still filling, so it can never be used again, and the device gets no pools. See [releases].
-	losesSlotsSince int
+	// losesSlots says that the slot of a message that is cut off gets no completion. Nothing tells that
+	// slot from one that another connection is still filling, so it can never be used again, and the
+	// device gets no pools.
+	losesSlots bool
+	// keepsSlotsOn, unless it is 0, is the one release of Linux that is known to be an exception. See [releases].
+	keepsSlotsOn int
 	// maxWindow, unless it is 0, is the most bytes that the library binds a window to.
 	maxWindow uint64
 

@@ -8,6 +8,7 @@ package rdmacm
 import (
 	"errors"
 	"net/netip"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -144,9 +145,18 @@ func freeTCPPort(ipv4 bool) uint16 {
 	return 0
 }
 
+// The commands of membarrier.
+const membarrierQuery, membarrierGlobal = 0, 1
+
+// hasGracePeriods reports whether awaitSoftIRQs works. A kernel with nohz_full has no global barrier, and
+// one with a single processor returns from it at once.
+func hasGracePeriods() bool {
+	commands, _, errno := unix.Syscall(unix.SYS_MEMBARRIER, membarrierQuery, 0, 0)
+	return errno == 0 && commands&membarrierGlobal != 0 && runtime.NumCPU() > 1
+}
+
 // awaitSoftIRQs waits for what a software device was doing in interrupt context, or was about
 // to. A global barrier is an RCU grace period, whose own soft interrupt has the lowest priority.
 func awaitSoftIRQs() {
-	const membarrierGlobal = 1
 	_, _, _ = unix.Syscall(unix.SYS_MEMBARRIER, membarrierGlobal, 0, 0) // there is no other way to wait
 }

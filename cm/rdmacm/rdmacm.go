@@ -39,7 +39,7 @@ type Driver struct {
 	// PeerTimeout is how soon a connection, idle or busy, fails with [cm.ErrUnreachable] after its
 	// peer or the path to it has vanished. A peer that is only slow to receive is never timed
 	// out. The default is 15 seconds, and the least is 5. A NIC may stretch its retries
-	// beyond that: see docs/rdmacm.md.
+	// beyond that: see docs/reference/rdmacm.md.
 	PeerTimeout time.Duration
 	// AlwaysOfferMailbox is for an iWARP server whose clients all use this package. It lets the two
 	// ends confirm delivery on Intel's and Alibaba's NICs, which don't show a server that its client

@@ -4,6 +4,8 @@ import (
 	"context"
 	"net"
 	"sync"
+
+	"github.com/wv/wv/internal/stack"
 )
 
 // Free ends the connection and releases the endpoint. When it returns, every
@@ -15,6 +17,7 @@ import (
 // peer, an idle worker or a callback. It may be called again, from many goroutines
 // and from any callback, and each call returns only when the teardown is done.
 func (ep *Endpoint) Free() {
+	stack.Grow()
 	ep.free()
 	ep.provider.ledger.Remove(ep)
 }

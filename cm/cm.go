@@ -162,8 +162,10 @@ type Params struct {
 	// PrivateData is handed to the peer's application. [Limits] gives the most
 	// that a transport carries; 56 bytes fit everywhere.
 	PrivateData []byte
-	// AllowDiscard is for a protocol whose last messages need not arrive, such as credits
-	// or heartbeats. What this side has sent is then not reported as [ErrUndelivered] if
-	// the peer ends the connection in order without it ([ErrDiscarded]). The peer does not see the setting.
+	// AllowDiscard is for a protocol whose last messages need not arrive, such as the reply to a
+	// caller who has given up, credits or heartbeats. What this side has sent is then not reported as
+	// [ErrUndelivered] if the peer chooses to end the connection without it ([ErrDiscarded]). Nor are
+	// the messages counted or logged that this side drops by ending the connection. A crash or a
+	// broken path is still a loss. The peer does not see the setting.
 	AllowDiscard bool
 }

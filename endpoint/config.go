@@ -41,7 +41,8 @@ type Config struct {
 	// The default is 1 GiB, and the least is 4 MiB.
 	MaxBuffered int64
 	// Logger gets a warning for each connection that has lost data, and for up to 10 failures of
-	// each cause in 10 seconds. At debug level it gets each endpoint's state changes. A new level
+	// each cause in 10 seconds, but none because one side has given a connection up, as at its
+	// deadline. At debug level it gets each endpoint's state changes. A new level
 	// takes effect within 20 ms, also on connections that exist. Its handler runs on a goroutine
 	// that Close waits for, so it must not close the provider. The default is none.
 	Logger *slog.Logger

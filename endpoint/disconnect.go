@@ -12,9 +12,7 @@ import (
 func (ep *Endpoint) Disconnect() *irp.Request {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	if ep.handshake.pending() {
-		ep.countFailure(errCancelled) // The request's own error would count as the peer's doing.
-	}
+	ep.giveUpHandshake(errCancelled)
 	switch ended := ep.hangUp(onDisconnect, nil, cm.ErrDisconnected); {
 	case ended:
 		return ep.completed(nil)
@@ -22,7 +20,7 @@ func (ep *Endpoint) Disconnect() *irp.Request {
 		return ep.completed(ep.opError(opDisconnect, ep.refusal()))
 	case ep.end.unreceived > 0:
 		ep.disconnect()
-		ep.dropUnreceived()
+		ep.discardUnreceived()
 		ep.notifyWatchers()
 	}
 	return ep.await(opDisconnect)

@@ -58,7 +58,7 @@ func (ep *Endpoint) abort(cause error) {
 func (ep *Endpoint) ended(err error, messages int) {
 	if messages > 0 && (ep.state == Disconnecting || ep.state == Freed) {
 		ep.end.unreceived, messages = int32(messages), 0
-		ep.dropUnreceived()
+		ep.discardUnreceived()
 	}
 	if transitions[ep.state][onEnded] == 0 {
 		return
@@ -127,20 +127,35 @@ func (ep *Endpoint) receivedAfterEnd(err error) {
 		ep.awaitReceives(e.unreceived - 1)
 	default:
 		e.cause = cmp.Or(e.cause, err)
-		ep.dropUnreceived()
+		ep.loseUnreceived()
 	}
 }
 
-// dropUnreceived accounts for the messages that can no longer be received.
-func (ep *Endpoint) dropUnreceived() {
-	n := ep.end.unreceived
-	if n == 0 {
-		return
+// discardUnreceived accounts for the messages that this side's own end drops. They are no loss if the
+// user has said so.
+func (ep *Endpoint) discardUnreceived() {
+	if ep.end.allowDiscard {
+		ep.forgetUnreceived()
+	} else {
+		ep.loseUnreceived()
 	}
-	ep.end.cause = cmp.Or(ep.end.cause, disconnected(errUnreceived(n)))
-	ep.provider.totals.add(func(t *Totals) { t.Unreceived += int64(n) })
-	ep.warn("messages were dropped unreceived", slog.Int("messages", int(n)))
-	ep.awaitReceives(0)
+}
+
+// loseUnreceived counts and logs the messages that can no longer be received.
+func (ep *Endpoint) loseUnreceived() {
+	if n := ep.end.unreceived; n > 0 {
+		ep.provider.totals.add(func(t *Totals) { t.Unreceived += int64(n) })
+		ep.warn("messages were dropped unreceived", slog.Int("messages", int(n)))
+		ep.forgetUnreceived()
+	}
+}
+
+// forgetUnreceived leaves only NotifyDisconnect to tell of them.
+func (ep *Endpoint) forgetUnreceived() {
+	if n := ep.end.unreceived; n > 0 {
+		ep.end.cause = cmp.Or(ep.end.cause, disconnected(errUnreceived(n)))
+		ep.awaitReceives(0)
+	}
 }
 
 // sentEarly follows the first Send or Write that succeeds before the peer may have it. It takes ep.mu.

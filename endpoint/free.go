@@ -86,6 +86,7 @@ func (ep *Endpoint) finish(dropped bool) {
 	done := d.traffic()
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
+	ep.giveUpHandshake(net.ErrClosed)
 	ep.finishHandshake(net.ErrClosed)
 	if h := ep.handshake; h != nil && !ep.provider.noFlush {
 		ep.handshake = nil
@@ -96,8 +97,9 @@ func (ep *Endpoint) finish(dropped bool) {
 	if dropped {
 		ep.countFailure(errDropped)
 		e.unreceived += int32(done.Recvs.Transfers)
+		ep.loseUnreceived()
 	}
-	ep.dropUnreceived()
+	ep.discardUnreceived()
 	ep.leaveLossToClose()
 	e.release = gone
 	if e.delivery == unconfirmed {

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/irp"
 	"github.com/wv/wv/workqueue"
 )
@@ -124,6 +125,14 @@ func (ep *Endpoint) finishHandshake(err error) {
 	h.complete, h.params = true, cm.Params{}
 }
 
+// giveUpHandshake comes before the user's own call fails a pending Connect or Accept. Only the first
+// report of a failure counts, and the request's error would not show whose doing it was.
+func (ep *Endpoint) giveUpHandshake(cause error) {
+	if ep.handshake.pending() {
+		ep.countFailure(cmerr.GivenUp(cause))
+	}
+}
+
 // abortHandshake fails a pending Connect or Accept with err, and ends the connection for the
 // given cause. It releases ep.mu meanwhile.
 func (ep *Endpoint) abortHandshake(err, cause error) {
@@ -141,6 +150,7 @@ func (c *handshakeCanceler) Cancel(err error) {
 	ep := (*Endpoint)(c)
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
+	ep.giveUpHandshake(err)
 	ep.abortHandshake(err, errCancelled)
 }
 

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/irp"
 )
 
@@ -158,8 +159,8 @@ func (t *ticket) Cancel(cause error) {
 	ep := q.ep
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	if ep.state == Connected {
-		ep.countFailure(fmt.Errorf("a transfer was cancelled: %w", cause))
+	if ep.state == Connected || ep.handshake.pending() {
+		ep.countFailure(cmerr.GivenUp(fmt.Errorf("a transfer was cancelled: %w", cause)))
 	}
 	ended := ep.hangUp(onAbort, errCancelled, errCancelled)
 	if !ended && ep.state == Disconnected && ep.end.unreceived == 0 {

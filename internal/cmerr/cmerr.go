@@ -12,10 +12,24 @@ import (
 var (
 	ErrNoListener = fmt.Errorf("%w: nobody listens there", cm.ErrRefused)
 	ErrFull       = fmt.Errorf("%w: the listener is full or closing", cm.ErrRefused)
-	ErrGaveUp     = fmt.Errorf("%w: the peer gave up the handshake", cm.ErrDisconnected)
+	ErrGaveUp     = GivenUp(fmt.Errorf("%w: the peer gave up the handshake", cm.ErrDisconnected))
 	ErrNoAnswer   = fmt.Errorf("%w: the peer closed without an answer, and its application may have seen the request", cm.ErrDisconnected)
 	ErrOutOfOrder = errors.New("transport call out of order")
 )
+
+// GivenUp marks err as the end of a connection that the application on one side no longer wanted, as
+// when its deadline had passed. Such an end is counted, but it is nothing to warn of. The text stays the same.
+func GivenUp(err error) error { return givenUp{err} }
+
+// IsGivenUp reports whether err, or an error that it wraps, comes from [GivenUp].
+func IsGivenUp(err error) bool {
+	_, marked := errors.AsType[givenUp](err)
+	return marked
+}
+
+type givenUp struct{ error }
+
+func (e givenUp) Unwrap() error { return e.error }
 
 // Undelivered returns the error of a [cm.EventSettled] that reports a loss.
 func Undelivered(reason error) error { return fmt.Errorf("%w: %w", cm.ErrUndelivered, reason) }

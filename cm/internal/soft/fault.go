@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/guard"
 )
 
@@ -69,7 +70,7 @@ var faultText = map[Fault]string{
 	ReadDepthTooLow:    "read depth too low",
 }
 
-var errAborted = fmt.Errorf("%w: it gave the connection up with work unfinished", cm.ErrDisconnected)
+var errAborted = cmerr.GivenUp(fmt.Errorf("%w: it gave the connection up with work unfinished", cm.ErrDisconnected))
 
 // Err returns the error that users see for f.
 func (f Fault) Err() error {

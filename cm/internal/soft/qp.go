@@ -26,6 +26,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/fifo"
 )
 
@@ -231,6 +232,9 @@ func (q *QP) End(cause error) {
 	}
 	if cause == nil && q.traffic != nil && (q.midSend || q.midWrite || q.readOffset > 0) {
 		cause = fmt.Errorf("the stream ended within a message: %w", io.ErrUnexpectedEOF)
+		if q.peerEnded { // It has said so itself, and so has not crashed.
+			cause = cmerr.GivenUp(cause)
+		}
 	}
 	q.close(cause)
 }

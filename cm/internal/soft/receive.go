@@ -21,10 +21,7 @@ func (q *QP) Deliver(s *Segment) (taken bool) {
 		q.Peer = Stock
 	}
 	if s.Kind == Terminate {
-		cause := fmt.Errorf("terminated by the peer: %w", s.Fault.Err())
-		q.peerEnded, q.peerDone = true, q.Peer != Marking // a wv peer waits to hear what has arrived
-		q.Abandon(cause)
-		q.End(cause)
+		q.deliverTerminate(s.Fault)
 	}
 	if q.closed {
 		return true
@@ -52,6 +49,20 @@ func (q *QP) Deliver(s *Segment) (taken bool) {
 		q.Fail(fault)
 	}
 	return true
+}
+
+// deliverTerminate also serves a closed queue pair. A peer that gives up within a batch wants no more, as
+// one that ends in order does. But that excuses no bytes of a stream, since a listener that closes
+// ends the streams which nobody has read in the same way.
+func (q *QP) deliverTerminate(fault Fault) {
+	cause := fmt.Errorf("terminated by the peer: %w", fault.Err())
+	q.peerEnded, q.peerDone = true, q.Peer != Marking // a wv peer waits to hear what has arrived
+	if fault == Aborted && q.inbox == nil {
+		q.Abandon(fmt.Errorf("%w: %w", cm.ErrDiscarded, cause))
+	} else {
+		q.Abandon(cause)
+	}
+	q.End(cause)
 }
 
 // fits reports whether a segment of a Send can be taken now.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/cmerr"
 )
 
 // Failures has a count for each cause.
@@ -16,7 +17,7 @@ type Failures struct {
 	Refused       int64 // cm.ErrRefused
 	Rejected      int64 // *cm.RejectError
 	TimedOut      int64 // ConnectTimeout, the deadline of a Wait, or a client that sent no request
-	Cancelled     int64 // a handshake or transfer was cancelled, a handshake disconnected or freed, or a pool closed
+	Cancelled     int64 // either side gave up a handshake or transfer, or a pool was closed
 	Unreachable   int64 // cm.ErrUnreachable
 	Access        int64 // cm.ErrAccess
 	Protocol      int64 // cm.ErrProtocol, cm.ErrNoReceive or cm.ErrTooLong
@@ -24,7 +25,7 @@ type Failures struct {
 	BadMemory     int64 // cm.ErrBadMemory
 	Limit         int64 // cm.ErrLimit
 	TLS           int64 // cm.ErrTLS
-	Other         int64 // such as a reset, a crashed peer, or one that gave up the handshake
+	Other         int64 // such as a reset, or a crashed peer
 }
 
 // failureCause is one field of Failures.
@@ -40,7 +41,7 @@ var failureCauses = [...]failureCause{
 	{"refused", func(f *Failures) *int64 { return &f.Refused }, isAny(cm.ErrRefused)},
 	{"rejected", func(f *Failures) *int64 { return &f.Rejected }, isReject},
 	{"timed_out", func(f *Failures) *int64 { return &f.TimedOut }, isAny(context.DeadlineExceeded)},
-	{"cancelled", func(f *Failures) *int64 { return &f.Cancelled }, isAny(context.Canceled, errCancelled, net.ErrClosed, errPoolClosed)},
+	{"cancelled", func(f *Failures) *int64 { return &f.Cancelled }, isCancelled},
 	{"unreachable", func(f *Failures) *int64 { return &f.Unreachable }, isAny(cm.ErrUnreachable)},
 	{"access", func(f *Failures) *int64 { return &f.Access }, isAny(cm.ErrAccess)},
 	{"protocol", func(f *Failures) *int64 { return &f.Protocol }, isAny(cm.ErrProtocol, cm.ErrNoReceive, cm.ErrTooLong)},
@@ -53,6 +54,10 @@ var failureCauses = [...]failureCause{
 func isReject(err error) bool {
 	_, rejected := errors.AsType[*cm.RejectError](err)
 	return rejected
+}
+
+func isCancelled(err error) bool {
+	return cmerr.IsGivenUp(err) || isAny(context.Canceled, errCancelled, net.ErrClosed, errPoolClosed)(err)
 }
 
 func isAny(targets ...error) func(error) bool {
@@ -125,12 +130,12 @@ func (p *Provider) RecentFailures() (failures []Failure) {
 	return failures
 }
 
-// fail counts a failure, keeps it and logs it.
+// fail counts a failure and keeps it. It also logs it, unless an application has only given up.
 func (p *Provider) fail(message string, who identity, err error) {
 	t := &p.totals
 	i := slices.IndexFunc(failureCauses[:], func(c failureCause) bool { return c.matches(err) })
 	cause, count, h := failureCauses[i].name, failureCauses[i].count(&t.Failures), &t.histories[i]
-	now, noReceive := time.Now(), errors.Is(err, cm.ErrNoReceive)
+	now, noReceive, warn := time.Now(), errors.Is(err, cm.ErrNoReceive), !cmerr.IsGivenUp(err)
 
 	t.mu.Lock()
 	h.recent[*count%recentFailures] = Failure{Time: now, ID: who.id, Local: who.local, Remote: who.remote, Cause: cause, Err: err}
@@ -138,7 +143,10 @@ func (p *Provider) fail(message string, who identity, err error) {
 	if noReceive {
 		t.NoReceive++
 	}
-	suppressed, warn := h.mayWarn(now)
+	var suppressed int64
+	if warn {
+		suppressed, warn = h.mayWarn(now)
+	}
 	t.mu.Unlock()
 
 	if warn && p.log != nil {

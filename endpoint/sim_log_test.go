@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/tests/testnet"
 )
@@ -90,7 +91,7 @@ func TestSimTheLevelIsNotAskedUnderALock(t *testing.T) {
 		var level statsLevel
 		level.p = n.Provider(t, logTo(&log, &level))
 		active, _ := testnet.Connect(t, level.p, n.Listen(t, level.p))
-		active.Recv(nil).Cancel()
+		require.Error(t, result(t, active.Send(nil)))
 		require.NoError(t, level.p.Close())
 		assert.Contains(t, log.String(), "connection broke")
 	})
@@ -109,7 +110,7 @@ func TestSimWarnsOfFailuresAtALimitedRate(t *testing.T) {
 		for range 25 {
 			breakOne(noReceive)
 		}
-		breakOne(func(ep *endpoint.Endpoint) { ep.Recv(nil).Cancel() })
+		breakOne(func(ep *endpoint.Endpoint) { ep.Write([]byte("x"), cm.Remote{Len: 1, Key: 1}) })
 		time.Sleep(10 * time.Second)
 		breakOne(noReceive)
 		require.NoError(t, client.Close())
@@ -118,7 +119,7 @@ func TestSimWarnsOfFailuresAtALimitedRate(t *testing.T) {
 		require.Len(t, lines, 12)
 		assert.Contains(t, lines[0], `level=WARN msg="connection broke" transport=sim kind=protocol cause="disconnected: `)
 		assert.Contains(t, lines[0], "remote="+l.Addr().String()+" endpoint=1\n")
-		assert.Contains(t, lines[10], "kind=cancelled")
+		assert.Contains(t, lines[10], "kind=access")
 		assert.Contains(t, lines[11], "suppressed=15")
 		assert.EqualValues(t, 26, client.Stats().Failures.Protocol)
 	})

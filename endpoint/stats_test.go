@@ -44,7 +44,7 @@ func (s tallied) dial(ctx context.Context, t *testing.T) {
 func TestSimTotals(t *testing.T) {
 	type totals = endpoint.Totals
 	type failures = endpoint.Failures
-	gaveUp := totals{Failures: failures{Other: 1}} // what the server sees of such a client
+	gaveUp := totals{Failures: failures{Cancelled: 1}} // what the server sees of such a client
 	failConnect := func(err error) func(*testing.T, tallied) {
 		return func(t *testing.T, s tallied) {
 			s.near.Fail(sim.Connect, err)
@@ -203,7 +203,7 @@ func TestSimTotals(t *testing.T) {
 				active.Write([]byte("x"), cm.Remote{})
 				active.Send(nil)
 			},
-			client: totals{Connects: 1, Failures: failures{Access: 1}}, server: totals{Accepts: 1, Failures: failures{Other: 1}},
+			client: totals{Connects: 1, Failures: failures{Access: 1}}, server: totals{Accepts: 1, Failures: failures{Cancelled: 1}},
 		},
 		"a refused transfer breaks nothing": {
 			do: func(t *testing.T, s tallied) {

@@ -253,9 +253,19 @@ var connRows = slices.Concat(
 		trips("shm", "trips", small, 1000).asConn("unix", "trips-1000", "round trips on 1,000 connections", 4),
 		trips("shm", "dial", small, 1).asConn("unix", "dial", "Dial, one exchange, Close", 2),
 	},
-	tlsConnRows,
+	tlsConnRows, callRows(),
 	serviceRows("http", "net/http"), serviceRows("grpc", "gRPC"),
 )
+
+// callRows set an endpoint for each call beside gRPC's unary calls.
+func callRows() []row {
+	const title = "57-byte calls with an endpoint each, 64 at a time"
+	w := trips(autoTCP, "calls", small, 64)
+	return []row{
+		newRow("auto-calls", autoTCP+", "+title, w.onProbe("", autoTCP, "calls"), 4, w.onProbe("gRPC", "tcp", "grpc")),
+		newRow("tls-calls", autoTCP+" with TLS, "+title, w.onProbeWithTLS("", autoTCP, "calls"), 4, w.onProbeWithTLS("gRPC with TLS", "tcp", "grpc")),
+	}
+}
 
 // connTargets are ratios to the rival's rate.
 type connTargets struct{ trips, trips50, smallWrites, largeWrites float64 }

@@ -29,7 +29,8 @@ func (s *client) attach(ctx context.Context, w *way) (wire link.Wire, path link.
 	switch w.path {
 	case SharedMemory:
 		token, check := s.token(SharedMemory)
-		wire, err = dialShared(ctx, s.Directory, s.socket, token, check)
+		abstract := s.TLS == nil || s.namespace != "" && s.namespace == networkNamespace()
+		wire, err = dialShared(ctx, abstract, s.Directory, s.socket, token, check)
 	case RDMA:
 		wire, device, err = s.attachOverDevice(ctx, w)
 	default:

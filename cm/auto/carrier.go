@@ -98,6 +98,9 @@ func addrPort(addr net.Addr) netip.AddrPort {
 
 // explain is [sock.Explain], and takes the end of a socket for the peer's.
 func explain(err error) error {
+	if errors.Is(err, cm.ErrTLS) { // which is explained already
+		return err
+	}
 	if errors.Is(err, io.EOF) || errors.Is(err, sock.ErrReset) || errors.Is(err, sock.ErrBrokenPipe) {
 		return link.ErrPeerGone
 	}

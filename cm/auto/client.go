@@ -19,11 +19,12 @@ import (
 // file has the ways that it knows, attach.go how it tries one, and steer.go when.
 type client struct {
 	*carrier
-	secret   secret
-	linkTLS  linkTLS // nil without TLS
-	attempts uint32
-	paths    Paths  // that both sides allow
-	socket   string // the listener's, for shared memory
+	secret    secret
+	linkTLS   linkTLS // nil without TLS
+	attempts  uint32
+	paths     Paths  // that both sides allow
+	socket    string // the listener's, for shared memory
+	namespace string // of that
 
 	ways    []*way // the best first
 	current *way
@@ -38,7 +39,7 @@ func (c *carrier) newClient(answer details, from netip.Addr, tcp *net.TCPConn, l
 		return nil, errDamagedHello
 	}
 	o := answer.Offers
-	s := &client{carrier: c, secret: secret, paths: c.Paths & answer.Paths, socket: o.SharedMemory, since: time.Now()}
+	s := &client{carrier: c, secret: secret, paths: c.Paths & answer.Paths, socket: o.SharedMemory, namespace: o.Namespace, since: time.Now()}
 	s.absent = map[Paths]string{SharedMemory: "at the server, " + o.NoSharedMemory, RDMA: "at the server, " + o.NoRDMA}
 	for _, n := range pathNames {
 		if c.Paths&n.path == 0 {

@@ -1,6 +1,7 @@
 package auto
 
 import (
+	"crypto/tls"
 	"errors"
 	"net/netip"
 	"slices"
@@ -19,12 +20,13 @@ import (
 // simHost is the driver of a host that has one device on a simulated fabric, and uses no shared memory.
 type simHost struct {
 	paths  Paths
+	tls    *tls.Config
 	device atomic.Pointer[sim.Device]
 	err    error // of looking for devices
 }
 
 func (h *simHost) Open(options cm.Options) (cm.Transport, error) {
-	return Driver{Paths: h.paths}.open(options, system{
+	return Driver{Paths: h.paths, TLS: h.tls}.open(options, system{
 		newSocket: newSocket,
 		devices: func() ([]rdmacm.Device, error) {
 			if h.err != nil {
@@ -80,8 +82,11 @@ func TestDeviceIsRemovedAndComesBack(t *testing.T) {
 	}
 }
 
-func TestOnlyRDMAOutlivesAPartition(t *testing.T) {
+func TestOnlyRDMAOutlivesAPartition(t *testing.T) { withAndWithoutTLS(t, testOnlyRDMA) }
+
+func testOnlyRDMA(t *testing.T, config *tls.Config) {
 	_, hosts := simHosts(t)
+	hosts[0].tls, hosts[1].tls = config, config
 	hosts[0].paths = RDMA
 	d := newDuo(t, hosts[0], hosts[1]).connect(t)
 	d.awaitPath(t, "rdma:sim0", "")

@@ -74,6 +74,9 @@ type offers struct {
 	RDMA         []deviceOffer    `json:"rdma,omitempty"`
 	TCP          []netip.AddrPort `json:"tcp,omitempty"`
 
+	// Namespace is the network namespace of that socket, for a link with TLS.
+	Namespace string `json:"netns,omitempty"`
+
 	NoSharedMemory string `json:"no_shm,omitempty"`
 	NoRDMA         string `json:"no_rdma,omitempty"`
 }

@@ -29,9 +29,10 @@ type listener struct {
 	addr   netip.AddrPort
 	config *tls.Config // nil without TLS
 
-	shared   cm.Listener // or nil
-	socket   string      // its name
-	noShared error
+	shared    cm.Listener // or nil
+	socket    string      // its name
+	namespace string      // and where that is, if the listener has TLS
+	noShared  error
 
 	mu    sync.Mutex
 	links map[linkID]*server
@@ -67,6 +68,7 @@ func (c *carrier) Listen(addr string, door link.Door) (cm.Listener, error) {
 	ln := &listener{carrier: c, door: door, links: make(map[linkID]*server)}
 	if c.TLS != nil {
 		var err error
+		ln.namespace = networkNamespace()
 		if ln.config, err = ln.serverConfig(); err != nil {
 			return nil, err
 		}
@@ -176,7 +178,7 @@ func (ln *listener) offersFor(s *server) (o offers) {
 		return offers{NoSharedMemory: proxied, NoRDMA: proxied}
 	}
 	if s.paths&SharedMemory != 0 {
-		o.SharedMemory, o.NoSharedMemory = ln.socket, reason(ln.noShared)
+		o.SharedMemory, o.Namespace, o.NoSharedMemory = ln.socket, ln.namespace, reason(ln.noShared)
 	}
 	if s.paths&RDMA != 0 {
 		var err error

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"syscall"
 	"time"
 
@@ -29,6 +30,19 @@ import (
 var socketName = regexp.MustCompile(`^wv-[A-Z2-7]{26}$`)
 
 var errOtherHost = errors.New("the peer is on another host, or in another network namespace with no Driver.Directory in common")
+
+// networkNamespace names the caller's among those of all hosts, or returns nothing if it cannot.
+//
+// Anybody can take an abstract name in a namespace other than the listener's, pass the token and its reply on, and so be
+// in the middle. A client with TLS therefore uses that socket only if the listener has said that it is in the same.
+func networkNamespace() string {
+	boot, bootErr := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	namespace, err := os.Readlink("/proc/thread-self/ns/net")
+	if bootErr != nil || err != nil {
+		return ""
+	}
+	return strings.TrimSpace(string(boot)) + " " + namespace
+}
 
 // listenShared returns the listener and the name of its sockets.
 func listenShared(directory string, door link.Door, verify cmwire.Verify) (cm.Listener, string, error) {
@@ -164,11 +178,16 @@ func answerShared(socket *net.UnixConn, verify cmwire.Verify) (link.Wire, func(l
 	return wire, take, err
 }
 
-func dialShared(ctx context.Context, directory, name string, token []byte, check func([]byte) error) (link.Wire, error) {
+// dialShared tries the abstract socket, if it may, and then the one in the directory.
+func dialShared(ctx context.Context, abstract bool, directory, name string, token []byte, check func([]byte) error) (link.Wire, error) {
 	if !socketName.MatchString(name) {
 		return nil, errOtherHost
 	}
-	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: "@" + name})
+	var socket *net.UnixConn
+	var err error = syscall.ECONNREFUSED
+	if abstract {
+		socket, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: "@" + name})
+	}
 	if errors.Is(err, syscall.ECONNREFUSED) && directory != "" {
 		socket, err = dialInDirectory(directory, name)
 	}

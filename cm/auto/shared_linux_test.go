@@ -148,7 +148,7 @@ func TestWireThatTheClientHasIsTakenByAClosingListener(t *testing.T) {
 			}, nil
 		})
 		require.NoError(t, err)
-		wire, err := dialShared(patient(t), "", name, make([]byte, tokenSize), func([]byte) error { return nil })
+		wire, err := dialShared(patient(t), true, "", name, make([]byte, tokenSize), func([]byte) error { return nil })
 		ln.Destroy()
 		cancel()
 		if err == nil {
@@ -165,7 +165,7 @@ func sharedName(t *testing.T, ln *endpoint.Listener) string {
 func TestStrangerCannotAttach(t *testing.T) {
 	d := newDuo(t, Driver{}, Driver{})
 	attach := func(name string, token []byte) error {
-		wire, err := dialShared(patient(t), "", name, token, func([]byte) error { return nil })
+		wire, err := dialShared(patient(t), true, "", name, token, func([]byte) error { return nil })
 		if err == nil {
 			_, err = wire.Close()
 		}
@@ -224,11 +224,11 @@ func TestDirectory(t *testing.T) {
 	other := "wv-" + strings.Repeat("A", 26)
 	require.NoError(t, os.Link(filepath.Join(directory, name), filepath.Join(directory, other)))
 	token, check := m.secret.token(SharedMemory, 1)
-	_, err := dialShared(patient(t), t.TempDir(), other, token, check)
+	_, err := dialShared(patient(t), true, t.TempDir(), other, token, check)
 	assert.ErrorIs(t, err, errOtherHost)
-	_, err = dialShared(patient(t), directory+"-missing", other, token, check)
+	_, err = dialShared(patient(t), true, directory+"-missing", other, token, check)
 	assert.ErrorContains(t, err, "Driver.Directory: open "+directory+"-missing: no such file")
-	must(must(dialShared(patient(t), directory, other, token, check)).Close())
+	must(must(dialShared(patient(t), true, directory, other, token, check)).Close())
 	require.NoError(t, os.Remove(filepath.Join(directory, other)))
 
 	require.NoError(t, d.ln.Close())
@@ -267,4 +267,17 @@ func TestWhatAKillLeavesIsRemoved(t *testing.T) {
 	d.awaitPath(t, "shm", "")
 	require.NoError(t, d.server.Close())
 	assert.ElementsMatch(t, []string{live, "other"}, entries(directory))
+}
+
+func TestTLSTakesNoAbstractSocketOfAnotherNamespace(t *testing.T) {
+	m := newMockLink(t, newDuo(t, Driver{}, Driver{}).ln, allPaths)
+	s := &client{carrier: &carrier{Driver: Driver{TLS: authority.Config("client")}}, secret: m.secret, socket: m.Offers.SharedMemory}
+	for _, s.namespace = range []string{"", "another"} {
+		_, _, err := s.attach(patient(t), &way{path: SharedMemory})
+		assert.ErrorIs(t, err, errOtherHost)
+	}
+	s.namespace = networkNamespace()
+	wire, _, err := s.attach(patient(t), &way{path: SharedMemory})
+	require.NoError(t, err)
+	must(wire.Close())
 }

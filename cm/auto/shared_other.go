@@ -18,6 +18,8 @@ func listenShared(string, link.Door, cmwire.Verify) (cm.Listener, string, error)
 	return nil, "", errOtherHost
 }
 
-func dialShared(context.Context, string, string, []byte, func([]byte) error) (link.Wire, error) {
+func dialShared(context.Context, bool, string, string, []byte, func([]byte) error) (link.Wire, error) {
 	return nil, errOtherHost
 }
+
+func networkNamespace() string { return "" }

@@ -2,6 +2,7 @@ package auto
 
 import (
 	"context"
+	"crypto/tls"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -24,7 +25,15 @@ func logPauses(t *testing.T, what string, pauses []time.Duration) {
 
 func TestFaultsOfAProxyLoseNothing(t *testing.T) {
 	t.Parallel()
-	d, p := proxied(t, Driver{})
+	withAndWithoutTLS(t, testFaultsOfAProxy)
+}
+
+func testFaultsOfAProxy(t *testing.T, config *tls.Config) {
+	d, p := proxied(t, Driver{TLS: config})
+	opening := 100 // bytes that each side sends at least, before a wire has frames
+	if config != nil {
+		opening = 1500
+	}
 	tr, random := d.newTraffic(t), rand.New(rand.NewPCG(1, 2))
 	faults := []struct {
 		name   string
@@ -37,7 +46,7 @@ func TestFaultsOfAProxyLoseNothing(t *testing.T) {
 			p.each(func(c *pipe) { c.flipIn[random.IntN(2)] = random.IntN(1 << random.IntN(12)) })
 		}},
 		{name: "resets with a flipped bit in the next hello", strike: func() {
-			p.prepare(func(c *pipe) { c.flipIn[random.IntN(2)], p.plan = random.IntN(100), nil })
+			p.prepare(func(c *pipe) { c.flipIn[random.IntN(2)], p.plan = random.IntN(opening), nil })
 			p.each((*pipe).reset)
 		}},
 	}
@@ -107,16 +116,22 @@ func TestNoPathEndsTheConnections(t *testing.T) {
 
 func TestAnotherServerIsNotTakenForTheOldOne(t *testing.T) {
 	t.Parallel()
-	d, p := proxied(t, Driver{PeerTimeout: time.Hour})
-	other := newSide(t, Driver{})
-	p.leadTo(must(other.Listen(anyPort)).Addr().String())
-	p.each((*pipe).reset)
-	err := d.client.ep.NotifyDisconnect().Wait(patient(t))
-	assert.ErrorIs(t, err, cm.ErrDisconnected)
-	assert.ErrorContains(t, err, "it has restarted or is another one")
-	assert.Zero(t, other.links().Established)
-	assert.Equal(t, endpoint.Failures{}, other.Stats().Failures)
-	abandon(d.server)
+	withAndWithoutTLS(t, func(t *testing.T, config *tls.Config) {
+		withAndWithoutTLS(t, func(t *testing.T, others *tls.Config) {
+			d, p := proxied(t, Driver{PeerTimeout: time.Hour, TLS: config})
+			other := newSide(t, Driver{TLS: others})
+			p.leadTo(must(other.Listen(anyPort)).Addr().String())
+			p.each((*pipe).reset)
+			err := d.client.ep.NotifyDisconnect().Wait(patient(t))
+			assert.ErrorIs(t, err, cm.ErrDisconnected)
+			assert.ErrorContains(t, err, "it has restarted or is another one")
+			assert.Zero(t, other.links().Established)
+			if (config == nil) == (others == nil) {
+				assert.Equal(t, endpoint.Failures{}, other.Stats().Failures)
+			}
+			abandon(d.server)
+		})
+	})
 }
 
 func TestServerWithoutTheSecretGetsNoData(t *testing.T) {

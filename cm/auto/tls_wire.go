@@ -1,6 +1,7 @@
 package auto
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -150,7 +151,7 @@ func (w *tlsWire) Input(need int, mu *sync.Mutex) ([]byte, error) {
 		}
 		if looks && len(w.records.arrived) == 0 {
 			w.drained = true
-			return nil, errors.Join(ended, w.writeErr)
+			return nil, cmp.Or(ended, w.writeErr)
 		}
 		if err := w.decipher(need); err != nil && len(w.unread()) < need {
 			return nil, fmt.Errorf("%w: %w", link.BadInput("TLS record"), err)

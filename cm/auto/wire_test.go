@@ -2,6 +2,7 @@ package auto
 
 import (
 	"bytes"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
@@ -21,28 +22,32 @@ import (
 func TestOddSizesThroughASmallSocket(t *testing.T) {
 	t.Parallel()
 	eachSocket(t, func(t *testing.T, d onSocket) {
-		small := onSocket(func(tcp *net.TCPConn) socket {
-			assert.NoError(t, tcp.SetWriteBuffer(48<<10))
-			return d(tcp)
-		})
-		server, ctx, data := provider(t, small), patient(t), noise(1<<20)
-		a, b := pair(t, provider(t, small), must(server.Listen(anyPort)))
-		remote := must(server.Alloc(len(data), cm.RemoteRead|cm.RemoteWrite)).Remote()
-		for _, edge := range []int{1, minInput - link.HeaderSize, 8 << 10, large - link.HeaderSize, large, 100_003, link.MaxPayload, 700_001} {
-			var requests []*irp.Request
-			var got, want [][]byte
-			for size := edge - 1; size <= edge+1; size++ {
-				out, there, back, read := data[size%97:][:size], make([]byte, size), make([]byte, size), make([]byte, size)
-				requests = append(requests, b.Recv(there), a.Recv(back), a.Send(out), b.Send(out), a.Write(out, remote), a.Read(read, remote))
-				got, want = append(got, there, back, read), append(want, out, out, out)
-				require.NoError(t, requests[len(requests)-1].Wait(ctx)) // before the next Write changes the region
-			}
-			require.NoError(t, irp.WaitAll(ctx, requests...))
-			for i := range got {
-				require.True(t, bytes.Equal(want[i], got[i]), "%d bytes", len(want[i]))
-			}
-		}
+		withAndWithoutTLS(t, func(t *testing.T, config *tls.Config) { testOddSizes(t, d, config) })
 	})
+}
+
+func testOddSizes(t *testing.T, d onSocket, config *tls.Config) {
+	small := onSocket(func(tcp *net.TCPConn) socket {
+		assert.NoError(t, tcp.SetWriteBuffer(48<<10))
+		return d(tcp)
+	}).with(config)
+	server, ctx, data := provider(t, small), patient(t), noise(1<<20)
+	a, b := pair(t, provider(t, small), must(server.Listen(anyPort)))
+	remote := must(server.Alloc(len(data), cm.RemoteRead|cm.RemoteWrite)).Remote()
+	for _, edge := range []int{1, minInput - link.HeaderSize, 8 << 10, maxRecord - link.HeaderSize, large - link.HeaderSize, large, 100_003, link.MaxPayload, 700_001} {
+		var requests []*irp.Request
+		var got, want [][]byte
+		for size := edge - 1; size <= edge+1; size++ {
+			out, there, back, read := data[size%97:][:size], make([]byte, size), make([]byte, size), make([]byte, size)
+			requests = append(requests, b.Recv(there), a.Recv(back), a.Send(out), b.Send(out), a.Write(out, remote), a.Read(read, remote))
+			got, want = append(got, there, back, read), append(want, out, out, out)
+			require.NoError(t, requests[len(requests)-1].Wait(ctx)) // before the next Write changes the region
+		}
+		require.NoError(t, irp.WaitAll(ctx, requests...))
+		for i := range got {
+			require.True(t, bytes.Equal(want[i], got[i]), "%d bytes", len(want[i]))
+		}
+	}
 }
 
 // backlog is a socket that has announced all its input.
@@ -99,7 +104,11 @@ func (f flipper) Read(b []byte) (int, error) {
 
 func TestFlippedBitIsNeverPlaced(t *testing.T) {
 	t.Parallel()
-	server := provider(t, Driver{})
+	withAndWithoutTLS(t, testFlippedBit)
+}
+
+func testFlippedBit(t *testing.T, config *tls.Config) {
+	server := provider(t, Driver{TLS: config})
 	ln := must(server.Listen(anyPort))
 	for _, size := range []int{1024, 2 * large} {
 		for _, at := range []int{0, 2, 5, 9, 17, 21, 25, 30, link.HeaderSize, 777, size - 1} {
@@ -110,7 +119,7 @@ func TestFlippedBitIsNeverPlaced(t *testing.T) {
 					addr := relay(t, ln.Addr().String(), func(server io.Writer, client io.Reader) {
 						_, _ = io.Copy(server, flipper{client, &distance})
 					})
-					client := provider(t, Driver{})
+					client := provider(t, Driver{TLS: config})
 					a, b := connect(t, must(client.NewEndpoint()), addr, ln)
 					region, data := must(server.Alloc(size, cm.RemoteWrite)), bytes.Repeat([]byte{0xff}, size)
 					got := make([]byte, size)

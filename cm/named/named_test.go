@@ -1,7 +1,9 @@
 package named_test
 
 import (
+	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"flag"
 	"io"
 	"runtime"
@@ -91,4 +93,20 @@ func TestFlagAndJSON(t *testing.T) {
 	assert.JSONEq(t, `{"Driver": "mux+shm"}`, string(text))
 	require.NoError(t, json.Unmarshal([]byte(`{"Driver": "rdmacm:rxe0"}`), &config))
 	assert.Equal(t, named.Driver{Transport: "rdmacm", Device: "rxe0"}, config.Driver)
+}
+
+func TestTLSIsNeverLeftOut(t *testing.T) {
+	for name, hasTLS := range map[string]bool{"auto": true, "auto:tcp": true, "iwarp": false, "shm": false, "mux+auto": false} {
+		d := named.Driver{TLS: new(tls.Config)}
+		require.NoError(t, d.UnmarshalText([]byte(name)))
+		transport, err := d.Open(cm.Options{})
+		if !hasTLS {
+			assert.ErrorIs(t, err, errors.ErrUnsupported, name)
+			continue
+		}
+		require.NoError(t, err)
+		_, err = transport.Listen("127.0.0.1:0", nil)
+		assert.ErrorContains(t, err, "a listener with Driver.TLS needs Certificates")
+		assert.NoError(t, transport.Close(t.Context()))
+	}
 }

@@ -2,215 +2,102 @@ package main
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
-	"sync"
+	"math/rand/v2"
 	"time"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/irp"
 )
 
-// Client calls one server, from any number of goroutines. If the connection is lost it makes
-// another, and repeats each call that was under way until that call's context ends.
+// Client calls the nodes, from any number of goroutines. It has no connections to keep or to mend,
+// since the provider keeps a link to each node.
 type Client struct {
-	provider *endpoint.Provider
-	addr     string
-	life     context.Context // ends at Close
-	stop     context.CancelFunc
-	lanes    chan *lane // the idle ones; Close takes them all
-	closing  sync.Once
-
-	mu sync.Mutex // held while dialling, and while a message and its reply's receive are posted
-	ep *endpoint.Endpoint
+	Provider *endpoint.Provider
+	// Nodes has at least one address. All clients must spell them alike, in any order.
+	Nodes []string
 }
 
-// lane is what one call needs. Using it again spares the batch its allocations.
-type lane struct {
-	ep    *endpoint.Endpoint
-	batch *endpoint.Batch
-	reply [replySize]byte
+// Buffer is the bytes of a region from offset Low up to High. It belongs to a call until that returns.
+type Buffer struct {
+	Region    *endpoint.Region
+	Low, High int
 }
 
-// Dial connects to a server. The client needs Close.
-func Dial(ctx context.Context, p *endpoint.Provider, addr string) (*Client, error) {
-	ep, err := p.Dial(ctx, addr, handshake)
-	if err != nil {
-		return nil, err
-	}
-	c := &Client{provider: p, addr: addr, ep: ep, lanes: make(chan *lane, depth)}
-	c.life, c.stop = context.WithCancel(context.Background())
-	for range depth {
-		c.lanes <- new(lane)
-	}
-	return c, nil
+// Bytes returns the memory.
+func (b Buffer) Bytes() []byte { return b.Region.Bytes()[b.Low:b.High] }
+
+// Put stores the value. If it fails, the key has either the old value or the whole new one.
+func (c Client) Put(ctx context.Context, key string, value Buffer) error {
+	_, err := c.call(ctx, opPut, key, value)
+	return err
 }
 
-// Close fails the calls that are under way, and returns when they are done.
-func (c *Client) Close() {
-	c.closing.Do(func() {
-		c.stop()
-		for range depth {
-			<-c.lanes
+// Get copies the key's value to the start of room, and returns its length.
+func (c Client) Get(ctx context.Context, key string, room Buffer) (int, error) {
+	return c.call(ctx, opGet, key, room)
+}
+
+// home returns the key's node, which is the one whose hash with the key is highest. So a node that
+// joins or leaves the list moves only its own keys. No other node stands in while it is away, since
+// that one would be left with values that are out of date.
+func (c Client) home(key string) (node string) {
+	var highest uint64
+	for _, n := range c.Nodes {
+		sum := sha256.Sum256([]byte(n + " " + key))
+		if score := binary.BigEndian.Uint64(sum[:]); score >= highest {
+			node, highest = n, score
 		}
-		c.ep.Free()
-	})
+	}
+	return node
 }
 
-// Call is a Put or Get that has started. Its pieces belong to it until it is done.
-type Call struct {
-	ctx  context.Context
-	done chan struct{}
-	n    int
-	err  error
-}
-
-// Wait returns the length of the value, or an error as soon as the call's context ends. A
-// transfer can't be recalled without ending its connection, and with it the other calls. So a
-// call that has timed out may still take effect, and uses its pieces until [Call.Done].
-func (call *Call) Wait() (int, error) {
-	select {
-	case <-call.done:
-	case <-call.ctx.Done():
+// call tries again for as long as the node is restarting or busy. That is safe, since a request that
+// was refused has had no effect.
+func (c Client) call(ctx context.Context, op op, key string, b Buffer) (int, error) {
+	if len(key) > maxKey {
+		return 0, fmt.Errorf("the key has %d bytes, and the most is %d", len(key), maxKey)
 	}
-	select {
-	case <-call.done:
-		return call.n, call.err
-	default:
-		return 0, call.ctx.Err()
+	if b.Low == b.High {
+		return 0, ErrSize
 	}
-}
-
-// Done is closed when the pieces are the caller's again.
-func (call *Call) Done() <-chan struct{} { return call.done }
-
-// Put stores the pieces, one after the other, as the key's value. On a NIC, slices of an
-// [endpoint.Region] are fastest. Like Get, it first waits until fewer than depth calls are under way.
-func (c *Client) Put(ctx context.Context, key string, pieces [][]byte) *Call {
-	return c.start(ctx, request{op: opPut, key: key}, pieces)
-}
-
-// Get fills the pieces, one after the other, with the key's value.
-func (c *Client) Get(ctx context.Context, key string, pieces [][]byte) *Call {
-	return c.start(ctx, request{op: opGet, key: key}, pieces)
-}
-
-func (c *Client) start(ctx context.Context, r request, pieces [][]byte) *Call {
-	call := &Call{ctx: ctx, done: make(chan struct{})}
-	finish := func(n int, err error) {
-		call.n, call.err = n, err
-		close(call.done)
-	}
-	if len(r.key) > maxKey {
-		finish(0, fmt.Errorf("the key has %d bytes, and the most is %d", len(r.key), maxKey))
-		return call
-	}
-	for _, piece := range pieces {
-		r.size += uint64(len(piece))
-	}
-	select {
-	case l := <-c.lanes:
-		go func() {
-			finish(c.persist(ctx, l, r, pieces))
-			c.lanes <- l
-		}()
-	case <-ctx.Done():
-		finish(0, ctx.Err())
-	case <-c.life.Done():
-		finish(0, net.ErrClosed)
-	}
-	return call
-}
-
-// persist tries the call until the server has answered it.
-func (c *Client) persist(ctx context.Context, l *lane, r request, pieces [][]byte) (int, error) {
-	for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, time.Second) {
-		switch err := c.connect(l); {
-		case errors.Is(err, net.ErrClosed): // the provider is closed
-			return 0, err
-		case err == nil:
-			n, err := c.try(l, r, pieces)
-			if !lost(err) {
-				return n, err
-			}
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		n, err := c.try(ctx, op, key, b)
+		if !errors.Is(err, cm.ErrRefused) {
+			return n, err
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(pause + rand.N(pause)):
 		case <-ctx.Done():
-		case <-c.life.Done():
-			return 0, net.ErrClosed
+			return 0, fmt.Errorf("%w, after %w", ctx.Err(), err)
 		}
 	}
-	return 0, ctx.Err()
 }
 
-// lost reports whether err is the end of a connection, where another may do better. The peer
-// may have ended it, or another call, or Close.
-func lost(err error) bool {
-	ended := errors.Is(err, cm.ErrDisconnected) || errors.Is(err, net.ErrClosed) || errors.Is(err, context.Canceled)
-	return ended && !errors.Is(err, cm.ErrBadMemory)
-}
-
-// try does not heed the call's context, since it must end any lease that it has asked for.
-func (c *Client) try(l *lane, r request, pieces [][]byte) (int, error) {
-	l.batch.Send(r.marshal())
-	lease, err := c.exchange(l)
+func (c Client) try(ctx context.Context, op op, key string, b Buffer) (int, error) {
+	ep, err := c.Provider.NewEndpoint()
 	if err != nil {
 		return 0, err
 	}
-	if lease.Len > r.size || r.op == opPut && lease.Len < r.size {
-		l.ep.Free()
-		return 0, errProtocol
+	defer ep.Free() // This also ends the grant, so that a node which is late can't touch the buffer.
+
+	right := cm.RemoteWrite
+	if op == opPut {
+		right = cm.RemoteRead
 	}
-	move, rest := l.batch.Read, lease
-	if r.op == opPut {
-		move = l.batch.Write
-	}
-	for i := 0; rest.Len > 0; i++ {
-		n := min(uint64(len(pieces[i])), rest.Len)
-		move(pieces[i][:n], rest)
-		rest = rest.Slice(n, rest.Len)
-	}
-	l.batch.SendInvalidate(lease.Key)
-	if _, err := c.exchange(l); err != nil {
+	grant, err := b.Region.Grant(ep, b.Low, b.High, right)
+	if err != nil {
 		return 0, err
 	}
-	return int(lease.Len), nil
-}
-
-// connect gives the lane a live connection.
-func (c *Client) connect(l *lane) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ep.State() != endpoint.Connected {
-		c.ep.Free()
-		ep, err := c.provider.Dial(c.life, c.addr, handshake)
-		if err != nil {
-			return err
-		}
-		c.ep = ep
+	answer := make([]byte, replySize)
+	received := ep.Recv(answer)
+	connected := ep.Connect(c.home(key), handshake(request{op, grant.Remote(), key}.marshal()))
+	if err := irp.WaitAll(ctx, connected, received); err != nil {
+		return 0, err
 	}
-	if l.ep != c.ep {
-		l.ep, l.batch = c.ep, c.ep.NewBatch()
-	}
-	return nil
-}
-
-// exchange posts the lane's batch, which ends with a message, and returns the reply to that.
-// Replies come in order, so each finds its own receive.
-func (c *Client) exchange(l *lane) (cm.Remote, error) {
-	c.mu.Lock()
-	received := l.ep.Recv(l.reply[:])
-	sent := l.batch.Post()
-	c.mu.Unlock()
-	err := sent.Wait(c.life)
-	if err == nil {
-		err = received.Wait(c.life)
-	}
-	if err != nil {
-		l.ep.Free() // which also takes the receive back
-		return cm.Remote{}, err
-	}
-	return parseReply(l.reply[:received.N()])
+	return parseReply(answer[:received.N()], b.High-b.Low)
 }

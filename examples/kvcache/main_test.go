@@ -4,7 +4,9 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"flag"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,10 +14,27 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/testcert"
 	"github.com/wv/wv/tests/testnet"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	playRole()
+	goleak.VerifyTestMain(m)
+}
+
+// parse returns the options for those flags, and the arguments behind them.
+func parse(args ...string) (o options, rest []string) {
+	flags := flag.NewFlagSet("kvcache", flag.PanicOnError)
+	o.addTo(flags)
+	_ = flags.Parse(args) // It panics instead.
+	return o, flags.Args()
+}
+
+func tlsFlags(files testcert.Files) []string {
+	return []string{"-cert", files.Cert, "-key", files.Key, "-ca", files.CA}
+}
 
 func readAddr(t testing.TB, r *bufio.Reader) string {
 	line, err := r.ReadString('\n')
@@ -25,20 +44,29 @@ func readAddr(t testing.TB, r *bufio.Reader) string {
 	return addr
 }
 
-func TestCommand(t *testing.T) {
-	o := options{addr: "localhost:0", slots: 2, slotSize: 10_000, timeout: testnet.Patience}
-	ctx, stop := context.WithCancel(t.Context())
+// serveCommand runs a node until the test ends, and returns its address.
+func serveCommand(t *testing.T, flags ...string) string {
+	o, _ := parse(append(flags, "-addr", "localhost:0")...)
 	r, w := io.Pipe()
-	served := make(chan error)
-	go func(o options) {
-		err := o.run(ctx, []string{"serve"}, nil, w)
-		w.CloseWithError(err)
-		served <- err
-	}(o)
-	o.addr = readAddr(t, bufio.NewReader(r))
+	go func() { w.CloseWithError(o.run(t.Context(), []string{"serve"}, nil, w)) }()
+	lines := bufio.NewReader(r)
+	t.Cleanup(func() {
+		rest, err := io.ReadAll(lines)
+		assert.NoError(t, err)
+		assert.Equal(t, "draining\n", string(rest))
+	})
+	return readAddr(t, lines)
+}
+
+func TestCommand(t *testing.T) {
+	trusted := tlsFlags(testcert.New().Write(t.TempDir(), "node"))
+	stranger := tlsFlags(testcert.New().Write(t.TempDir(), "stranger"))
+	common := append(trusted, "-slots", "2", "-size", "10000", "-timeout", testnet.Patience.String())
+	nodes := serveCommand(t, common...) + ", " + serveCommand(t, common...)
 	run := func(in []byte, args ...string) ([]byte, error) {
 		var out bytes.Buffer
-		err := o.run(ctx, args, bytes.NewReader(in), &out)
+		o, rest := parse(slices.Concat(common, []string{"-addr", nodes}, args)...)
+		err := o.run(context.Background(), rest, bytes.NewReader(in), &out)
 		return out.Bytes(), err
 	}
 
@@ -46,11 +74,13 @@ func TestCommand(t *testing.T) {
 	require.NoError(t, err)
 	_, err = run(random(10_001, 2), "put", "k")
 	assert.ErrorContains(t, err, "longer than -size")
-	got, err := run(nil, "get", "k")
+	got, err := run(nil, "-paths", "TCP", "get", "k")
 	require.NoError(t, err)
 	assert.Equal(t, random(9000, 1), got)
+	_, err = run(nil, append(stranger, "get", "k")...)
+	assert.ErrorIs(t, err, cm.ErrTLS)
+	_, err = run(nil, "-ca", "", "get", "k")
+	assert.ErrorContains(t, err, "TLS needs -cert, -key and -ca")
 	_, err = run(nil, "get")
 	assert.ErrorContains(t, err, "get KEY")
-	stop()
-	assert.NoError(t, <-served)
 }

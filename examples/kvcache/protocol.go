@@ -8,28 +8,30 @@ import (
 	"github.com/wv/wv/cm"
 )
 
-// A call is two exchanges, and the server answers each message in order:
+// Each call has an endpoint of its own:
 //
-//	client                                       server
-//	Send: put or get, size, key             ->   finds a slot, and grants it to this connection
-//	                                        <-   Send: status, cm.Remote
-//	Writes or Reads, Send with Invalidate   ->   publishes the value, or lets go of it
-//	                                        <-   Send: status
+//	client                                   node
+//	grants its buffer to the endpoint
+//	Connect: put or get, grant, key     ->   finds the value's slot in its arena, and accepts
+//	                                    <-   Reads the value from the grant, or Writes it there
+//	                                    <-   Send: status, length
+//	Free                                     Free
 //
-// The last Send is empty. The key that it ends names the lease, and proves that the client can no
-// longer touch the slot.
+// Either side gives up with Free, which ends the grant and touches no other call. The arena has no
+// key, so a client can't reach it at all. Both ends of a transfer are in regions, so an RDMA device
+// can move the value without a copy.
 const (
-	// depth is how many calls a connection may have under way, and so how many leases.
-	depth = 8
+	version = 2
+	maxKey  = 250
 
-	maxKey        = 250
-	requestHeader = 1 + 8
-	maxRequest    = requestHeader + maxKey
-	replySize     = 1 + cm.RemoteSize
+	// A request is the version, the op, the length of the key, the grant and the key.
+	requestHeader = 3 + cm.RemoteSize
+	// A reply is the status, and the length of the value.
+	replySize = 1 + 8
 )
 
-// handshake is both sides' part. A call learns of a loss from its missing reply.
-var handshake = cm.Params{PrivateData: []byte("kvcache 1"), AllowDiscard: true}
+// handshake is either side's part. With AllowDiscard, the reply to a caller who has given up is no lost data.
+func handshake(data []byte) cm.Params { return cm.Params{PrivateData: data, AllowDiscard: true} }
 
 type op byte
 
@@ -39,62 +41,67 @@ const (
 )
 
 type request struct {
-	op   op
-	size uint64 // of the value, or of the room for it
-	key  string
+	op     op
+	buffer cm.Remote // the client's value, or its room for one
+	key    string
 }
 
 func (r request) marshal() []byte {
-	return append(binary.BigEndian.AppendUint64([]byte{byte(r.op)}, r.size), r.key...)
+	b, _ := r.buffer.AppendBinary([]byte{version, byte(r.op), byte(len(r.key))}) // never fails
+	return append(b, r.key...)
 }
 
-var errProtocol = errors.New("the peer does not keep to kvcache's protocol")
+var errProtocol = errors.New("the peer does not keep to version 2 of kvcache's protocol")
 
-func parseRequest(b []byte) (request, error) {
-	if len(b) < requestHeader || op(b[0]) != opPut && op(b[0]) != opGet {
-		return request{}, errProtocol
+func parseRequest(b []byte) (r request, err error) {
+	if len(b) < requestHeader || b[0] != version || len(b) < requestHeader+int(b[2]) {
+		return r, errProtocol
 	}
-	return request{op(b[0]), binary.BigEndian.Uint64(b[1:]), string(b[requestHeader:])}, nil
+	r.op, r.key = op(b[1]), string(b[requestHeader:][:b[2]])
+	if r.op != opPut && r.op != opGet {
+		return r, errProtocol
+	}
+	err = r.buffer.UnmarshalBinary(b[3:requestHeader])
+	return r, err
 }
 
-// Refusal is an answer of the server's. It leaves the connection as it was.
-type Refusal byte
+// Status is a node's answer to a call that it could not carry out. On the wire, 0 is success.
+type Status byte
 
-// The refusals are also the statuses on the wire, where 0 is success.
+// The statuses.
 const (
-	ErrNotFound Refusal = 1 + iota
+	ErrNotFound Status = 1 + iota
 	ErrSize
 	ErrNoRoom
-	ErrFull
 )
 
-func (r Refusal) Error() string {
-	switch r {
+func (s Status) Error() string {
+	switch s {
 	case ErrNotFound:
 		return "no value has that key"
 	case ErrSize:
-		return "the value is empty, or longer than the server's slots"
+		return "the value is empty, or longer than the node's slots"
 	case ErrNoRoom:
 		return "the value is longer than the room for it"
-	case ErrFull:
-		return "all of the server's slots are on lease"
 	}
-	return fmt.Sprint("refused with status ", byte(r))
+	return fmt.Sprint("the node has answered with status ", byte(s))
 }
 
-// reply has the zero Remote unless it gives a lease.
-func reply(status Refusal, lease cm.Remote) []byte {
-	b, _ := lease.AppendBinary([]byte{byte(status)}) // never fails
-	return b
+func reply(status Status, length int) []byte {
+	return binary.BigEndian.AppendUint64([]byte{byte(status)}, uint64(length))
 }
 
-func parseReply(b []byte) (lease cm.Remote, err error) {
+// parseReply returns the length of the value, which fits in room.
+func parseReply(b []byte, room int) (int, error) {
 	if len(b) != replySize {
-		return lease, errProtocol
+		return 0, errProtocol
 	}
 	if b[0] != 0 {
-		return lease, Refusal(b[0])
+		return 0, Status(b[0])
 	}
-	err = lease.UnmarshalBinary(b[1:])
-	return lease, err
+	length := binary.BigEndian.Uint64(b[1:])
+	if length > uint64(room) {
+		return 0, errProtocol
+	}
+	return int(length), nil
 }

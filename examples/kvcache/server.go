@@ -1,38 +1,28 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
 	"sync"
 	"time"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
-	"github.com/wv/wv/irp"
 )
 
-// leaseTerm is how long a client may hold a slot. After that it loses its connection.
-const leaseTerm = 30 * time.Second
-
-var errExpired = fmt.Errorf("a lease was held for %v", leaseTerm)
-
-// Server is a cache whose values lie in one arena. The arena has no key of its own, so a client
-// reaches only what it has on lease.
+// Server is one node. Its values lie in one region, the arena.
 type Server struct {
-	arena *endpoint.Region
-	store *store
-	log   *slog.Logger
+	arena   *endpoint.Region
+	store   *store
+	timeout time.Duration
+	calls   sync.WaitGroup
 }
 
-// NewServer returns a cache of so many values, each of up to slotSize bytes. It needs Close.
-func NewServer(p *endpoint.Provider, slots, slotSize int, log *slog.Logger) (*Server, error) {
-	if !p.Limits().Grants {
-		return nil, fmt.Errorf("%w: a server needs grants, and this transport or device has none", errors.ErrUnsupported)
-	}
+// NewServer returns a node for so many values, each of up to slotSize bytes. It gives a call up after the
+// timeout, so that a client which has stopped keeps no slot. It needs Close.
+func NewServer(p *endpoint.Provider, slots, slotSize int, timeout time.Duration) (*Server, error) {
 	if slots < 1 || slotSize < 1 || slots > math.MaxInt/slotSize {
 		return nil, fmt.Errorf("an arena cannot have %d slots of %d bytes", slots, slotSize)
 	}
@@ -40,18 +30,17 @@ func NewServer(p *endpoint.Provider, slots, slotSize int, log *slog.Logger) (*Se
 	if err != nil {
 		return nil, err
 	}
-	return &Server{arena, newStore(slots, slotSize), log}, nil
+	return &Server{arena: arena, store: newStore(slots, slotSize), timeout: timeout}, nil
 }
 
-// Close releases the arena.
-func (s *Server) Close() error { return s.arena.Close() }
+// Close follows Serve. It waits for the calls that are under way, and releases the arena.
+func (s *Server) Close() error {
+	s.calls.Wait()
+	return s.arena.Close()
+}
 
-// Serve returns when ctx has ended, which is no error, or ln has. Its connections are then freed.
+// Serve takes calls until ctx ends, which is no error. Those that it has taken go on.
 func (s *Server) Serve(ctx context.Context, ln *endpoint.Listener) error {
-	var sessions sync.WaitGroup
-	defer sessions.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	for {
 		ep, err := ln.GetRequest(ctx)
 		if err != nil && ctx.Err() != nil {
@@ -59,117 +48,47 @@ func (s *Server) Serve(ctx context.Context, ln *endpoint.Listener) error {
 		} else if err != nil {
 			return err
 		}
-		sessions.Go(func() {
-			c := session{Server: s, ep: ep, leases: map[uint32]lease{}}
-			defer c.close()
-			if err := c.run(ctx); err != nil && ctx.Err() == nil {
-				s.log.Warn("lost a client", "addr", ep.RemoteAddr(), "err", err)
-			}
+		s.calls.Go(func() {
+			defer ep.Free()
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.timeout)
+			defer cancel()
+			// An error has ended the call. The client sees that, and the provider counts it, and logs
+			// it unless somebody has only given up.
+			_ = s.answer(ctx, ep)
 		})
 	}
 }
 
-// session is one connection. One goroutine serves it.
-type session struct {
-	*Server
-	ep     *endpoint.Endpoint
-	leases map[uint32]lease // by the key of their grants
-	cancel context.CancelCauseFunc
-}
-
-type lease struct {
-	op     op
-	value  *value
-	expiry *time.Timer
-}
-
-// receive is room for one message.
-type receive struct {
-	req  *irp.Request
-	buf  [maxRequest]byte
-	info cm.MessageInfo
-}
-
-func (r *receive) post(ep *endpoint.Endpoint) { r.req = ep.RecvInfo(r.buf[:], &r.info) }
-
-// run returns nil if the client has left in order.
-func (c *session) run(ctx context.Context) error {
-	if !bytes.HasPrefix(c.ep.PrivateData(), handshake.PrivateData) {
-		return errors.Join(errProtocol, c.ep.Reject(handshake.PrivateData))
+func (s *Server) answer(ctx context.Context, ep *endpoint.Endpoint) error {
+	r, err := parseRequest(ep.PrivateData())
+	if err != nil {
+		return ep.Reject([]byte("want version 2 of kvcache"))
 	}
-	ctx, c.cancel = context.WithCancelCause(ctx)
-	defer c.cancel(nil)
-	var receives [depth]receive
-	for i := range receives {
-		receives[i].post(c.ep)
+	v, err := s.store.acquire(r)
+	if errors.Is(err, errBusy) {
+		return ep.Refuse() // which tells the client to try again
 	}
-	err := c.ep.Accept(handshake).Wait(ctx)
-	for i := 0; err == nil; i = (i + 1) % depth {
-		err = c.answer(ctx, &receives[i])
+	status, declined := errors.AsType[Status](err)
+	if !declined {
+		defer s.store.release(v) // No transfer uses the slot once its Wait has returned.
 	}
-	switch {
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case errors.Is(err, cm.ErrDisconnected):
-		return c.ep.NotifyDisconnect().Wait(ctx)
-	}
-	return err
-}
-
-func (c *session) answer(ctx context.Context, r *receive) error {
-	if err := r.req.Wait(ctx); err != nil {
+	if err := ep.Accept(handshake(nil)).Wait(ctx); err != nil {
 		return err
 	}
-	message, err := c.handle(r.buf[:r.req.N()], r.info)
-	if err != nil {
+	if declined {
+		return ep.Send(reply(status, 0)).Wait(ctx)
+	}
+
+	slot := s.arena.Bytes()[v.low:v.high]
+	if r.op == opGet {
+		batch := ep.NewBatch()
+		batch.Write(slot, r.buffer)
+		batch.Send(reply(0, len(slot))) // The value is in place when the client receives this.
+		return batch.Post().Wait(ctx)
+	}
+	if err := ep.Read(slot, r.buffer).Wait(ctx); err != nil {
 		return err
 	}
-	r.post(c.ep) // first, since the reply lets the client send again
-	return c.ep.Send(message).Wait(ctx)
-}
-
-// handle returns the reply. An error ends the connection.
-func (c *session) handle(message []byte, info cm.MessageInfo) ([]byte, error) {
-	if l, ok := c.leases[info.Key]; ok && info.Invalidated {
-		if l.op == opPut {
-			c.store.publish(l.value)
-		}
-		c.endLease(info.Key)
-		return reply(0, cm.Remote{}), nil
-	}
-	r, err := parseRequest(message)
-	if err != nil || len(c.leases) == depth {
-		return nil, errProtocol
-	}
-	v, refusal := c.store.acquire(r)
-	if v == nil {
-		return reply(refusal, cm.Remote{}), nil
-	}
-	right := cm.RemoteRead
-	if r.op == opPut {
-		right = cm.RemoteWrite
-	}
-	// The grant needs no Close, since the client's last message ends it, or else Free.
-	g, err := c.arena.Grant(c.ep, v.low, v.high, right)
-	if err != nil {
-		c.store.release(v)
-		return nil, err
-	}
-	c.leases[g.Remote().Key] = lease{r.op, v, time.AfterFunc(leaseTerm, func() { c.cancel(errExpired) })}
-	return reply(0, g.Remote()), nil
-}
-
-// endLease follows the end of its grant.
-func (c *session) endLease(key uint32) {
-	l := c.leases[key]
-	delete(c.leases, key)
-	l.expiry.Stop()
-	c.store.release(l.value)
-}
-
-func (c *session) close() {
-	c.ep.Free() // first, so that no late Write reaches a slot that is somebody else's by then
-	for key := range c.leases {
-		c.endLease(key)
-	}
+	s.store.publish(v)
+	return ep.Send(reply(0, len(slot))).Wait(ctx)
 }

@@ -2,8 +2,11 @@ package main
 
 import (
 	"container/list"
+	"errors"
 	"sync"
 )
+
+var errBusy = errors.New("calls are using all the slots")
 
 // store shares out an arena in equal slots, one for each value. It never touches their bytes.
 type store struct {
@@ -19,7 +22,7 @@ type store struct {
 type value struct {
 	key       string
 	low, high int // in the arena
-	refs      int // its leases, and the index
+	refs      int // the calls that use it, and the index
 	place     *list.Element
 }
 
@@ -31,8 +34,9 @@ func newStore(slots, slotSize int) *store {
 	return s
 }
 
-// acquire returns the value to get, or a new one to put, or else why not. The caller releases it.
-func (s *store) acquire(r request) (*value, Refusal) {
+// acquire returns the value to get, or a new one to put, which the caller releases. The error is a
+// Status, or errBusy.
+func (s *store) acquire(r request) (*value, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r.op == opPut {
@@ -42,16 +46,16 @@ func (s *store) acquire(r request) (*value, Refusal) {
 	switch {
 	case v == nil:
 		return nil, ErrNotFound
-	case uint64(v.high-v.low) > r.size:
+	case uint64(v.high-v.low) > r.buffer.Len:
 		return nil, ErrNoRoom
 	}
 	v.refs++
 	s.recent.MoveToBack(v.place)
-	return v, 0
+	return v, nil
 }
 
-func (s *store) reserve(r request) (*value, Refusal) {
-	if r.size == 0 || r.size > s.slotSize {
+func (s *store) reserve(r request) (*value, error) {
+	if r.buffer.Len == 0 || r.buffer.Len > s.slotSize {
 		return nil, ErrSize
 	}
 	for e := s.recent.Front(); e != nil && len(s.free) == 0; {
@@ -62,11 +66,11 @@ func (s *store) reserve(r request) (*value, Refusal) {
 		}
 	}
 	if len(s.free) == 0 {
-		return nil, ErrFull
+		return nil, errBusy
 	}
 	low := s.free[len(s.free)-1]
 	s.free = s.free[:len(s.free)-1]
-	return &value{key: r.key, low: low, high: low + int(r.size), refs: 1}, 0
+	return &value{key: r.key, low: low, high: low + int(r.buffer.Len), refs: 1}, nil
 }
 
 // publish has a new value replace any other with its key.

@@ -45,6 +45,9 @@ type Links struct {
 	// WireChanges counts the times that a link has gone on over a new wire, and StepsDown those where that was of
 	// a worse kind.
 	WireChanges, StepsDown int64
+	// These count the bytes of the Sends, Writes and Reads of both sides. A device has moved DirectBytes from one
+	// side's registered memory to the other's, and the processors have moved CopiedBytes in frames.
+	DirectBytes, CopiedBytes int64
 }
 
 // PathChange tells of a link that has gone on over a new wire.

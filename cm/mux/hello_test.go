@@ -36,7 +36,7 @@ func TestUnknownFeaturesAreIgnored(t *testing.T) {
 	inWorld(t, mux.Driver{}, func(w *world) {
 		ep, err := w.plain().Dial(w.Context(), serverAddr, cm.Params{PrivateData: []byte("wv mux?\x02\xff\xff\xff\xfemore")})
 		require.NoError(w, err)
-		assert.Equal(w, acceptHello, string(ep.PrivateData()[:len(acceptHello)]))
+		assert.Equal(w, directAcceptHello, string(ep.PrivateData()[:len(directAcceptHello)]))
 	})
 }
 

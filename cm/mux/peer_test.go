@@ -17,6 +17,8 @@ const (
 	requestHello = "wv mux?\x02\x00\x00\x00\x00"
 	acceptHello  = "wv mux+\x02\x00\x00\x00\x00"
 	headerSize   = 32
+	// This is from an end that knows direct transfers.
+	directAcceptHello = "wv mux+\x02\x00\x00\x00\x02"
 )
 
 // message returns one without frames.

@@ -108,6 +108,8 @@ func plainSeries(s *endpoint.Stats) []series {
 		{"wv_link_steps_down_total", counter, s.Links.StepsDown, "Those where the new path was of a worse kind."},
 		{"wv_links_established_total", counter, s.Links.Established, "Links that were set up."},
 		{"wv_links_broken_total", counter, s.Links.Broken, "Links that ended while they carried connections."},
+		{"wv_link_direct_bytes_total", counter, s.Links.DirectBytes, "Bytes of transfers on links that a device has moved, with no copy."},
+		{"wv_link_copied_bytes_total", counter, s.Links.CopiedBytes, "Bytes of transfers on links that the processors have moved."},
 	}
 }
 

@@ -92,6 +92,7 @@ func TestEveryFieldHasItsSeries(t *testing.T) {
 		"wv_links_on_path shm": "LinksOnSharedMemory", "wv_links_on_path rdma": "LinksOnRDMA", "wv_links_on_path tcp": "LinksOnTCP",
 		"wv_link_wire_changes_total": "LinksWireChanges", "wv_link_steps_down_total": "LinksStepsDown",
 		"wv_links": "LinksOpen", "wv_links_established_total": "LinksEstablished", "wv_links_broken_total": "LinksBroken",
+		"wv_link_direct_bytes_total": "LinksDirectBytes", "wv_link_copied_bytes_total": "LinksCopiedBytes",
 	}
 	for cause, field := range map[string]string{
 		"refused": "Refused", "rejected": "Rejected", "timed_out": "TimedOut", "cancelled": "Cancelled", "unreachable": "Unreachable",

@@ -100,6 +100,9 @@ func (w *wire) setUp(err error) (link.Wire, error) {
 		return nil, err
 	}
 	w.poller = w.id.Poller()
+	if w.peerFeatures&ownFeatures(&w.limits)&featureDirect != 0 {
+		return directWire{w, make(chan struct{}, maxPieces)}, nil
+	}
 	return w, nil
 }
 
@@ -145,7 +148,7 @@ func (w *wire) dial(ctx context.Context, from, to string, token []byte, check fu
 	if err == nil && token == nil {
 		err = w.allocate()
 	}
-	w.peerEarly = features&featureEarly != 0
+	w.peerFeatures = features
 	return err
 }
 
@@ -240,7 +243,7 @@ func (w *wire) answer(ctx context.Context, request []byte, admit func(token []by
 	}
 	reply, err := admit(parseHello(request).token())
 	if err == nil {
-		w.peerEarly = parseHello(request).features()&featureEarly != 0
+		w.peerFeatures = parseHello(request).features()
 		err = w.allocate()
 	}
 	if err != nil {

@@ -32,6 +32,8 @@ const (
 
 	// featureEarly says that its sender's transport holds early messages, and so needs no credit for them.
 	featureEarly = 1
+	// featureDirect says that its sender's transport is a device, and that it knows the frames of direct transfers.
+	featureDirect = 2
 )
 
 // plainClientText is what a client that does not use mux finds in its *cm.RejectError.
@@ -56,12 +58,16 @@ func (h hello) features() uint32 {
 
 func (h hello) token() []byte { return h.rest[min(len(h.rest), 4):] }
 
-func marshalFeatures(role byte, limits *cm.Limits, token []byte) []byte {
-	var features uint32
+// ownFeatures takes a transport that holds early messages for one in software, whose Reads and Writes copy too.
+func ownFeatures(limits *cm.Limits) uint32 {
 	if limits.EarlyMessages {
-		features |= featureEarly
+		return featureEarly
 	}
-	return marshalHello(role, append(binary.BigEndian.AppendUint32(nil, features), token...))
+	return featureDirect
+}
+
+func marshalFeatures(role byte, limits *cm.Limits, token []byte) []byte {
+	return marshalHello(role, append(binary.BigEndian.AppendUint32(nil, ownFeatures(limits)), token...))
 }
 
 func marshalHello(role byte, rest []byte) []byte {

@@ -12,7 +12,7 @@ import (
 	"github.com/wv/wv/cm/internal/link"
 )
 
-// A wire uses only Sends. A message is a header and whole frames, and the header says how many messages
+// A wire's frames travel in Sends. A message is a header and whole frames, and the header says how many messages
 // its sender has consumed.
 //
 // Each side keeps depth receives posted. Unless the peer's transport holds early messages, a side has at
@@ -35,11 +35,11 @@ const (
 type wire struct {
 	*Carrier
 	events
-	id        cm.ID
-	poller    cm.Poller // the id's, or nil
-	listens   bool      // it is the server's, and sends nothing before it has heard from the client
-	peerEarly bool
-	memory    cm.Registration
+	id           cm.ID
+	poller       cm.Poller // the id's, or nil
+	listens      bool      // it is the server's, and sends nothing before it has heard from the client
+	peerFeatures uint32
+	memory       cm.Registration
 
 	// The transport's completions change these two, and rouse Watch unless they are told not to.
 	arrived, completed atomic.Uint64
@@ -201,7 +201,7 @@ func (w *wire) post(mu *sync.Mutex) {
 
 func (w *wire) canPost() bool {
 	receives := depth - int64(w.posted-w.acked)
-	if w.listens && w.opened == 0 || !w.peerEarly && (receives < 1 || receives == 1 && !w.reportDue()) {
+	if w.listens && w.opened == 0 || w.peerFeatures&featureEarly == 0 && (receives < 1 || receives == 1 && !w.reportDue()) {
 		return false
 	}
 	return w.posted < w.sealed || w.filled > 0 || w.reportDue() && w.hasBuffer()

@@ -171,6 +171,7 @@ func (r *resumer) release(w Wire) {
 	for r.calls > 0 {
 		r.changed.Wait()
 	}
+	l.detach()
 	last := !l.alive()
 	if leaver, ok := w.(Leaver); ok && !last {
 		r.salvage(leaver)
@@ -201,6 +202,7 @@ func (r *resumer) awaitWire() Wire {
 	}
 	r.use(w)
 	l.adapt(w.Traits())
+	l.attach(w)
 	l.notePath(r.nextPath)
 	l.consumed, l.quietSince, l.polled = l.taken, 0, false
 	l.answers()

@@ -36,6 +36,7 @@ type conn struct {
 	finishing   bool   // the peer has said so
 	streamEnded bool   // the peer's
 	lingerer    *lingerer
+	direct      *directConn // nil before the first large transfer on a device
 }
 
 // stage is how far a connection on a link has come. It only moves forward.
@@ -87,6 +88,7 @@ func (c *conn) Shut() {
 		return
 	}
 	l.handBack() // Its waiter will not poll again.
+	defer c.awaitLoans()
 	if c.stage != live {
 		return
 	}
@@ -102,7 +104,7 @@ func (c *conn) Shut() {
 	}
 }
 
-// Destroy implements [cm.ID]. The link has only copies of the connection's bytes.
+// Destroy implements [cm.ID]. After Shut the link has only copies of the connection's bytes.
 func (c *conn) Destroy() {
 	c.Mu.Lock()
 	c.DisconnectLocked(nil)
@@ -124,6 +126,9 @@ func (c *conn) review() {
 
 // reviewReceiving is enough after a change that gives the connection no transfer to put.
 func (c *conn) reviewReceiving() {
+	if c.peersOfferWaits() && !c.QP.Closed() {
+		c.reviewPeers()
+	}
 	if c.QP.Closed() {
 		c.reviewEnd()
 	} else if c.granted <= c.size/2 || c.full || c.owed != 0 || c.asked.pending {
@@ -152,6 +157,7 @@ func (c *conn) reviewEnd() {
 		l.countOpen(-1)
 		l.unsaid++
 		c.stopAwaiting()
+		c.recallLoans()
 		l.ownReads.drop(&c.ownReads)
 		l.peerReads.drop(&c.peerReads)
 		c.moveTo(nil)
@@ -212,7 +218,7 @@ func (c *conn) Flow() cm.Flow {
 	if c.link != nil && !c.QP.Closed() {
 		f.Path, f.PathNote = c.link.path.Name, c.link.note
 		f.OverBudget = c.link.credit.withholding
-		f.PushingBack = c.full || c.asked.pending
+		f.PushingBack = c.full || c.asked.pending || c.peersOfferWaits()
 		f.PeerPushingBack = c.QP.Pending() || c.QP.NextSend() >= 0
 	}
 	return f

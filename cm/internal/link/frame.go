@@ -61,6 +61,13 @@ const (
 	kindResume                      // starts each wire of a link that can change it, and has no position; the offset is that taken in
 )
 
+// The kinds of a direct transfer, which are only for a [Device]. They have its connection's number.
+const (
+	kindOffer   kind = iota + 26 // the key and offset are the transfer's, and the payload says what to move; with zeros there, nothing
+	kindRecall                   // asks for the outcome now
+	kindOutcome                  // the key is 1 if all was moved
+)
+
 type flags uint8
 
 const (

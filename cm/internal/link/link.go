@@ -62,6 +62,7 @@ type link struct {
 	clock
 	retirement
 	pathState
+	directLink
 }
 
 func (t *transport) newLink() *link {
@@ -80,10 +81,11 @@ func (l *link) begin(wire Wire) {
 	l.local, l.remote = traits.Local, traits.Remote
 	if first, ok := wire.(*First); ok {
 		l.local, l.remote, l.lanes, l.resumer = first.Local, first.Remote, first.Lanes, newResumer(l, first.Wire, first.Session)
-		l.wire, l.identity = l.resumer, first.Identity
+		l.wire, l.identity, wire = l.resumer, first.Identity, first.Wire
 		l.notePath(first.Path)
 	}
 	l.adapt(traits)
+	l.attach(wire)
 	l.credit.init(l.account, l.t.MaxEarlyBytes)
 	l.t.established.Add(1)
 	l.becameUnused(firstRequestTime)
@@ -119,6 +121,7 @@ func (l *link) serve() error {
 	for l.driving || l.reading || l.flushing {
 		l.awaitIdle()
 	}
+	l.detach()
 	l.mu.Unlock()
 	reach, err := l.wire.Close()
 
@@ -129,6 +132,7 @@ func (l *link) serve() error {
 	}
 	l.endConnections(reach)
 	l.credit.resize(0)
+	l.countBytes()
 	l.notePath(Path{})
 	l.stopClock()
 	if l.farewell != nil {
@@ -136,6 +140,7 @@ func (l *link) serve() error {
 	}
 	// Endpoints may refer to the link for a long time yet.
 	l.wire, l.resumer, l.conns, l.sender, l.closers = nil, nil, nil, sender{}, fifo.Queue[handover]{}
+	l.directLink = directLink{}
 	return err
 }
 

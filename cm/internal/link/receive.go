@@ -168,9 +168,12 @@ func (l *link) take(c *conn, f *frame) error {
 			return err
 		}
 	}
+	if f.Kind <= soft.ReadResponse {
+		l.copiedBytes += int64(f.length)
+	}
 	switch {
 	case f.kind >= kindAck:
-		return l.takeOwn(f)
+		return l.takeOwn(c, f)
 	case f.kind == kindRequest:
 		data, err := l.privateData(f)
 		if err != nil {
@@ -191,7 +194,7 @@ func (l *link) take(c *conn, f *frame) error {
 	return nil
 }
 
-func (l *link) takeOwn(f *frame) error {
+func (l *link) takeOwn(c *conn, f *frame) error {
 	switch f.kind {
 	case kindAck:
 		l.resumer.onReceipt(f.Offset)
@@ -205,11 +208,16 @@ func (l *link) takeOwn(f *frame) error {
 		return nil
 	case kindRetire:
 		return l.onRetire(f.Key)
+	case kindOffer, kindRecall, kindOutcome:
+		return l.takeNotice(c, f)
 	}
 	return BadInput("frame kind")
 }
 
 func (c *conn) takeSend(f *frame) error {
+	if c.hasPeersOffer() { // It could complete the receive, or end the grant, that the device is using.
+		return BadInput("message, before the outcome of its offer")
+	}
 	if err := c.charge(f); err != nil {
 		return err
 	}

@@ -234,6 +234,9 @@ func (r *resumer) resend() {
 			return
 		}
 		r.log.read(room[:size], r.resent)
+		if f.kind == kindOffer { // Its key was for an earlier wire.
+			clear(room[HeaderSize:size])
+		}
 		if l.traits.Checked && f.length > 0 {
 			crc := payloadCRC(room[HeaderSize:][:f.length])
 			header{binary.LittleEndian.Uint64(head[:]), f.Offset, uint64(f.Key) | uint64(crc)<<32}.put(room, r.resent, f.ack)

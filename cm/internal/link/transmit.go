@@ -44,7 +44,11 @@ func (l *link) hasFrames() bool {
 }
 
 func (l *link) hasOwnFrames() bool {
-	return l.ackDue || l.askDue || l.retirementDue || l.noteDue || l.surplus > 0 || l.credit.due(l.open)
+	return l.ackDue || l.askDue || l.hasOwnControl()
+}
+
+func (l *link) hasOwnControl() bool {
+	return l.retirementDue || l.noteDue || l.surplus > 0 || l.notices.Len() > 0 || l.credit.due(l.open)
 }
 
 // fill puts frames for as long as there is room for them, within bounds.
@@ -121,6 +125,7 @@ func (c *conn) putWholes() {
 			h = header{firstWord(kind(soft.Write), flagLast, n, c.number), op.Remote.Addr, uint64(op.Remote.Key)}
 		}
 		l.commit(room, h, payload, nil)
+		l.copiedBytes += int64(n)
 		c.recently = min(c.recently+price, stalledCost)
 		c.QP.TakeWhole(op)
 	}
@@ -218,7 +223,7 @@ func (c *conn) putFor(room []byte, f *frame) {
 func (l *link) putControl() bool {
 	for {
 		c, wants := l.control.Front(), l.credit.withheld && l.credit.credit <= 0 && l.starving.Len() > 0
-		own := l.retirementDue || l.noteDue || l.surplus > 0 || l.credit.due(l.open)
+		own := l.hasOwnControl()
 		if c == nil && !own && !wants {
 			return true
 		}
@@ -246,6 +251,8 @@ func (l *link) nextOwn(f *frame, room []byte) {
 		f.kind, f.Payload, l.noteDue = kindNote, room[:copy(room[:l.t.PrivateData], l.note)], false
 	case l.retirementDue:
 		f.kind, f.Key, f.flags, l.retirementDue = kindRetire, l.lastSeen, flagAsk, false
+	case l.notices.Len() > 0:
+		l.nextNotice(f, room)
 	case l.surplus > 0:
 		n := l.credit.surplus()
 		f.kind, f.Key, l.surplus = kindReturn, uint32(n), 0
@@ -437,6 +444,9 @@ func (c *conn) putSegment(size int, finishes, held bool) bool {
 		c.recently = 0
 	}
 	c.recently = min(c.recently+cost(len(f.Payload)), stalledCost)
+	if f.Kind <= soft.ReadResponse {
+		l.copiedBytes += int64(len(f.Payload))
+	}
 	whole := f.Last && f.Kind <= soft.Write
 	c.putFor(room, f)
 	if whole {

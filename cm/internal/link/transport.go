@@ -50,6 +50,7 @@ type transport struct {
 	Config
 	soft.Domain
 	soft.Pools
+	regions     regions
 	budget      *cm.Budget
 	setUpLimit  time.Duration // how long one attempt at a wire may take
 	began       time.Time
@@ -66,6 +67,7 @@ type transport struct {
 	labels atomic.Uint32 // counts the ports for OwnPorts
 	// See cm.Links.
 	established, broken, pathChanges, stepsDown atomic.Int64
+	directBytes, copiedBytes                    atomic.Int64
 	onPath                                      [PathSharedMemory + 1]atomic.Int32
 
 	mu     sync.Mutex
@@ -107,11 +109,18 @@ func (t *transport) NewID(sink cm.Sink) (cm.ID, error) { return t.newConn(sink),
 
 func (t *transport) Links() cm.Links {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	links := t.links.Values()
+	t.mu.Unlock()
+	for _, l := range links {
+		l.mu.Lock()
+		l.countBytes()
+		l.mu.Unlock()
+	}
 	return cm.Links{
-		Open: t.links.Len(), Established: t.established.Load(), Broken: t.broken.Load(),
+		Open: len(links), Established: t.established.Load(), Broken: t.broken.Load(),
 		OnSharedMemory: int(t.onPath[PathSharedMemory].Load()), OnRDMA: int(t.onPath[PathRDMA].Load()), OnTCP: int(t.onPath[PathTCP].Load()),
 		WireChanges: t.pathChanges.Load(), StepsDown: t.stepsDown.Load(),
+		DirectBytes: t.directBytes.Load(), CopiedBytes: t.copiedBytes.Load(),
 	}
 }
 

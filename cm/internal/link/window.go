@@ -160,10 +160,13 @@ func (w *linkCredit) onReturn(n uint32) error {
 	return nil
 }
 
-// holdBack tells the queue pair which transfers have to wait, and returns what sendable does.
+// holdBack tells the queue pair which transfers have to wait, and returns what sendable does. One that is to be direct begins here.
 func (c *conn) holdBack() (sendable int) {
 	sendable = c.sendable()
 	c.QP.SendsHeld, c.QP.ReadsHeld = sendable == 0, !c.link.ownReads.allow(c.ownReads)
+	if c.link.device != nil || c.QP.AllHeld {
+		c.QP.AllHeld = c.offerNext()
+	}
 	return sendable
 }
 

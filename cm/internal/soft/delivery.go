@@ -75,7 +75,7 @@ func (q *QP) Abandon(reason error) {
 // settle sends EventSettled if its time has come.
 func (q *QP) settle() {
 	d := &q.delivery
-	if !d.due || !q.closed || q.lent || q.Unsettled() && d.abandoned == nil {
+	if !d.due || !q.closed || q.lent || q.pins > 0 || q.Unsettled() && d.abandoned == nil {
 		return
 	}
 	event := cm.Event{Kind: cm.EventSettled}

@@ -75,7 +75,9 @@ type QP struct {
 	SendsHeld bool
 	// ReadsHeld does the same for Reads, atomics and the probes of flushes.
 	ReadsHeld bool
-	cause     error // why it closed; nil if in order
+	// AllHeld does so for the whole send queue.
+	AllHeld bool
+	cause   error // why it closed; nil if in order
 }
 
 // traffic is the state of a connection's transfers.
@@ -117,7 +119,8 @@ type traffic struct {
 	respond     bool // it is a response's turn, or one is partly sent
 	midResponse bool // one is partly sent
 	statusDue   bool
-	midBatch    bool // the last transfer that was handed over is Continued
+	midBatch    bool  // the last transfer that was handed over is Continued
+	pins        uint8 // see Pin
 }
 
 func (q *QP) expectTraffic() {
@@ -145,13 +148,13 @@ func (q *QP) Start(inbound, outbound int) {
 func (q *QP) Post(op *cm.Op) error {
 	q.expectTraffic()
 	switch {
-	case op.Kind == cm.OpRecv && (!q.closed || q.early.messages.Len() > 0):
+	case op.Kind == cm.OpRecv && (!q.closed || q.early.messages.Len() > 0 || q.pins > 0):
 		q.recvs.Push(op)
 		if !q.early.isEmpty() {
 			q.receiveEarly()
 		}
 		return nil
-	case q.closed && (!q.lent || op.Kind == cm.OpRecv): // Otherwise it fails in its turn.
+	case q.closed && q.pins == 0 && (!q.lent || op.Kind == cm.OpRecv): // Otherwise it fails in its turn.
 		return q.Err()
 	case !q.started:
 		return fmt.Errorf("%v before the connection is established", op.Kind)
@@ -270,6 +273,10 @@ func (q *QP) close(cause error) {
 
 // flush fails the transfers of a closed queue pair, and then reports the end.
 func (q *QP) flush() {
+	if q.pins > 0 {
+		q.issued, q.handed = 0, 0 // None may succeed meanwhile.
+		return
+	}
 	for q.recvs.Len() > 0 {
 		q.recvs.Pop().Done.Complete(0, q.Err())
 	}

@@ -11,7 +11,7 @@ func (q *QP) canIssue() bool {
 	if q.probeIsNext() {
 		return true
 	}
-	if q.issued == q.sends.Len() {
+	if q.issued == q.sends.Len() || q.AllHeld {
 		return false
 	}
 	op := *q.sends.At(q.issued)

@@ -1,0 +1,164 @@
+package cmwire
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/guard"
+)
+
+// A direct transfer shares the device's queue with the wire's messages. So it goes in pieces, of which the device has
+// only a few at a time: that is all that a message waits behind, and that a recall waits for. Each piece is registered
+// only while it moves, so a peer can make this side lock no more memory than that.
+const pieceSize, maxPieces = 512 << 10, 3
+
+var errCut = fmt.Errorf("%w: its device did not answer in time when a direct transfer was called off", cm.ErrUnreachable)
+
+// directWire is a wire that is also a [link.Device].
+type directWire struct {
+	*wire
+	pieces chan struct{} // has a value for each piece that is under way
+}
+
+// exposure is a window, and the registration under it.
+type exposure struct {
+	cm.Window
+	memory cm.Registration
+}
+
+func (e exposure) Close() error { return errors.Join(e.Window.Close(), e.memory.Close()) }
+
+// Expose prefers a window, whose key works on no other connection of the device.
+func (w directWire) Expose(b []byte, access cm.Access) (cm.Window, error) {
+	if err := probe(b, access == cm.RemoteWrite); err != nil {
+		return nil, err
+	}
+	if !w.limits.Grants {
+		return w.over.Register(b, access)
+	}
+	memory, err := w.over.Register(b, cm.Local)
+	if err != nil {
+		return nil, err
+	}
+	window, err := w.id.Grant(memory, b, access)
+	if err != nil {
+		return nil, errors.Join(err, memory.Close())
+	}
+	return exposure{window, memory}, nil
+}
+
+// Drain is for siw, which finishes answering a Read after the registration has ended, and lends the pages to TCP. A flush
+// goes out behind that answer.
+func (w directWire) Drain(patience time.Duration) {
+	if w.limits.Grants || !w.limits.CompletesEarly {
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	if err := w.transfer(ctx, &cm.Op{Kind: cm.OpFlush}, patience); err != nil {
+		w.Cut()
+	}
+}
+
+func (w directWire) Move(ctx context.Context, kind cm.OpKind, b []byte, remote cm.Remote, patience time.Duration) error {
+	moving, ctx := errgroup.WithContext(ctx)
+	size := min(pieceSize, w.limits.MaxMessage)
+	for low := 0; low < len(b); low += size {
+		select {
+		case w.pieces <- struct{}{}:
+		case <-ctx.Done():
+			return cmp.Or(moving.Wait(), ctx.Err())
+		}
+		high := min(low+size, len(b))
+		op := &cm.Op{Kind: kind, Buf: b[low:high], Remote: remote.Slice(uint64(low), uint64(high))}
+		moving.Go(func() error {
+			defer func() { <-w.pieces }()
+			return w.movePiece(ctx, op, patience)
+		})
+	}
+	return moving.Wait()
+}
+
+func (w directWire) movePiece(ctx context.Context, op *cm.Op, patience time.Duration) error {
+	if err := probe(op.Buf, op.Kind.Fills()); err != nil {
+		return err
+	}
+	memory, err := w.over.Register(op.Buf, cm.Local)
+	if err != nil {
+		return err
+	}
+	op.Memory, err = memory, ctx.Err()
+	if err == nil {
+		err = w.transfer(ctx, op, patience)
+	}
+	return errors.Join(err, memory.Close())
+}
+
+// result takes that of one transfer.
+type result chan error
+
+func (r result) Complete(_ int, err error) { r <- err }
+
+// transfer posts op and returns its result. A device cannot give up one transfer, so if op is
+// still pending for so long after ctx has ended, the wire is cut.
+func (w directWire) transfer(ctx context.Context, op *cm.Op, patience time.Duration) error {
+	done := make(result, 1)
+	op.Done = done
+	if err := w.id.Post(op); err != nil {
+		return err
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(patience):
+		w.Cut()
+		return <-done
+	}
+}
+
+func (w directWire) Cut() {
+	w.fail(errCut)
+	w.id.Disconnect(errCut)
+}
+
+// probe fails if a page of b cannot be read, or written if that is asked. A device may notice that only in the transfer,
+// which would fail the wire. The frames then report it on the one connection.
+func probe(b []byte, writes bool) error {
+	const smallestPage = 4096
+	return guard.Do(func() {
+		for i := 0; i < len(b); i += smallestPage {
+			touch(&b[i], writes)
+		}
+		touch(&b[len(b)-1], writes)
+	})
+}
+
+// touch leaves the byte as it is, and the transfer is about to overwrite any that it writes. Other transfers may be
+// using the same memory, as they may on any device.
+//
+//go:norace
+//go:noinline
+func touch(b *byte, writes bool) byte {
+	old := *b
+	if writes {
+		store(b, old)
+	}
+	return old
+}
+
+// store is a call of its own so that the compiler keeps it.
+//
+//go:norace
+//go:noinline
+func store(b *byte, v byte) { *b = v }

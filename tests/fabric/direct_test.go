@@ -1,0 +1,308 @@
+//go:build rdma && guest
+
+package fabric
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/auto"
+	"github.com/wv/wv/cm/mux"
+	"github.com/wv/wv/cm/rdmacm"
+	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/irp"
+	"github.com/wv/wv/tests/testnet"
+)
+
+const bulkSize = 2 << 20
+
+var (
+	bulkVerbs  = []cm.OpKind{cm.OpSend, cm.OpWrite, cm.OpRead}
+	guestHosts = map[string]string{"rxe0": os.Getenv("RXE_ADDR"), "siw0": os.Getenv("SIW_ADDR")}
+)
+
+// bulk is a connection for large transfers from own to target, or the other way for a Read.
+type bulk struct {
+	testing.TB
+	client          *endpoint.Provider
+	listener        *endpoint.Listener
+	active, passive *endpoint.Endpoint
+	own             []byte
+	target          *endpoint.Region
+}
+
+// newBulk leaves the client's memory out of any region if it is to be copied.
+func newBulk(t testing.TB, client, server cm.Driver, host string, copied bool) *bulk {
+	b := &bulk{TB: t, own: make([]byte, bulkSize)}
+	b.client = (&testnet.Net{Driver: client, MayLose: true}).Provider(t, endpoint.Config{})
+	n := &testnet.Net{Driver: server, Host: host, MayLose: true}
+	p := n.Provider(t, endpoint.Config{})
+	b.listener = n.Listen(t, p)
+	b.active, b.passive = testnet.Connect(t, b.client, b.listener)
+	var err error
+	b.target, err = p.Alloc(bulkSize, cm.RemoteRead|cm.RemoteWrite)
+	require.NoError(t, err)
+	if !copied {
+		_, err = b.client.Register(b.own, cm.Local)
+		require.NoError(t, err)
+	}
+	return b
+}
+
+func (b *bulk) post(verb cm.OpKind) []*irp.Request {
+	switch verb {
+	case cm.OpSend:
+		return []*irp.Request{b.passive.Recv(b.target.Bytes()), b.active.Send(b.own)}
+	case cm.OpWrite:
+		return []*irp.Request{b.active.Write(b.own, b.target.Remote())}
+	}
+	return []*irp.Request{b.active.Read(b.own, b.target.Remote())}
+}
+
+// move makes n transfers, each when the last is complete, and returns when the peer has them all.
+func (b *bulk) move(verb cm.OpKind, n int) {
+	ctx := testnet.Context(b)
+	for range n {
+		require.NoError(b, irp.WaitAll(ctx, b.post(verb)...))
+	}
+	require.NoError(b, b.active.Flush().Wait(ctx))
+}
+
+func (b *bulk) check(verb cm.OpKind) {
+	source, sink := b.own, b.target.Bytes()
+	if verb == cm.OpRead {
+		source, sink = sink, source
+	}
+	copy(source, random(bulkSize))
+	clear(sink)
+	b.move(verb, 1)
+	assert.True(b, bytes.Equal(source, sink), "%v", verb)
+}
+
+// capture counts the bytes that the devices have put in Sends, and in Writes and the responses to Reads.
+type capture struct {
+	mu           sync.Mutex
+	sent, placed int
+	streams      map[uint32]*tcpStream // by both ports
+}
+
+// tcpStream is one direction of a connection of siw's.
+type tcpStream struct {
+	next  uint32            // the sequence number
+	bytes []byte            // that are not parsed yet
+	early map[uint32][]byte // segments by their sequence numbers
+}
+
+// newCapture passes the IPv4 packets that arrive on the interfaces to parse, without their headers.
+func newCapture(t *testing.T, parse func(c *capture, protocol byte, payload []byte), interfaces ...string) *capture {
+	const ethernetHeader = 14
+	c := &capture{streams: map[uint32]*tcpStream{}}
+	var reading sync.WaitGroup
+	t.Cleanup(reading.Wait)
+	for _, name := range interfaces {
+		socket := packetSocket(t, name)
+		t.Cleanup(func() { _ = socket.Close() })
+		reading.Go(func() {
+			b := make([]byte, 128<<10)
+			for n, err := socket.Read(b); err == nil; n, err = socket.Read(b) {
+				if ip := b[ethernetHeader:n]; binary.BigEndian.Uint16(b[12:]) == syscall.ETH_P_IP {
+					c.mu.Lock()
+					parse(c, ip[9], ip[4*(ip[0]&0xf):])
+					c.mu.Unlock()
+				}
+			}
+		})
+	}
+	return c
+}
+
+// parseRoCE goes by the opcode in the base transport header, and counts the headers too.
+func (c *capture) parseRoCE(protocol byte, udp []byte) {
+	const rocePort, udpHeader = 4791, 8
+	const lastSend, lastWrite, firstResponse, lastResponse = 0x05, 0x0b, 0x0d, 0x10
+	if protocol != syscall.IPPROTO_UDP || binary.BigEndian.Uint16(udp[2:]) != rocePort {
+		return
+	}
+	switch opcode := udp[udpHeader]; {
+	case opcode <= lastSend:
+		c.sent += len(udp)
+	case opcode <= lastWrite, opcode >= firstResponse && opcode <= lastResponse:
+		c.placed += len(udp)
+	}
+}
+
+// parseIWARP follows the streams that begin with MPA's handshake, and goes by each DDP segment's tagged flag.
+func (c *capture) parseIWARP(protocol byte, tcp []byte) {
+	const mpaHeader, tagged = 20, 0x80
+	if protocol != syscall.IPPROTO_TCP {
+		return
+	}
+	ports, sequence, data := binary.BigEndian.Uint32(tcp), binary.BigEndian.Uint32(tcp[4:]), tcp[4*(tcp[12]>>4):]
+	s := c.streams[ports]
+	if s == nil {
+		if bytes.HasPrefix(data, []byte("MPA ID Re")) {
+			c.streams[ports] = &tcpStream{next: sequence + mpaHeader + uint32(binary.BigEndian.Uint16(data[mpaHeader-2:]))}
+		}
+		return
+	}
+	s.add(sequence, data)
+	for len(s.bytes) > 2 {
+		n := int(binary.BigEndian.Uint16(s.bytes))
+		framed := (2+n+3)&^3 + 4 // with the length, the padding and the CRC
+		if len(s.bytes) < framed {
+			return
+		}
+		if s.bytes[2]&tagged != 0 {
+			c.placed += n
+		} else {
+			c.sent += n
+		}
+		s.bytes = s.bytes[framed:]
+	}
+}
+
+// add takes a segment, which may be repeated or early.
+func (s *tcpStream) add(sequence uint32, data []byte) {
+	if s.early == nil {
+		s.early = map[uint32][]byte{}
+	}
+	if len(data) > len(s.early[sequence]) {
+		s.early[sequence] = bytes.Clone(data)
+	}
+	for more := true; more; {
+		more = false
+		for at, data := range s.early {
+			if known := int(int32(s.next - at)); known >= 0 {
+				fresh := data[min(known, len(data)):]
+				s.bytes, s.next, more = append(s.bytes, fresh...), s.next+uint32(len(fresh)), true
+				delete(s.early, at)
+			}
+		}
+	}
+}
+
+// share waits until so many more bytes have been seen, and returns the part of them that was in no Send.
+func (c *capture) share(t *testing.T, n int) (direct float64) {
+	eventually(t, "the capture", func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.sent+c.placed < n {
+			return false
+		}
+		direct, c.sent, c.placed = float64(c.placed)/float64(c.sent+c.placed), 0, 0
+		return true
+	})
+	return direct
+}
+
+func TestDirectTransfersOnTheWire(t *testing.T) {
+	for name, start := range map[string]func(*testing.T) (*capture, *bulk){
+		"mux on rxe": func(t *testing.T) (*capture, *bulk) {
+			c := newCable(t, 9000, 9000)
+			return newCapture(t, (*capture).parseRoCE, c.a.Device, c.b.Device), newBulk(t, mux.Driver{Over: c.a}, mux.Driver{Over: c.b}, c.b.ip, false)
+		},
+		"auto on siw": func(t *testing.T) (*capture, *bulk) {
+			d := auto.Driver{Paths: auto.RDMA}
+			return newCapture(t, (*capture).parseIWARP, "lo"), newBulk(t, d, d, guestHosts["siw0"], false)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			seen, b := start(t)
+			for _, verb := range bulkVerbs {
+				changes := b.client.Stats().Links.WireChanges
+				b.check(verb)
+				share := seen.share(t, bulkSize)
+				t.Logf("%v: %.3f%% direct", verb, 100*share)
+				if b.client.Stats().Links.WireChanges == changes { // A machine that stalls may cost auto its wire.
+					assert.Greater(t, share, 0.99, "%v", verb)
+				}
+			}
+			b.own = make([]byte, bulkSize)
+			b.check(cm.OpWrite)
+			assert.Less(t, seen.share(t, bulkSize), 0.1, "memory that is in no region")
+		})
+	}
+}
+
+func TestDirectTransfersEndWithFree(t *testing.T) {
+	for device, host := range guestHosts {
+		t.Run(device, func(t *testing.T) {
+			d := auto.Driver{Paths: auto.RDMA}
+			b := newBulk(t, d, d, host, false)
+			active, passive := testnet.Connect(t, b.client, b.listener)
+			for i := range 6 {
+				verb, ep, memory := bulkVerbs[i%3], b.active, b.own
+				if i%2 == 0 {
+					ep, memory = b.passive, b.target.Bytes()
+				}
+				clear(b.own)
+				clear(b.target.Bytes())
+				b.post(verb)
+				time.Sleep(time.Duration(5+3*i) * time.Millisecond)
+				began := time.Now()
+				ep.Free()
+				took := time.Since(began)
+				ones := bytes.Repeat([]byte{1}, bulkSize)
+				copy(memory, ones)
+				require.NoError(t, irp.WaitAll(testnet.Context(t), active.Send(nil), passive.Recv(nil)))
+				b.active.Free()
+				b.passive.Free()
+				t.Logf("%v: Free took %v", verb, took)
+				assert.True(t, bytes.Equal(ones, memory), "%v: it was written late", verb)
+				assert.Equal(t, bulkSize, bytes.Count(b.own, []byte{1})+bytes.Count(b.target.Bytes(), []byte{1}), "%v: it was read late", verb)
+				b.active, b.passive = testnet.Connect(t, b.client, b.listener)
+			}
+			t.Logf("%d changes of wire", b.client.Stats().Links.WireChanges)
+		})
+	}
+}
+
+func userTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano())
+}
+
+// BenchmarkDirect takes turns between direct transfers on auto, copied ones, and a connection of one's own. Both ends are in
+// this process, whose time outside the kernel it reports for each transfer.
+func BenchmarkDirect(b *testing.B) {
+	const turn = 4
+	for device, host := range guestHosts {
+		for _, verb := range bulkVerbs {
+			b.Run(fmt.Sprint(device, "/", verb), func(b *testing.B) {
+				link, own := auto.Driver{Paths: auto.RDMA}, rdmacm.Driver{Device: device}
+				names := []string{"direct", "copied", "own"}
+				ways := []*bulk{newBulk(b, link, link, host, false), newBulk(b, link, link, host, true), newBulk(b, own, own, host, false)}
+				var took, user [3]time.Duration
+				for _, w := range ways {
+					w.move(verb, 1)
+				}
+				for b.Loop() {
+					for i, w := range ways {
+						began, before := time.Now(), userTime(b)
+						w.move(verb, turn)
+						took[i] += time.Since(began)
+						user[i] += userTime(b) - before
+					}
+				}
+				transfers := float64(b.N * turn)
+				for i, name := range names {
+					b.ReportMetric(transfers*bulkSize/1e6/took[i].Seconds(), name+"-MB/s")
+					b.ReportMetric(1000*user[i].Seconds()/transfers, name+"-user-ms")
+				}
+				b.ReportMetric(took[2].Seconds()/took[0].Seconds(), "direct/own")
+				b.ReportMetric(0, "ns/op")
+			})
+		}
+	}
+}

@@ -102,6 +102,9 @@ func (l *link) begin(wire Wire) {
 // adapt follows the coming of a wire.
 func (l *link) adapt(traits Traits) {
 	l.traits, l.need = traits, HeaderSize
+	if traits.Charge != nil {
+		traits.Charge(l.account)
+	}
 	l.traits.MinBorrowed = cmp.Or(traits.MinBorrowed, math.MaxInt)
 	if l.resumer != nil {
 		l.traits.MaxPayload = min(traits.MaxPayload, MaxResumedPayload)

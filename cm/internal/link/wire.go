@@ -104,6 +104,9 @@ type Traits struct {
 	Resets bool
 	// Copy, if set, replaces copy for filling the room.
 	Copy func(dst, src []byte) int
+	// Charge, if set, is given the link's account before the first frame. It is for a wire whose memory grows with
+	// what the peer has not taken in.
+	Charge func(*cm.Account)
 }
 
 // Carrier sets up the wires of one transport. Its methods are safe for concurrent use.

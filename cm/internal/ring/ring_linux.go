@@ -22,6 +22,8 @@ const (
 	maxPayload, maxUnpublished = 32 << 10, 16 << 10
 	// maxInFlight keeps what is on its way in the processors' caches.
 	maxInFlight = 1 << 20
+	// freeSlabs is how many full slabs do not count in the budget. A peer that keeps up leaves no more.
+	freeSlabs = 2 * maxInFlight / slabSize
 )
 
 // Create returns the descriptor of a new segment, which the caller closes.
@@ -40,6 +42,8 @@ type wire struct {
 	index, filled                int
 	written, published, peerRead uint64
 	full                         fifo.Queue[fullSlab]
+	account                      *cm.Account
+	charged                      int // to that
 
 	// The reader's.
 	reading           *slab
@@ -74,7 +78,18 @@ func Attach(socket *net.UnixConn, fd int, side Side, local, remote net.Addr) (li
 }
 
 func (w *wire) Traits() link.Traits {
-	return link.Traits{Local: w.local, Remote: w.remote, MaxPayload: maxPayload, MaxInFlight: maxInFlight, Direct: true, Prompt: true, Copy: copyOut}
+	return link.Traits{
+		Local: w.local, Remote: w.remote, MaxPayload: maxPayload, MaxInFlight: maxInFlight, Direct: true, Prompt: true,
+		Copy: copyOut, Charge: func(a *cm.Account) { w.account = a },
+	}
+}
+
+// charge has the account count that many full slabs.
+func (w *wire) charge(slabs int) {
+	if size := max(slabs-freeSlabs, 0) * slabSize; size != w.charged {
+		w.account.Hold(size - w.charged)
+		w.charged = size
+	}
 }
 
 func (w *wire) Room(n int) []byte {
@@ -87,9 +102,12 @@ func (w *wire) Room(n int) []byte {
 	return w.writing.frames[w.filled:]
 }
 
-// takeSlab goes on to a further slab, if there is one.
+// takeSlab goes on to a further slab, if there is one and the budget allows it.
 func (w *wire) takeSlab() {
 	w.reclaim()
+	if w.full.Len() >= freeSlabs && w.account.Room() < slabSize {
+		return
+	}
 	index, b := w.reservation.Allocate()
 	if b == nil {
 		return
@@ -100,6 +118,7 @@ func (w *wire) takeSlab() {
 	w.writing.length.store(uint32(w.filled))
 	w.full.Push(fullSlab{w.index, w.writing.frames[:w.filled], w.written})
 	w.writing, w.index, w.filled = next, index, 0
+	w.charge(w.full.Len())
 }
 
 // reclaim gives back the slabs that the reader has left. Asking costs a cache miss, so it is not done for each frame.
@@ -110,6 +129,7 @@ func (w *wire) reclaim() {
 	for w.full.Len() > 0 && w.full.At(0).end < w.peerRead {
 		w.reservation.Deinitialize(w.full.Pop().index)
 	}
+	w.charge(w.full.Len())
 }
 
 func (w *wire) Commit(size int, _ []byte) {
@@ -249,6 +269,7 @@ func (w *wire) Close() (link.Reach, error) {
 	if gone && w.err == nil {
 		reach.Most = w.peerRead
 	}
+	w.charge(0)
 	_ = w.socket.Close()
 	return reach, w.reservation.Release()
 }

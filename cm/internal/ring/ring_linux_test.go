@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/link"
 )
 
@@ -75,6 +76,27 @@ func TestSlabsAreReused(t *testing.T) {
 		require.Equal(t, slabSize/2, drain(t, reader))
 	}
 	assert.LessOrEqual(t, residentSlabs(t, body), 3)
+}
+
+func TestUnreadSlabsKeepToTheBudget(t *testing.T) {
+	writer, reader, _ := bareWires(t)
+	budget := cm.NewBudget(8 << 20)
+	writer.Traits().Charge(budget.NewAccount())
+	fill := func() (n int) {
+		for ; writer.Room(maxPayload) != nil; n += maxPayload {
+			writer.Commit(maxPayload, nil)
+		}
+		writer.Flush(nil)
+		return n
+	}
+	for range 2 {
+		assert.Less(t, fill(), 6<<20)
+		assert.InDelta(t, 4<<20, budget.Held(), 2*slabSize)
+		drain(t, reader)
+	}
+	_, err := writer.Tend()
+	require.NoError(t, err)
+	assert.Zero(t, budget.Held())
 }
 
 func TestIdleSlabsGiveTheirPagesBack(t *testing.T) {

@@ -123,17 +123,19 @@ func (r *route) remove(c *conn) {
 	c.place.route = nil
 }
 
-// review follows every change. A set-up that nobody waits for is given up, so a silent listener holds nothing here.
+// review follows every change.
+//
+// A set-up that nobody waits for goes on until the timer fires. Otherwise callers whose deadlines are shorter than a
+// set-up would never get a link, and each would leave a dead connection with a server that is stopped. It is
+// given up then, so a silent listener holds nothing here for long.
 func (r *route) review() {
 	if r.waiting.Len() > 0 && r.usableLink() != nil {
 		r.release(math.MaxInt, nil)
 	}
 	switch {
+	case r.waiting.Len() == 0 && len(r.attempts) > 0 && (r.link == nil || r.mute):
 	case r.waiting.Len() == 0:
-		for n, cancel := range r.attempts {
-			cancel()
-			delete(r.attempts, n)
-		}
+		r.cancelAttempts()
 		if r.timer != nil {
 			r.timer.Stop()
 			r.timer = nil
@@ -148,6 +150,20 @@ func (r *route) review() {
 	case r.timer == nil:
 		r.setTimer()
 	}
+}
+
+func (r *route) cancelAttempts() {
+	for n, cancel := range r.attempts {
+		cancel()
+		delete(r.attempts, n)
+	}
+}
+
+// close follows the end of all the transport's connections.
+func (r *route) close() {
+	r.stopLookUp()
+	r.cancelAttempts()
+	r.review()
 }
 
 // release ends the wait of the connections that came before that attempt had started. With a nil
@@ -177,8 +193,9 @@ func (r *route) setTimer() {
 		case r.timer != timer:
 		case r.link == nil || r.mute:
 			r.t.avoid(r.key)
-			if r.hasOtherLane() {
+			if r.waiting.Len() == 0 || r.hasOtherLane() {
 				r.release(math.MaxInt, nil)
+				r.cancelAttempts()
 				r.review()
 			} else {
 				r.attempt()

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"net"
 	"net/netip"
 	"sync"
 	"testing"
@@ -18,6 +19,45 @@ func (w *world) dialWithin(d time.Duration, addr string) (*endpoint.Endpoint, er
 	ctx, cancel := context.WithTimeout(w.ctx, d)
 	defer cancel()
 	return w.client.Dial(ctx, addr, noData)
+}
+
+// slowDoor answers each client after 100 ms.
+type slowDoor struct{ Door }
+
+func (d slowDoor) Take(remote net.Addr, answer Answer) {
+	time.AfterFunc(100*time.Millisecond, func() { d.Door.Take(remote, answer) })
+}
+
+func TestCallersWhoGiveUpShareASetUp(t *testing.T) {
+	inWorld(t, setting{}, func(w *world) {
+		w.acceptAll(w.listener)
+		addr := netip.MustParseAddrPort(serverAddr)
+		w.net.doors[addr] = slowDoor{w.net.doors[addr]}
+		var err error
+		for range 20 {
+			_, err = w.dialWithin(7*time.Millisecond, serverAddr)
+		}
+		assert.NoError(w, err)
+		assert.Len(w, w.net.dialled, 1)
+		sleep(time.Second)
+	})
+}
+
+func TestASetUpThatNobodyWaitsForIsGivenUp(t *testing.T) {
+	inWorld(t, setting{}, func(w *world) {
+		w.rawServer().wire = new(mockWire)
+		for _, end := range []func(){func() { sleep(attemptInterval) }, func() { require.NoError(w, w.client.Close()) }} {
+			began := time.Now()
+			_, err := w.dialWithin(time.Millisecond, otherAddr)
+			require.ErrorIs(w, err, context.DeadlineExceeded)
+			sleep(0)
+			require.Equal(w, 1, w.client.Stats().Links.Open)
+			end()
+			assert.Zero(w, w.client.Stats().Links.Open)
+			assert.Empty(w, w.client.transport.routes)
+			assert.LessOrEqual(w, time.Since(began), attemptInterval+time.Millisecond)
+		}
+	})
 }
 
 func TestALinkThatDoesNotAnswerGetsNoNewConnections(t *testing.T) {

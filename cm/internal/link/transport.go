@@ -142,7 +142,7 @@ func (t *transport) Close(ctx context.Context) error {
 	t.closed = true
 	links := t.links.Values()
 	for _, r := range t.routes {
-		r.stopLookUp()
+		r.close()
 	}
 	t.mu.Unlock()
 	for _, l := range links {

@@ -71,6 +71,10 @@ func (r *registration) Close() error {
 	return err
 }
 
+// CloseIdle is for a link whose peer has said that its Writes are done. Like the end of a Read's own registration, it
+// does not wait for a segment that is being placed, which on siw takes several times as long as a large transfer.
+func (r *registration) CloseIdle() error { return r.end() }
+
 func (r *registration) end() error {
 	// EIO means that the kernel has released it along with a removed device.
 	if err := r.mr.close(); err != nil && !errors.Is(err, syscall.EIO) {

@@ -34,29 +34,33 @@ var (
 // bulk is a connection for large transfers from own to target, or the other way for a Read.
 type bulk struct {
 	testing.TB
-	client          *endpoint.Provider
+	client, server  *endpoint.Provider
+	copied          bool // own is in no region
 	listener        *endpoint.Listener
 	active, passive *endpoint.Endpoint
 	own             []byte
 	target          *endpoint.Region
 }
 
-// newBulk leaves the client's memory out of any region if it is to be copied.
 func newBulk(t testing.TB, client, server cm.Driver, host string, copied bool) *bulk {
-	b := &bulk{TB: t, own: make([]byte, bulkSize)}
-	b.client = (&testnet.Net{Driver: client, MayLose: true}).Provider(t, endpoint.Config{})
 	n := &testnet.Net{Driver: server, Host: host, MayLose: true}
-	p := n.Provider(t, endpoint.Config{})
-	b.listener = n.Listen(t, p)
-	b.active, b.passive = testnet.Connect(t, b.client, b.listener)
+	b := bulk{TB: t, copied: copied, server: n.Provider(t, endpoint.Config{})}
+	b.client, b.listener = (&testnet.Net{Driver: client, MayLose: true}).Provider(t, endpoint.Config{}), n.Listen(t, b.server)
+	return b.another()
+}
+
+// another returns a further connection between the same providers.
+func (b bulk) another() *bulk {
+	b.active, b.passive = testnet.Connect(b, b.client, b.listener)
 	var err error
-	b.target, err = p.Alloc(bulkSize, cm.RemoteRead|cm.RemoteWrite)
-	require.NoError(t, err)
-	if !copied {
+	b.own = make([]byte, bulkSize)
+	b.target, err = b.server.Alloc(bulkSize, cm.RemoteRead|cm.RemoteWrite)
+	require.NoError(b, err)
+	if !b.copied {
 		_, err = b.client.Register(b.own, cm.Local)
-		require.NoError(t, err)
+		require.NoError(b, err)
 	}
-	return b
+	return &b
 }
 
 func (b *bulk) post(verb cm.OpKind) []*irp.Request {
@@ -73,9 +77,9 @@ func (b *bulk) post(verb cm.OpKind) []*irp.Request {
 func (b *bulk) move(verb cm.OpKind, n int) {
 	ctx := testnet.Context(b)
 	for range n {
-		require.NoError(b, irp.WaitAll(ctx, b.post(verb)...))
+		assert.NoError(b, irp.WaitAll(ctx, b.post(verb)...))
 	}
-	require.NoError(b, b.active.Flush().Wait(ctx))
+	assert.NoError(b, b.active.Flush().Wait(ctx))
 }
 
 func (b *bulk) check(verb cm.OpKind) {
@@ -273,36 +277,52 @@ func userTime(b *testing.B) time.Duration {
 	return time.Duration(usage.Utime.Nano())
 }
 
-// BenchmarkDirect takes turns between direct transfers on auto, copied ones, and a connection of one's own. Both ends are in
+// BenchmarkDirect takes turns between direct transfers on auto, copied ones, and connections of their own. Both ends are in
 // this process, whose time outside the kernel it reports for each transfer.
 func BenchmarkDirect(b *testing.B) {
-	const turn = 4
-	for device, host := range guestHosts {
+	for _, device := range []string{"rxe0", "siw0"} {
 		for _, verb := range bulkVerbs {
-			b.Run(fmt.Sprint(device, "/", verb), func(b *testing.B) {
-				link, own := auto.Driver{Paths: auto.RDMA}, rdmacm.Driver{Device: device}
-				names := []string{"direct", "copied", "own"}
-				ways := []*bulk{newBulk(b, link, link, host, false), newBulk(b, link, link, host, true), newBulk(b, own, own, host, false)}
-				var took, user [3]time.Duration
-				for _, w := range ways {
-					w.move(verb, 1)
-				}
-				for b.Loop() {
-					for i, w := range ways {
-						began, before := time.Now(), userTime(b)
-						w.move(verb, turn)
-						took[i] += time.Since(began)
-						user[i] += userTime(b) - before
-					}
-				}
-				transfers := float64(b.N * turn)
-				for i, name := range names {
-					b.ReportMetric(transfers*bulkSize/1e6/took[i].Seconds(), name+"-MB/s")
-					b.ReportMetric(1000*user[i].Seconds()/transfers, name+"-user-ms")
-				}
-				b.ReportMetric(took[2].Seconds()/took[0].Seconds(), "direct/own")
-				b.ReportMetric(0, "ns/op")
-			})
+			for _, connections := range []int{1, 4} {
+				b.Run(fmt.Sprint(device, "/", verb, "/", connections), func(b *testing.B) { compareWays(b, device, verb, connections) })
+			}
 		}
 	}
+}
+
+func compareWays(b *testing.B, device string, verb cm.OpKind, connections int) {
+	const turn = 8 // transfers
+	link, own := auto.Driver{Paths: auto.RDMA}, rdmacm.Driver{Device: device}
+	ways := []struct {
+		name       string
+		driver     cm.Driver
+		bulks      []*bulk
+		took, user time.Duration
+	}{{name: "direct", driver: link}, {name: "copied", driver: link}, {name: "own", driver: own}}
+	for i := range ways {
+		w := &ways[i]
+		first := newBulk(b, w.driver, w.driver, guestHosts[device], w.name == "copied")
+		first.move(verb, 1)
+		for w.bulks = []*bulk{first}; len(w.bulks) < connections; {
+			w.bulks = append(w.bulks, first.another())
+		}
+	}
+	for b.Loop() {
+		for i := range ways {
+			w, began, before := &ways[i], time.Now(), userTime(b)
+			var moving sync.WaitGroup
+			for _, one := range w.bulks {
+				moving.Go(func() { one.move(verb, turn/connections) })
+			}
+			moving.Wait()
+			w.took += time.Since(began)
+			w.user += userTime(b) - before
+		}
+	}
+	transfers := float64(b.N * turn)
+	for _, w := range ways {
+		b.ReportMetric(transfers*bulkSize/1e6/w.took.Seconds(), w.name+"-MB/s")
+		b.ReportMetric(1000*w.user.Seconds()/transfers, w.name+"-user-ms")
+	}
+	b.ReportMetric(ways[2].took.Seconds()/ways[0].took.Seconds(), "direct/own")
+	b.ReportMetric(0, "ns/op")
 }

@@ -10,13 +10,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/link"
 	"github.com/wv/wv/internal/guard"
 )
 
 // A direct transfer shares the device's queue with the wire's messages. So it goes in pieces, of which the device has
 // only a few at a time: that is all that a message waits behind, and that a recall waits for. Each piece is registered
 // only while it moves, so a peer can make this side lock no more memory than that.
-const pieceSize, maxPieces = 512 << 10, 3
+const pieceSize, maxPieces = 1 << 20, 2
 
 var errCut = fmt.Errorf("%w: its device did not answer in time when a direct transfer was called off", cm.ErrUnreachable)
 
@@ -26,21 +27,21 @@ type directWire struct {
 	pieces chan struct{} // has a value for each piece that is under way
 }
 
-// exposure is a window, and the registration under it.
+// exposure is a registration, and a window on it if the device has those.
 type exposure struct {
-	cm.Window
+	wire   directWire
 	memory cm.Registration
+	window cm.Window
 }
 
-func (e exposure) Close() error { return errors.Join(e.Window.Close(), e.memory.Close()) }
-
 // Expose prefers a window, whose key works on no other connection of the device.
-func (w directWire) Expose(b []byte, access cm.Access) (cm.Window, error) {
+func (w directWire) Expose(b []byte, access cm.Access) (link.Exposure, error) {
 	if err := probe(b, access == cm.RemoteWrite); err != nil {
 		return nil, err
 	}
 	if !w.limits.Grants {
-		return w.over.Register(b, access)
+		memory, err := w.over.Register(b, access)
+		return exposure{wire: w, memory: memory}, err
 	}
 	memory, err := w.over.Register(b, cm.Local)
 	if err != nil {
@@ -50,19 +51,49 @@ func (w directWire) Expose(b []byte, access cm.Access) (cm.Window, error) {
 	if err != nil {
 		return nil, errors.Join(err, memory.Close())
 	}
-	return exposure{window, memory}, nil
+	return exposure{w, memory, window}, nil
 }
 
-// Drain is for siw, which finishes answering a Read after the registration has ended, and lends the pages to TCP. A flush
-// goes out behind that answer.
-func (w directWire) Drain(patience time.Duration) {
-	if w.limits.Grants || !w.limits.CompletesEarly {
+func (e exposure) Remote() cm.Remote {
+	if e.window != nil {
+		return e.window.Remote()
+	}
+	return e.memory.Remote()
+}
+
+// idleCloser is a registration that has a quicker Close for when no peer is writing to it.
+type idleCloser interface{ CloseIdle() error }
+
+func (e exposure) Close() {
+	if idle, ok := e.memory.(idleCloser); ok {
+		e.end(idle.CloseIdle)
+	} else {
+		e.end(e.memory.Close)
+	}
+}
+
+// end cuts the wire if the key may still work.
+func (e exposure) end(closeMemory func() error) {
+	var err error
+	if e.window != nil {
+		err = e.window.Close()
+	}
+	if err = errors.Join(err, closeMemory()); err != nil {
+		e.wire.cut(err)
+	}
+}
+
+// Withdraw allows for siw, which finishes answering a Read after the registration has ended, and lends the pages to TCP.
+// A flush goes out behind that answer.
+func (e exposure) Withdraw(patience time.Duration) {
+	e.end(e.memory.Close)
+	if e.window != nil || !e.wire.limits.CompletesEarly {
 		return
 	}
-	ctx, cancel := context.WithCancel(context.Background())
+	ended, cancel := context.WithCancel(context.Background())
 	cancel()
-	if err := w.transfer(ctx, &cm.Op{Kind: cm.OpFlush}, patience); err != nil {
-		w.Cut()
+	if err := e.wire.transfer(ended, &cm.Op{Kind: cm.OpFlush}, patience); err != nil {
+		e.wire.Cut()
 	}
 }
 
@@ -127,9 +158,11 @@ func (w directWire) transfer(ctx context.Context, op *cm.Op, patience time.Durat
 	}
 }
 
-func (w directWire) Cut() {
-	w.fail(errCut)
-	w.id.Disconnect(errCut)
+func (w directWire) Cut() { w.cut(errCut) }
+
+func (w directWire) cut(cause error) {
+	w.fail(cause)
+	w.id.Disconnect(cause)
 }
 
 // probe fails if a page of b cannot be read, or written if that is asked. A device may notice that only in the transfer,

@@ -44,15 +44,21 @@ const (
 // calls may be slow. They are made without the link's lock, and may overlap each other and all the wire's but Close.
 type Device interface {
 	// Expose opens exactly b to the peer.
-	Expose(b []byte, access cm.Access) (cm.Window, error)
-	// Drain follows the Close of an exposure that the peer may have been using. It returns when the device has let
-	// go of the bytes, and calls Cut if the peer's device has not answered within patience.
-	Drain(patience time.Duration)
+	Expose(b []byte, access cm.Access) (Exposure, error)
 	// Move reads or writes all of the peer's exposure, and returns when the device has let go of b. Once ctx has ended it
 	// starts no more, and calls Cut if the rest is not done within patience. What it has written arrives before later frames.
 	Move(ctx context.Context, kind cm.OpKind, b []byte, remote cm.Remote, patience time.Duration) error
 	// Cut fails the wire, and returns when the device does no more for it.
 	Cut()
+}
+
+// Exposure is memory that the peer may reach until Close or Withdraw. Each returns when the device has let go of it.
+type Exposure interface {
+	Remote() cm.Remote
+	// Close is for when the peer has said that it is done.
+	Close()
+	// Withdraw is for when it may not be. It calls Cut if it needs the peer's device, and that has not answered within patience.
+	Withdraw(patience time.Duration)
 }
 
 // device is the use of one wire's [Device].
@@ -255,11 +261,10 @@ func (c *conn) expose(o *offer, n *loan) (offered bool) {
 			c.recallOwn(o)
 		}
 	}
-	mayBeInUse := offered && !o.isDecided()
-	if err := exposure.Close(); err != nil {
-		d.Cut()
-	} else if mayBeInUse {
-		d.Drain(d.patience)
+	if offered && !o.isDecided() {
+		exposure.Withdraw(d.patience)
+	} else {
+		exposure.Close()
 	}
 	return offered
 }

@@ -123,7 +123,7 @@ func TestASmallMessageWaitsBehindLittleOfALargeTransfer(t *testing.T) {
 		}
 		s.post()
 		synctest.Wait()
-		assert.EqualValues(r, 3, pieces.Load())
+		assert.EqualValues(r, 2, pieces.Load())
 
 		// The later pieces never reach the device, and the link goes on.
 		hold := r.server.nic.device.Hold(sim.Register)

@@ -32,7 +32,7 @@ type scene struct {
 var verbs = []cm.OpKind{cm.OpSend, cm.OpWrite, cm.OpRead}
 
 // twoPieces is a size that the device moves in two transfers.
-const twoPieces = 520 << 10
+const twoPieces = 1030 << 10
 
 func (r *rig) newScene(verb cm.OpKind, size int, granted bool) *scene {
 	s := &scene{rig: r, verb: verb}

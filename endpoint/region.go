@@ -14,7 +14,8 @@ import (
 )
 
 // Region is registered memory. A transfer from or to any slice of it needs no
-// registration of its own, and peers may reach it as its access allows.
+// registration of its own, and peers may reach it as its access allows. On a link over a
+// device, large transfers between regions are not copied.
 type Region struct {
 	provider *Provider
 	bytes    []byte

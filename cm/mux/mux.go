@@ -6,7 +6,8 @@
 //
 // Both sides must use it. Whatever is under the link, a connection has exact private data,
 // early messages, fair receive pools and an orderly end that differs from a crash. The price
-// is a copy on each side, also for Reads and Writes, which the peer's processor serves.
+// is a copy on each side, also for Reads and Writes, which the peer's processor serves. Over a
+// device, a transfer of 256 KiB or more between regions is spared that copy.
 package mux
 
 import (

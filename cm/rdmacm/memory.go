@@ -71,6 +71,9 @@ func (r *registration) Close() error {
 	return err
 }
 
+// ReadOnly is for a link, which then does without the device.
+func (r *registration) ReadOnly() bool { return r.readOnly }
+
 // CloseIdle is for a link whose peer has said that its Writes are done. Like the end of a Read's own registration, it
 // does not wait for a segment that is being placed, which on siw takes several times as long as a large transfer.
 func (r *registration) CloseIdle() error { return r.end() }

@@ -27,6 +27,33 @@ type directWire struct {
 	pieces chan struct{} // has a value for each piece that is under way
 }
 
+// pinned is a registration of a real device, which has checked the pages.
+type pinned interface {
+	// ReadOnly reports whether the device cannot write to them.
+	ReadOnly() bool
+	// CloseIdle is a quicker Close, for when no peer is writing to them.
+	CloseIdle() error
+}
+
+// register fails for bad memory, and for memory that is to be filled and cannot be. In a transfer that would fail
+// the wire, whereas frames report it on the one connection.
+func (w directWire) register(b []byte, access cm.Access, filled bool) (cm.Registration, error) {
+	memory, err := w.over.Register(b, access)
+	if err != nil {
+		return nil, err
+	}
+	switch p, checked := memory.(pinned); {
+	case !checked:
+		err = probe(b, filled)
+	case filled && p.ReadOnly():
+		err = cm.ErrBadMemory
+	}
+	if err != nil {
+		return nil, errors.Join(err, memory.Close())
+	}
+	return memory, nil
+}
+
 // exposure is a registration, and a window on it if the device has those.
 type exposure struct {
 	wire   directWire
@@ -36,14 +63,12 @@ type exposure struct {
 
 // Expose prefers a window, whose key works on no other connection of the device.
 func (w directWire) Expose(b []byte, access cm.Access) (link.Exposure, error) {
-	if err := probe(b, access == cm.RemoteWrite); err != nil {
-		return nil, err
-	}
+	filled := access == cm.RemoteWrite
 	if !w.limits.Grants {
-		memory, err := w.over.Register(b, access)
+		memory, err := w.register(b, access, filled)
 		return exposure{wire: w, memory: memory}, err
 	}
-	memory, err := w.over.Register(b, cm.Local)
+	memory, err := w.register(b, cm.Local, filled)
 	if err != nil {
 		return nil, err
 	}
@@ -61,12 +86,9 @@ func (e exposure) Remote() cm.Remote {
 	return e.memory.Remote()
 }
 
-// idleCloser is a registration that has a quicker Close for when no peer is writing to it.
-type idleCloser interface{ CloseIdle() error }
-
 func (e exposure) Close() {
-	if idle, ok := e.memory.(idleCloser); ok {
-		e.end(idle.CloseIdle)
+	if p, ok := e.memory.(pinned); ok {
+		e.end(p.CloseIdle)
 	} else {
 		e.end(e.memory.Close)
 	}
@@ -117,10 +139,7 @@ func (w directWire) Move(ctx context.Context, kind cm.OpKind, b []byte, remote c
 }
 
 func (w directWire) movePiece(ctx context.Context, op *cm.Op, patience time.Duration) error {
-	if err := probe(op.Buf, op.Kind.Fills()); err != nil {
-		return err
-	}
-	memory, err := w.over.Register(op.Buf, cm.Local)
+	memory, err := w.register(op.Buf, cm.Local, op.Kind.Fills())
 	if err != nil {
 		return err
 	}
@@ -165,8 +184,7 @@ func (w directWire) cut(cause error) {
 	w.id.Disconnect(cause)
 }
 
-// probe fails if a page of b cannot be read, or written if that is asked. A device may notice that only in the transfer,
-// which would fail the wire. The frames then report it on the one connection.
+// probe fails if a page of b cannot be read, or written if that is asked.
 func probe(b []byte, writes bool) error {
 	const smallestPage = 4096
 	return guard.Do(func() {

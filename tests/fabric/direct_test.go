@@ -93,8 +93,8 @@ func (b *bulk) check(verb cm.OpKind) {
 	assert.True(b, bytes.Equal(source, sink), "%v", verb)
 }
 
-// capture counts the bytes that the devices have put in Sends, and in Writes and the responses to Reads.
-type capture struct {
+// census counts the bytes that the devices have put in Sends, and in Writes and the responses to Reads.
+type census struct {
 	mu           sync.Mutex
 	sent, placed int
 	streams      map[uint32]*tcpStream // by both ports
@@ -107,10 +107,10 @@ type tcpStream struct {
 	early map[uint32][]byte // segments by their sequence numbers
 }
 
-// newCapture passes the IPv4 packets that arrive on the interfaces to parse, without their headers.
-func newCapture(t *testing.T, parse func(c *capture, protocol byte, payload []byte), interfaces ...string) *capture {
+// newCensus passes the IPv4 packets that arrive on the interfaces to parse, without their headers.
+func newCensus(t *testing.T, parse func(c *census, protocol byte, payload []byte), interfaces ...string) *census {
 	const ethernetHeader = 14
-	c := &capture{streams: map[uint32]*tcpStream{}}
+	c := &census{streams: map[uint32]*tcpStream{}}
 	var reading sync.WaitGroup
 	t.Cleanup(reading.Wait)
 	for _, name := range interfaces {
@@ -131,7 +131,7 @@ func newCapture(t *testing.T, parse func(c *capture, protocol byte, payload []by
 }
 
 // parseRoCE goes by the opcode in the base transport header, and counts the headers too.
-func (c *capture) parseRoCE(protocol byte, udp []byte) {
+func (c *census) parseRoCE(protocol byte, udp []byte) {
 	const rocePort, udpHeader = 4791, 8
 	const lastSend, lastWrite, firstResponse, lastResponse = 0x05, 0x0b, 0x0d, 0x10
 	if protocol != syscall.IPPROTO_UDP || binary.BigEndian.Uint16(udp[2:]) != rocePort {
@@ -146,7 +146,7 @@ func (c *capture) parseRoCE(protocol byte, udp []byte) {
 }
 
 // parseIWARP follows the streams that begin with MPA's handshake, and goes by each DDP segment's tagged flag.
-func (c *capture) parseIWARP(protocol byte, tcp []byte) {
+func (c *census) parseIWARP(protocol byte, tcp []byte) {
 	const mpaHeader, tagged = 20, 0x80
 	if protocol != syscall.IPPROTO_TCP {
 		return
@@ -196,7 +196,7 @@ func (s *tcpStream) add(sequence uint32, data []byte) {
 }
 
 // share waits until so many more bytes have been seen, and returns the part of them that was in no Send.
-func (c *capture) share(t *testing.T, n int) (direct float64) {
+func (c *census) share(t *testing.T, n int) (direct float64) {
 	eventually(t, "the capture", func() bool {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -210,14 +210,14 @@ func (c *capture) share(t *testing.T, n int) (direct float64) {
 }
 
 func TestDirectTransfersOnTheWire(t *testing.T) {
-	for name, start := range map[string]func(*testing.T) (*capture, *bulk){
-		"mux on rxe": func(t *testing.T) (*capture, *bulk) {
+	for name, start := range map[string]func(*testing.T) (*census, *bulk){
+		"mux on rxe": func(t *testing.T) (*census, *bulk) {
 			c := newCable(t, 9000, 9000)
-			return newCapture(t, (*capture).parseRoCE, c.a.Device, c.b.Device), newBulk(t, mux.Driver{Over: c.a}, mux.Driver{Over: c.b}, c.b.ip, false)
+			return newCensus(t, (*census).parseRoCE, c.a.Device, c.b.Device), newBulk(t, mux.Driver{Over: c.a}, mux.Driver{Over: c.b}, c.b.ip, false)
 		},
-		"auto on siw": func(t *testing.T) (*capture, *bulk) {
+		"auto on siw": func(t *testing.T) (*census, *bulk) {
 			d := auto.Driver{Paths: auto.RDMA}
-			return newCapture(t, (*capture).parseIWARP, "lo"), newBulk(t, d, d, guestHosts["siw0"], false)
+			return newCensus(t, (*census).parseIWARP, "lo"), newBulk(t, d, d, guestHosts["siw0"], false)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

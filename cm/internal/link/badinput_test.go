@@ -35,7 +35,6 @@ var badFrames = map[string][]rawFrame{
 	"too much link credit":  {{kind: kindLinkCredit, key: maxLinkWindow + 1}},
 	"too much returned":     {{kind: kindReturn, key: firstLinkWindow + 1}},
 	"offer's length":        {{kind: kindOffer, number: 1}},
-	"outcome of no offer":   {{kind: kindOutcome, number: 1, key: 1}},
 	"no invitation":         {{kind: kindSend, flags: flagInvited, number: 1}},
 	"second end of stream":  {{kind: kindFinish, number: 1}, {kind: kindFinish, number: 1}},
 	"retirements":           {{kind: kindRetire, key: 1}, {kind: kindRetire, key: 1}},

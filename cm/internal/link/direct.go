@@ -188,6 +188,8 @@ func (c *conn) recallLoans() {
 	}
 	if o := c.direct.own; o != nil && o.loan != nil {
 		o.loan.recall()
+	} else if o != nil {
+		c.concludeOwn()
 	}
 	c.recallPeers()
 }
@@ -199,7 +201,7 @@ func (c *conn) awaitLoans() {
 	}
 }
 
-// The side that has posted the transfer.
+// These are for the side that has posted the transfer.
 
 // offerNext makes an offer for the transfer whose turn it is, if that can be direct. It reports whether the transfer must wait.
 func (c *conn) offerNext() (waits bool) {
@@ -217,6 +219,8 @@ func (c *conn) offerNext() (waits bool) {
 	switch {
 	case c.direct.copies == c.QP.Issued()+1:
 		return false
+	case c.owed != 0: // An offer would pass the Accept.
+		return true
 	case target.Kind == soft.ReadRequest && c.QP.Fetching(): // It must see what an earlier atomic does.
 		return true
 	}
@@ -292,30 +296,36 @@ func (c *conn) recallOwn(o *offer) {
 	d.unanswered = !o.isDecided()
 }
 
-func (l *link) onOutcome(f *frame) error {
+// onOutcome finds no offer if its connection has ended without waiting for this.
+func (l *link) onOutcome(c *conn, f *frame) {
+	if l.device != nil {
+		l.device.unanswered = false
+	}
 	o := l.offers[f.number]
 	if o == nil {
-		return BadInput("outcome, without an offer")
+		return
 	}
 	delete(l.offers, f.number)
 	// What the peer's device has written may have been lost with its wire.
 	o.moved = f.Key == 1 && (o.target.Kind != soft.ReadRequest || o.device == l.device)
-	o.device.unanswered = false
 	close(o.decided)
-	if c := l.conns[f.number]; c != nil {
+	if c != nil {
 		c.concludeOwn()
 		c.review()
 	}
-	return nil
 }
 
-// concludeOwn lets the connection go on, once its offer is decided and the exposure has ended.
+// concludeOwn lets the connection go on, or forgets a closed one's offer, once the exposure has ended.
 func (c *conn) concludeOwn() {
 	l, o := c.link, c.direct.own
-	if o.loan != nil || !o.isDecided() || c.QP.Closed() {
+	if o.loan != nil || !o.isDecided() && !c.QP.Closed() {
 		return
 	}
 	c.direct.own = nil
+	delete(l.offers, c.number)
+	if c.QP.Closed() {
+		return
+	}
 	if !o.moved {
 		c.direct.copies = c.QP.Issued() + 1
 		return
@@ -328,7 +338,7 @@ func (c *conn) concludeOwn() {
 	}
 }
 
-// The side that the transfer is aimed at.
+// These are for the side that the transfer is aimed at.
 
 func (l *link) onOffer(c *conn, f *frame) error {
 	o := &offer{device: l.device, target: soft.Segment{Key: f.Key, Offset: f.Offset}}
@@ -431,8 +441,6 @@ func (c *conn) recallPeers() {
 	}
 }
 
-// The frames.
-
 // nextNotice sets f to the oldest one. An offer that was made for an earlier wire goes out empty, and so is declined.
 func (l *link) nextNotice(f *frame, room []byte) {
 	n := l.notices.Pop()
@@ -455,7 +463,7 @@ func (l *link) takeNotice(c *conn, f *frame) error {
 	case f.kind == kindOffer:
 		return l.onOffer(c, f)
 	case f.kind == kindOutcome:
-		return l.onOutcome(f)
+		l.onOutcome(c, f)
 	case c != nil:
 		c.recallPeers()
 	}

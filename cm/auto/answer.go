@@ -97,7 +97,9 @@ func (ln *listener) answerQuestion(ctx context.Context, o *opening, token []byte
 // one. It is turned away unless the door takes it.
 func (ln *listener) answerPlain(ctx context.Context, o *opening, first []byte, err error) error {
 	if o.session == nil && asksForTLS(first) {
-		return refuse(o, errTLSClient)
+		_ = sendHello(o, roleRefusal, details{Reason: "it does not use TLS"}) // The client may have gone.
+		o.lastWords(ctx)
+		return errTLSClient
 	}
 	if o.session == nil {
 		if taken := ln.door.Plain(o.tcp(), first); taken {

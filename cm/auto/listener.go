@@ -69,7 +69,8 @@ func (c *carrier) Listen(addr string, door link.Door) (cm.Listener, error) {
 	if c.TLS != nil {
 		var err error
 		ln.namespace = networkNamespace()
-		if ln.config, err = ln.serverConfig(); err != nil {
+		ln.config, err = ln.serverConfig()
+		if err != nil {
 			return nil, err
 		}
 	}

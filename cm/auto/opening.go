@@ -102,14 +102,18 @@ func (r *socketRecords) Write(b []byte) (int, error) { return r.tcp.Write(b) }
 
 // lastWords closes the connection after a failed handshake, and returns the hello that the peer has sent in clear, if any. It
 // gives the peer a moment to close first, since a reset could overtake what it has been told.
-func (r *socketRecords) lastWords(ctx context.Context) details {
-	defer r.tcp.Close()
-	_ = r.tcp.CloseWrite() // The peer may have gone.
+func (o *opening) lastWords(ctx context.Context) details {
+	defer o.Close()
+	_ = o.tcp().CloseWrite() // The peer may have gone.
+	var input io.Reader = o.Conn
+	if o.records != nil {
+		input = o.records.input
+	}
 	ctx, cancel := context.WithTimeout(ctx, lastWordsTime)
 	defer cancel()
 	var rest []byte
-	_ = exchange(ctx, r.tcp, func() (err error) { // What has come by then will do.
-		rest, err = io.ReadAll(io.LimitReader(r.input, maxHello))
+	_ = exchange(ctx, o, func() (err error) { // What has come by then will do.
+		rest, err = io.ReadAll(io.LimitReader(input, maxHello))
 		return err
 	})
 	h, _, _ := receiveHello(bytes.NewReader(rest))

@@ -128,7 +128,8 @@ func (s *server) take(a arrival) (err error) {
 	if a.path.Kind == link.PathRDMA {
 		ctx, cancel := context.WithTimeout(s.lasts, attachTime)
 		defer cancel()
-		if a.wire, err = s.linkTLS.secureWire(ctx, tls.Server, a.wire); err != nil {
+		a.wire, err = s.linkTLS.secureWire(ctx, tls.Server, a.wire)
+		if err != nil {
 			return err
 		}
 	}

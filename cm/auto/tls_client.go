@@ -49,19 +49,6 @@ func (s *client) secureAgain(ctx context.Context, o *opening) error {
 	return o.secure(ctx, config)
 }
 
-// secureWire is for either side's wire on a device. It closes that if it fails.
-func (get linkTLS) secureWire(ctx context.Context, as role, w link.Wire) (link.Wire, error) {
-	if get == nil {
-		return w, nil
-	}
-	config, err := get()
-	if err != nil {
-		_, _ = w.Close() // It has carried nothing.
-		return nil, err
-	}
-	return secure(ctx, as, config, w)
-}
-
 // secure gives o its session.
 func (o *opening) secure(ctx context.Context, config *tls.Config) error {
 	s, err := handshake(ctx, tls.Client, config, o.underlay())
@@ -78,7 +65,8 @@ func (o *opening) secure(ctx context.Context, config *tls.Config) error {
 	if word := objection(err); word != "" {
 		_ = sendHello(o, roleRefusal, details{Reason: word}) // The server may have gone.
 	}
-	if err = explainHandshake(err); errors.Is(err, link.ErrPeerGone) {
+	err = explainHandshake(err)
+	if errors.Is(err, link.ErrPeerGone) {
 		return errNoAnswer
 	}
 	return err

@@ -92,10 +92,11 @@ func (c *carrier) identity(o *opening, limit time.Duration) (link.Identity, time
 		now := c.now()
 		return now.Sub(began) > age || expires && now.After(end)
 	}
+	lifetime := age
 	if expires {
-		return link.Identity{TLS: &state, Outdated: outdated}, min(age, end.Sub(began))
+		lifetime = min(age, end.Sub(began))
 	}
-	return link.Identity{TLS: &state, Outdated: outdated}, age
+	return link.Identity{TLS: &state, Outdated: outdated}, lifetime
 }
 
 // linkTLS returns the configuration of a link's further wires, for the role that this side has. It is made at the first call.

@@ -68,11 +68,11 @@ func (ln *listener) secure(ctx context.Context, o *opening) error {
 			return nil
 		case errors.Is(err, errNoRecord):
 			_ = sendHello(o, roleRefusal, details{TLS: true, Reason: "it uses TLS, and the client does not"}) // It may have gone.
-			o.records.lastWords(ctx)
+			o.lastWords(ctx)
 			return errClearClient
 		}
 		err = explainHandshake(err)
-		said := o.records.lastWords(ctx)
+		said := o.lastWords(ctx)
 		if failed, ok := errors.AsType[*handshakeError](err); ok && objections[said.Reason] != "" {
 			failed.note = objections[said.Reason]
 		}

@@ -40,8 +40,17 @@ func handshake(ctx context.Context, as role, config *tls.Config, under *underlay
 	return s, s.HandshakeContext(ctx)
 }
 
-// secure runs a handshake on a device's new wire, and returns the wire that then takes its place. It closes w if it fails.
-func secure(ctx context.Context, as role, config *tls.Config, w link.Wire) (link.Wire, error) {
+// secureWire runs a handshake on a device's new wire, and returns the wire that then takes its place, or w without TLS. It
+// closes w if it fails.
+func (get linkTLS) secureWire(ctx context.Context, as role, w link.Wire) (link.Wire, error) {
+	if get == nil {
+		return w, nil
+	}
+	config, err := get()
+	if err != nil {
+		_, _ = w.Close() // It has carried nothing.
+		return nil, err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	records, traits := &waitingRecords{wireRecords: wireRecords{wire: w}, ctx: ctx, ready: make(chan struct{}, 1)}, w.Traits()
 	var watcher sync.WaitGroup
@@ -50,7 +59,7 @@ func secure(ctx context.Context, as role, config *tls.Config, w link.Wire) (link
 	cancel()
 	watcher.Wait()
 	if err != nil {
-		_, _ = w.Close() // It has carried nothing.
+		_, _ = w.Close()
 		return nil, explainHandshake(err)
 	}
 	return newTLSWire(s, &records.wireRecords, nil), nil

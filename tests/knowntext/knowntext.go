@@ -51,5 +51,15 @@ func Carry(t *testing.T, client, server *endpoint.Provider, ln *endpoint.Listene
 	b.CompareSwap(remote.Slice(200, 208), 0, word("CompareSwap", "CAS"), &before[1])
 	require.NoError(t, irp.WaitAll(ctx, passive.Recv(make([]byte, 64)), passive.Recv(make([]byte, cm.ImmediateSize)), b.Post()))
 	require.Contains(t, string(read), string(texts["Read"]))
+
+	const large = 300 << 10 // Between registered memory, a device may move that much by itself.
+	near, err := client.Alloc(large, cm.Local)
+	require.NoError(t, err)
+	far, err := server.Alloc(large, cm.RemoteRead|cm.RemoteWrite)
+	require.NoError(t, err)
+	copy(near.Bytes(), text("a large Write"))
+	require.NoError(t, irp.WaitAll(ctx, active.Write(near.Bytes(), far.Remote()), active.Flush()))
+	copy(far.Bytes(), text("a large Read"))
+	require.NoError(t, active.Read(near.Bytes(), far.Remote()).Wait(ctx))
 	return texts
 }

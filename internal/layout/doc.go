@@ -1,2 +1,2 @@
-// Package layout has only tests, which check what each package may import.
+// Package layout has only tests, which check what each package may import, and the links of the manual.
 package layout

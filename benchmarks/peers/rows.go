@@ -263,6 +263,7 @@ func callRows() []row {
 	w := trips(autoTCP, "calls", small, 64)
 	return []row{
 		newRow("auto-calls", autoTCP+", "+title, w.onProbe("", autoTCP, "calls"), 4, w.onProbe("gRPC", "tcp", "grpc")),
+		newRow("auto-granted", autoTCP+", those calls with the reply written through a grant", w.onProbe("", autoTCP, "granted"), 4, w.onProbe("gRPC", "tcp", "grpc")),
 		newRow("tls-calls", autoTCP+" with TLS, "+title, w.onProbeWithTLS("", autoTCP, "calls"), 4, w.onProbeWithTLS("gRPC with TLS", "tcp", "grpc")),
 	}
 }

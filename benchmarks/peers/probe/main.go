@@ -53,6 +53,7 @@ var works = map[string]work{
 	"http":       {measureHTTP, serveHTTP},
 	"grpc":       {measureGRPC, serveGRPC},
 	"calls":      {measureCalls, serveCalls},
+	"granted":    {measureGrantCalls, serveGrantCalls},
 	"crowd":      {measureCrowd, serveCrowd},
 	"neighbours": {measureNeighbours, serveNeighbours},
 	"idle-read":  {measure: idleConns},

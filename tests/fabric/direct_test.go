@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -34,33 +35,27 @@ var (
 // bulk is a connection for large transfers from own to target, or the other way for a Read.
 type bulk struct {
 	testing.TB
-	client, server  *endpoint.Provider
-	copied          bool // own is in no region
+	client          *endpoint.Provider
 	listener        *endpoint.Listener
 	active, passive *endpoint.Endpoint
 	own             []byte
 	target          *endpoint.Region
 }
 
+// newBulk leaves the client's memory out of any region if it is to be copied.
 func newBulk(t testing.TB, client, server cm.Driver, host string, copied bool) *bulk {
 	n := &testnet.Net{Driver: server, Host: host, MayLose: true}
-	b := bulk{TB: t, copied: copied, server: n.Provider(t, endpoint.Config{})}
-	b.client, b.listener = (&testnet.Net{Driver: client, MayLose: true}).Provider(t, endpoint.Config{}), n.Listen(t, b.server)
-	return b.another()
-}
-
-// another returns a further connection between the same providers.
-func (b bulk) another() *bulk {
-	b.active, b.passive = testnet.Connect(b, b.client, b.listener)
+	p, b := n.Provider(t, endpoint.Config{}), &bulk{TB: t, own: make([]byte, bulkSize)}
+	b.client, b.listener = (&testnet.Net{Driver: client, MayLose: true}).Provider(t, endpoint.Config{}), n.Listen(t, p)
+	b.active, b.passive = testnet.Connect(t, b.client, b.listener)
 	var err error
-	b.own = make([]byte, bulkSize)
-	b.target, err = b.server.Alloc(bulkSize, cm.RemoteRead|cm.RemoteWrite)
-	require.NoError(b, err)
-	if !b.copied {
+	b.target, err = p.Alloc(bulkSize, cm.RemoteRead|cm.RemoteWrite)
+	require.NoError(t, err)
+	if !copied {
 		_, err = b.client.Register(b.own, cm.Local)
-		require.NoError(b, err)
+		require.NoError(t, err)
 	}
-	return &b
+	return b
 }
 
 func (b *bulk) post(verb cm.OpKind) []*irp.Request {
@@ -73,13 +68,17 @@ func (b *bulk) post(verb cm.OpKind) []*irp.Request {
 	return []*irp.Request{b.active.Read(b.own, b.target.Remote())}
 }
 
-// move makes n transfers, each when the last is complete, and returns when the peer has them all.
-func (b *bulk) move(verb cm.OpKind, n int) {
+// move makes n transfers, so many at a time, and returns when the peer has them all.
+func (b *bulk) move(verb cm.OpKind, n, depth int) {
 	ctx := testnet.Context(b)
-	for range n {
-		assert.NoError(b, irp.WaitAll(ctx, b.post(verb)...))
+	for range n / depth {
+		var reqs []*irp.Request
+		for range depth {
+			reqs = append(reqs, b.post(verb)...)
+		}
+		require.NoError(b, irp.WaitAll(ctx, reqs...))
 	}
-	assert.NoError(b, b.active.Flush().Wait(ctx))
+	require.NoError(b, b.active.Flush().Wait(ctx))
 }
 
 func (b *bulk) check(verb cm.OpKind) {
@@ -89,7 +88,7 @@ func (b *bulk) check(verb cm.OpKind) {
 	}
 	copy(source, random(bulkSize))
 	clear(sink)
-	b.move(verb, 1)
+	b.move(verb, 1, 1)
 	assert.True(b, bytes.Equal(source, sink), "%v", verb)
 }
 
@@ -277,52 +276,52 @@ func userTime(b *testing.B) time.Duration {
 	return time.Duration(usage.Utime.Nano())
 }
 
-// BenchmarkDirect takes turns between direct transfers on auto, copied ones, and connections of their own. Both ends are in
-// this process, whose time outside the kernel it reports for each transfer.
+// BenchmarkDirect takes turns between direct transfers on auto, copied ones, and a connection of one's own, with one transfer
+// pending and with four. Both ends are in this process, whose time outside the kernel it reports for each transfer.
 func BenchmarkDirect(b *testing.B) {
 	for _, device := range []string{"rxe0", "siw0"} {
 		for _, verb := range bulkVerbs {
-			for _, connections := range []int{1, 4} {
-				b.Run(fmt.Sprint(device, "/", verb, "/", connections), func(b *testing.B) { compareWays(b, device, verb, connections) })
+			for _, depth := range []int{1, turn} {
+				b.Run(fmt.Sprint(device, "/", verb, "/", depth), func(b *testing.B) { compareWays(b, device, verb, depth) })
 			}
 		}
 	}
 }
 
-func compareWays(b *testing.B, device string, verb cm.OpKind, connections int) {
-	const turn = 8 // transfers
-	link, own := auto.Driver{Paths: auto.RDMA}, rdmacm.Driver{Device: device}
-	ways := []struct {
-		name       string
-		driver     cm.Driver
-		bulks      []*bulk
-		took, user time.Duration
-	}{{name: "direct", driver: link}, {name: "copied", driver: link}, {name: "own", driver: own}}
-	for i := range ways {
-		w := &ways[i]
-		first := newBulk(b, w.driver, w.driver, guestHosts[device], w.name == "copied")
-		first.move(verb, 1)
-		for w.bulks = []*bulk{first}; len(w.bulks) < connections; {
-			w.bulks = append(w.bulks, first.another())
-		}
+// turn is how many transfers each way makes before the next.
+const turn = 4
+
+func compareWays(b *testing.B, device string, verb cm.OpKind, depth int) {
+	link, own, host := auto.Driver{Paths: auto.RDMA}, rdmacm.Driver{Device: device}, guestHosts[device]
+	ways := []*struct {
+		*bulk
+		name  string
+		rates []float64
+		user  time.Duration
+	}{
+		{name: "direct", bulk: newBulk(b, link, link, host, false)},
+		{name: "copied", bulk: newBulk(b, link, link, host, true)},
+		{name: "own", bulk: newBulk(b, own, own, host, false)},
 	}
-	for b.Loop() {
-		for i := range ways {
-			w, began, before := &ways[i], time.Now(), userTime(b)
-			var moving sync.WaitGroup
-			for _, one := range w.bulks {
-				moving.Go(func() { one.move(verb, turn/connections) })
-			}
-			moving.Wait()
-			w.took += time.Since(began)
+	for _, w := range ways {
+		w.move(verb, 1, 1)
+	}
+	var ratios []float64
+	for i := 0; b.Loop(); i++ {
+		for _, w := range ways {
+			began, before := time.Now(), userTime(b)
+			w.move(verb, turn, depth)
+			w.rates = append(w.rates, turn*bulkSize/1e6/time.Since(began).Seconds())
 			w.user += userTime(b) - before
 		}
+		ratios = append(ratios, ways[0].rates[i]/ways[2].rates[i])
 	}
-	transfers := float64(b.N * turn)
 	for _, w := range ways {
-		b.ReportMetric(transfers*bulkSize/1e6/w.took.Seconds(), w.name+"-MB/s")
-		b.ReportMetric(1000*w.user.Seconds()/transfers, w.name+"-user-ms")
+		b.ReportMetric(median(w.rates), w.name+"-MB/s")
+		b.ReportMetric(1000*w.user.Seconds()/float64(b.N*turn), w.name+"-user-ms")
 	}
-	b.ReportMetric(ways[2].took.Seconds()/ways[0].took.Seconds(), "direct/own")
+	b.ReportMetric(median(ratios), "direct/own")
 	b.ReportMetric(0, "ns/op")
 }
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

@@ -17,7 +17,7 @@ import (
 // A direct transfer shares the device's queue with the wire's messages. So it goes in pieces, of which the device has
 // only a few at a time: that is all that a message waits behind, and that a recall waits for. Each piece is registered
 // only while it moves, so a peer can make this side lock no more memory than that.
-const pieceSize, maxPieces = 1 << 20, 2
+const pieceSize, maxPieces = 2 << 20, 2
 
 var errCut = fmt.Errorf("%w: its device did not answer in time when a direct transfer was called off", cm.ErrUnreachable)
 
@@ -130,15 +130,18 @@ func (w directWire) Move(ctx context.Context, kind cm.OpKind, b []byte, remote c
 		}
 		high := min(low+size, len(b))
 		op := &cm.Op{Kind: kind, Buf: b[low:high], Remote: remote.Slice(uint64(low), uint64(high))}
-		moving.Go(func() error {
-			defer func() { <-w.pieces }()
-			return w.movePiece(ctx, op, patience)
-		})
+		if high == len(b) { // Most transfers are one piece, which needs no further goroutine.
+			err := w.movePiece(ctx, op, patience)
+			return cmp.Or(moving.Wait(), err)
+		}
+		moving.Go(func() error { return w.movePiece(ctx, op, patience) })
 	}
-	return moving.Wait()
+	return nil
 }
 
+// movePiece takes its value out of w.pieces in the end.
 func (w directWire) movePiece(ctx context.Context, op *cm.Op, patience time.Duration) error {
+	defer func() { <-w.pieces }()
 	memory, err := w.register(op.Buf, cm.Local, op.Kind.Fills())
 	if err != nil {
 		return err

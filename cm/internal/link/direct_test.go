@@ -57,12 +57,12 @@ func TestAllElseIsCopied(t *testing.T) {
 		prepare func(*scene)
 	}{
 		"a smaller one":          {model{}, link.MinDirect - 1, func(*scene) {}},
-		"to an older release":    {model{oldServer: true}, twoPieces, func(*scene) {}},
-		"with other memory":      {model{}, twoPieces, func(s *scene) { _ = s.own.Close() }},
-		"if the client can't":    {model{}, twoPieces, func(s *scene) { s.client.nic.device.Fail(sim.Register, cm.ErrLimit) }},
-		"if the server can't":    {model{}, twoPieces, func(s *scene) { s.server.nic.device.Fail(sim.Register, cm.ErrLimit) }},
-		"with no window":         {model{}, twoPieces, func(s *scene) { s.client.nic.device.Fail(sim.Grant, cm.ErrLimit) }},
-		"with no other wire due": {model{}, twoPieces, func(s *scene) { _ = s.listener.Close() }},
+		"to an older release":    {model{oldServer: true}, threePieces, func(*scene) {}},
+		"with other memory":      {model{}, threePieces, func(s *scene) { _ = s.own.Close() }},
+		"if the client can't":    {model{}, threePieces, func(s *scene) { s.client.nic.device.Fail(sim.Register, cm.ErrLimit) }},
+		"if the server can't":    {model{}, threePieces, func(s *scene) { s.server.nic.device.Fail(sim.Register, cm.ErrLimit) }},
+		"with no window":         {model{}, threePieces, func(s *scene) { s.client.nic.device.Fail(sim.Grant, cm.ErrLimit) }},
+		"with no other wire due": {model{}, threePieces, func(s *scene) { _ = s.listener.Close() }},
 	} {
 		for _, verb := range verbs {
 			t.Run(name, func(t *testing.T) {
@@ -172,12 +172,12 @@ func TestAPoolsBufferAndAGatheredSendAreDirect(t *testing.T) {
 
 func TestARefusedTransferEndsOnlyItsConnection(t *testing.T) {
 	eachVerb(t, func(r *rig, verb cm.OpKind) {
-		s := r.newScene(verb, twoPieces, true)
+		s := r.newScene(verb, threePieces, true)
 		want, lacking := cm.ErrAccess, cm.RemoteRead
 		if verb == cm.OpRead {
 			lacking = cm.RemoteWrite
 		}
-		s.grant = must(s.target.Grant(s.passive, 0, twoPieces, lacking))
+		s.grant = must(s.target.Grant(s.passive, 0, threePieces, lacking))
 		if verb == cm.OpSend {
 			want = cm.ErrTooLong
 			s.passive.Recv(s.target.Bytes()[1:])

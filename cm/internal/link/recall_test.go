@@ -31,8 +31,8 @@ type scene struct {
 
 var verbs = []cm.OpKind{cm.OpSend, cm.OpWrite, cm.OpRead}
 
-// twoPieces is a size that the device moves in two transfers.
-const twoPieces = 1030 << 10
+// threePieces is a size that the device moves in three transfers, of which the last has to wait for its turn.
+const threePieces = 520 << 10
 
 func (r *rig) newScene(verb cm.OpKind, size int, granted bool) *scene {
 	s := &scene{rig: r, verb: verb}
@@ -139,7 +139,7 @@ var errLate = errors.New("memory was touched after it was given back")
 // run reports whether the transfer has that many steps, and whether memory was touched late.
 func (tr trial) run(t *testing.T) (reached bool, late error) {
 	inRig(t, tr.model, func(r *rig) {
-		s := r.newScene(tr.verb, twoPieces, tr.name == "Grant.Close" || tr.step%2 == 0)
+		s := r.newScene(tr.verb, threePieces, tr.name == "Grant.Close" || tr.step%2 == 0)
 		var calls atomic.Int32
 		held, release := make(chan struct{}), make(chan struct{})
 		r.setOnCall(func() {

@@ -255,7 +255,7 @@ func (n *nic) Open(options cm.Options) (_ cm.Transport, err error) {
 
 func (n *nic) Limits() cm.Limits {
 	l := n.Transport.Limits()
-	l.Grants = !n.noWindows
+	l.Grants, l.MaxMessage = !n.noWindows, link.MinDirect // So a transfer has several pieces, although it is short.
 	return l
 }
 

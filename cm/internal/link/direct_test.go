@@ -103,6 +103,7 @@ func TestLargeAndSmallPiecesTakeEffectInOrder(t *testing.T) {
 			r.moved(3 * large)
 
 			batch.Write(make([]byte, 8), remote)
+			batch.Read(make([]byte, large), remote) // This is copied, and the atomic waits behind it.
 			batch.FetchAdd(remote.Slice(0, 8), 0x0101010101010101, new(uint64))
 			batch.Read(back, remote)
 			r.await(batch.Post())

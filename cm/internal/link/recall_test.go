@@ -178,7 +178,9 @@ func (tr trial) run(t *testing.T) (reached bool, late error) {
 		if !tr.endsOthers {
 			r.works(s.watchers[0], s.watchers[1])
 		}
-		if !tr.silent && !tr.endsOthers && tr.name != "a cut" {
+		if tr.name == "a cut" {
+			assert.EqualValues(r, 1, r.client.links().WireChanges, "a key of the old wire was tried on the new one")
+		} else if !tr.silent && !tr.endsOthers {
 			assert.Zero(r, r.client.links().WireChanges, "it has cost the wire")
 		}
 	})

@@ -201,12 +201,18 @@ func (c redialer) Run(ctx context.Context, s *link.Switch) {
 		if silent, cause := s.Trouble(); silent || cause == nil {
 			continue
 		}
-		if w, err := c.Attach(ctx, link.Target{Addr: wireAddr}, []byte{1}, func([]byte) error { return nil }); err != nil {
+		if w, err := c.redial(ctx); err != nil {
 			s.Fail(err)
 		} else {
 			s.Replace(w, rigPath)
 		}
 	}
+}
+
+// redial outlasts the partition of a cut, during which no time passes.
+func (c redialer) redial(ctx context.Context) (link.Wire, error) {
+	time.Sleep(time.Microsecond)
+	return c.Attach(ctx, link.Target{Addr: wireAddr}, []byte{1}, func([]byte) error { return nil })
 }
 
 type listeners struct {

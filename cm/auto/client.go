@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/wv/wv/cm"
@@ -28,6 +29,7 @@ type client struct {
 
 	ways    []*way // the best first
 	current *way
+	moving  atomic.Bool      // an attempt at a better way is under way
 	since   time.Time        // when it got the current one
 	lanes   int              // how many ways there are of the best kind
 	absent  map[Paths]string // why there is no way of a kind

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/wv/wv/cm"
@@ -24,10 +25,11 @@ type server struct {
 	paths    Paths   // that both sides allow
 	direct   bool    // no proxy is in between
 	newest   uint32  // the last attempt that was answered; guarded by listener.mu
-	used     uint32  // the attempt that has brought the wire in use
 	wires    chan arrival
-	lasts    context.Context // ends with the link
-	stop     context.CancelFunc
+	// The last attempt that was promised a wire, and the last whose wire the link has been given.
+	promised, given atomic.Uint32
+	lasts           context.Context // ends with the link
+	stop            context.CancelFunc
 }
 
 type arrival struct {
@@ -41,6 +43,9 @@ func (s *server) Patience(cause error, silence time.Duration) time.Duration {
 	return s.listener.patience(cause, silence, serverPatience)
 }
 
+// Moving implements [link.Session].
+func (s *server) Moving() bool { return s.promised.Load() > s.given.Load() }
+
 // Run implements [link.Session].
 func (s *server) Run(ctx context.Context, l *link.Switch) {
 	defer s.end()
@@ -48,12 +53,12 @@ func (s *server) Run(ctx context.Context, l *link.Switch) {
 	for {
 		select {
 		case a := <-s.wires:
-			if a.attempt < s.used { // The client has given it up, and gone on to the one in use.
+			if a.attempt < s.given.Load() { // The client has given it up, and gone on to the one in use.
 				_, _ = a.wire.Close()
 				continue
 			}
-			s.used = a.attempt
 			l.Replace(a.wire, a.path)
+			s.given.Store(a.attempt)
 		case <-ctx.Done():
 			return
 		}
@@ -120,6 +125,7 @@ func (ln *listener) verify(path Paths, device string, token []byte) (reply []byt
 	if s.paths&path == 0 || !s.direct && path != TCP {
 		return nil, nil, link.BadInput("choice of path")
 	}
+	s.promised.Store(attempt)
 	return reply, func(wire link.Wire) error { return s.take(arrival{wire, path.shown(device), attempt}) }, nil
 }
 
@@ -156,7 +162,7 @@ func (s *server) awaitWire(ctx context.Context, tcp net.Conn) (arrival, error) {
 	})
 	select {
 	case a := <-s.wires:
-		s.used = a.attempt
+		s.given.Store(a.attempt)
 		return a, nil
 	case <-gaveUp:
 	case <-ctx.Done():

@@ -27,6 +27,9 @@ func (s *client) Patience(cause error, silence time.Duration) time.Duration {
 	return s.patience(cause, silence, s.PeerTimeout)
 }
 
+// Moving implements [link.Session].
+func (s *client) Moving() bool { return s.moving.Load() }
+
 // Run implements [link.Session].
 func (s *client) Run(ctx context.Context, l *link.Switch) {
 	defer s.Cutter.add(l)()
@@ -71,6 +74,8 @@ func (s *client) nextBetter() (next *way) {
 
 // improve tries to move the link to w.
 func (s *client) improve(ctx context.Context, l *link.Switch, w *way) {
+	s.moving.Store(true)
+	defer s.moving.Store(false)
 	ctx, end := attempt(ctx, l, attachTime)
 	defer end()
 	if wire, path, err := s.attach(ctx, w); err == nil {

@@ -54,8 +54,13 @@ func (r *resumer) use(w Wire) {
 	}
 }
 
-// isDown and stir take a nil r for a link that cannot change its wire.
+// isDown, isMoving and stir take a nil r for a link that cannot change its wire.
 func (r *resumer) isDown() bool { return r != nil && r.inner == nil && r.next == nil }
+
+// isMoving reports whether a new wire is about to come, or has yet to repeat what the old one had.
+func (r *resumer) isMoving() bool {
+	return r != nil && (r.session.Moving() || r.next != nil || r.inner != nil && !r.caughtUp)
+}
 
 func (r *resumer) stir() {
 	if r != nil {

@@ -106,6 +106,40 @@ func TestARetiredLinkWaitsToTellItsClientThroughACut(t *testing.T) {
 	})
 }
 
+func TestAClosingServerWaitsForTheWireThatItsClientHasMovedTo(t *testing.T) {
+	inModel(t, overTCP, func(m *model) {
+		for _, ep := range m.pair(unprepared) {
+			ep.Free()
+		}
+		sleep(longTick)
+		m.cutNext(0, 1, silence)
+		_, connect := m.call(m.client, m.listener.Addr().String())
+		m.board.moving.Store(true)
+		for _, s := range m.line().switches {
+			s.Drop(ErrLeft)
+		}
+		require.NoError(m, m.server.Close())
+		assert.ErrorIs(m, connect.Wait(m.ctx), cm.ErrRefused)
+	})
+}
+
+func TestARetiredClientConfirmsOnTheWireThatItsServerHasMovedTo(t *testing.T) {
+	slow := overTCP
+	slow.delay = time.Millisecond
+	inModel(t, slow, func(m *model) {
+		ends := m.pair(unprepared)
+		m.onlyLink(m.server).retire()
+		sleep(longTick)
+		m.board.moving.Store(true)
+		received := ends[0].Recv(nil)
+		m.await(ends[1].Send(nil))
+		ends[1].Free()
+		m.line().switches[1].Drop(ErrLeft)
+		m.await(received)
+		assert.NoError(m, m.server.Shutdown(m.ctx))
+	})
+}
+
 func TestALinkWithoutAWireEndsWithTheCause(t *testing.T) {
 	inModel(t, overTCP, func(m *model) {
 		ends := m.pair(unprepared)

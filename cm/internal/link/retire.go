@@ -158,6 +158,9 @@ func (l *link) reviewRetirement() {
 	if l.owesAck && !l.ackDue {
 		l.ackDue, l.due = true, true // The peer's connections may be lingering for it.
 	}
+	if l.retired && l.resumer.isMoving() {
+		return // The peer drops what is on the old wire, and no later one could bring it the last frames.
+	}
 	said := !l.owesAck && !l.retirementDue && l.left == l.sent && l.isHeard()
 	if l.unused() && (said || l.retired && l.resumer.isDown() && !l.needsWire()) {
 		l.fail(errUnused)

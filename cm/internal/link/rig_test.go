@@ -176,6 +176,7 @@ func (c resumable) Close() error {
 }
 
 func (resumable) Patience(error, time.Duration) time.Duration { return 15 * time.Second }
+func (resumable) Moving() bool                                { return false }
 
 // Run is the server's session.
 func (c resumable) Run(ctx context.Context, s *link.Switch) {

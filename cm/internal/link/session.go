@@ -18,6 +18,9 @@ type Session interface {
 	// Patience returns how long the link may be without a wire, after one has failed for that cause, and had been
 	// silent for that long. It is called under the link's lock.
 	Patience(cause error, silence time.Duration) time.Duration
+	// Moving reports whether a further wire is so nearly set up that the peer may have left the old one for it. It is called
+	// under the link's lock.
+	Moving() bool
 }
 
 // First is a link's first wire, as a carrier returns it if the link is to outlive that.

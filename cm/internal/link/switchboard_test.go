@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -37,6 +38,7 @@ const patience = 15 * time.Second
 // switchboard is a [Carrier] whose links can change their wires, and that harms those as planned.
 type switchboard struct {
 	*network
+	moving atomic.Bool // what every session says
 
 	mu    sync.Mutex
 	media []Medium // each link goes through them in turn
@@ -83,6 +85,7 @@ func (b *switchboard) Dial(_ context.Context, to Target) (Wire, error) {
 var mockPath = Path{Kind: PathTCP, Name: "mock"}
 
 func (*line) Patience(error, time.Duration) time.Duration { return patience }
+func (ln *line) Moving() bool                             { return ln.board.moving.Load() }
 
 type (
 	clientSession struct{ *line }

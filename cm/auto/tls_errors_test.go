@@ -77,7 +77,7 @@ func TestFailedHandshakeNamesItsCauseOnBothSides(t *testing.T) {
 			assert.Equal(t, endpoint.Failures{TLS: 1}, d.client.Stats().Failures)
 			failures := d.server.Stats().Failures // A slow client has made further attempts.
 			assert.Equal(t, endpoint.Failures{TLS: max(failures.TLS, 1)}, failures)
-			assert.Zero(t, d.server.Stats().Alive.Endpoints, "the application sees no request")
+			assert.Zero(t, d.server.Stats().Endpoints, "the application sees no request")
 			assert.Zero(t, d.server.links().Established+d.client.links().Established)
 		})
 	}

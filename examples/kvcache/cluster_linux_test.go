@@ -21,7 +21,7 @@ import (
 	"github.com/wv/wv/tests/testnet"
 )
 
-var full = flag.Bool("full", false, "run the five processes for longer, and with deadlines of 2 seconds")
+var full = flag.Bool("full", false, "run the five processes with deadlines of 2 seconds, for about 8 minutes in all")
 
 // form is how long and how strict the test is.
 type form struct {
@@ -42,12 +42,12 @@ var (
 // Three nodes serve two clients, which check every value. See load_test.go.
 func TestFiveProcesses(t *testing.T) {
 	secure := tlsFlags(testcert.New().Write(t.TempDir(), "kvcache"))
-	for name, flags := range map[string][]string{"shm": nil, "tcp": {"-paths", "tcp"}, "tls": append(secure, "-paths", "tcp")} {
+	f, settings := shortForm, map[string][]string{"shm": nil, "tls": append(secure, "-paths", "tcp")}
+	if *full {
+		f, settings["tcp"] = fullForm, []string{"-paths", "tcp"}
+	}
+	for name, flags := range settings {
 		t.Run(name, func(t *testing.T) {
-			f := shortForm
-			if *full {
-				f = fullForm
-			}
 			c := startCluster(t, f, append(flags, "-timeout", f.timeout.String(), "-size", "262144", "-slots", "32"))
 			c.work(c.everyNode()...)
 			before := c.rest()

@@ -81,13 +81,19 @@ func (b *bulk) move(verb cm.OpKind, n, depth int) {
 	require.NoError(b, b.active.Flush().Wait(ctx))
 }
 
-func (b *bulk) check(verb cm.OpKind) {
-	source, sink := b.own, b.target.Bytes()
+// prepare fills the source of the next transfer, and clears its sink.
+func (b *bulk) prepare(verb cm.OpKind) (source, sink []byte) {
+	source, sink = b.own, b.target.Bytes()
 	if verb == cm.OpRead {
 		source, sink = sink, source
 	}
 	copy(source, random(bulkSize))
 	clear(sink)
+	return source, sink
+}
+
+func (b *bulk) check(verb cm.OpKind) {
+	source, sink := b.prepare(verb)
 	b.move(verb, 1, 1)
 	assert.True(b, bytes.Equal(source, sink), "%v", verb)
 }
@@ -268,6 +274,44 @@ func TestDirectTransfersEndWithFree(t *testing.T) {
 			t.Logf("%d changes of wire", b.client.Stats().Links.WireChanges)
 		})
 	}
+}
+
+func TestDirectTransfersOutliveTheirWire(t *testing.T) {
+	for device, host := range guestHosts {
+		t.Run(device, func(t *testing.T) {
+			var cutter auto.Cutter
+			b := newBulk(t, auto.Driver{Paths: auto.RDMA, Cutter: &cutter}, auto.Driver{Paths: auto.RDMA}, host, false)
+			for _, verb := range bulkVerbs {
+				var cutting sync.WaitGroup
+				source, sink := b.prepare(verb)
+				cutting.Go(func() {
+					time.Sleep(5 * time.Millisecond)
+					cutter.Cut()
+				})
+				b.move(verb, 1, 1)
+				cutting.Wait()
+				assert.True(t, bytes.Equal(source, sink), "%v", verb)
+				b.check(verb)
+			}
+		})
+	}
+}
+
+func TestDirectTransfersNeedNoPeerToEnd(t *testing.T) {
+	t.Parallel()
+	c := newCable(t, 9000, 9000)
+	b := newBulk(t, mux.Driver{Over: c.a}, mux.Driver{Over: c.b}, c.b.ip, false)
+	b.check(cm.OpWrite)
+	c.impair(0, func(f frame) bool { return f.fromA && len(c.seen) > 100 }) // in the middle of the response
+	write := b.post(cm.OpWrite)[0]
+	eventually(t, "the cut", func() bool { return len(c.frames("request")) > 100 })
+	for _, ep := range []*endpoint.Endpoint{b.passive, b.active} {
+		elapsed := stopwatch(t)
+		ep.Free()
+		t.Logf("Free took %v", elapsed())
+		assert.Less(t, elapsed(), 5*time.Second)
+	}
+	assert.Error(t, write.Err())
 }
 
 func userTime(b *testing.B) time.Duration {

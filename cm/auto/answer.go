@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/wv/wv/cm/internal/link"
 )
@@ -43,19 +44,18 @@ func (ln *listener) answer(ctx context.Context, o *opening, admit func() error) 
 		return nil, refuse(o, err)
 	}
 	s := ln.newServer(ln.Paths&h.Paths, h.From == addrPort(o.RemoteAddr()))
-	first, err := s.answerRequest(ctx, o, rest)
+	first, err := s.answerRequest(ctx, o, rest, h.Lifetime)
 	if err != nil {
 		s.end()
 	}
 	return first, err
 }
 
-// answerRequest sets up a new link.
-func (s *server) answerRequest(ctx context.Context, o *opening, rest []byte) (link.Wire, error) {
+// answerRequest sets up a new link. limit is the lifetime that its client has named.
+func (s *server) answerRequest(ctx context.Context, o *opening, rest []byte, limit time.Duration) (link.Wire, error) {
 	ln := s.listener
-	answer := details{Paths: ln.Paths, Secret: s.secret.marshal(), Offers: ln.offersFor(s)}
-	first := &link.First{Session: s, Local: o.LocalAddr(), Remote: o.RemoteAddr()}
-	first.Identity, answer.Lifetime = ln.identity(o, 0)
+	first := &link.First{Session: s, Local: o.LocalAddr(), Remote: o.RemoteAddr(), Identity: ln.identity(o, limit)}
+	answer := details{Paths: ln.Paths, Secret: s.secret.marshal(), Offers: ln.offersFor(s), Lifetime: lifetime(first.Identity)}
 	if err := accept(ctx, o, answer); err != nil {
 		return nil, err
 	}

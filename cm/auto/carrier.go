@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"time"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/link"
@@ -64,7 +63,7 @@ func (c *carrier) Dial(ctx context.Context, to link.Target) (link.Wire, error) {
 		if err != nil {
 			return nil, err
 		}
-		answer, rest, err := greet(o, details{Paths: c.Paths, From: addrPort(tcp.LocalAddr())})
+		answer, rest, err := greet(o, details{Paths: c.Paths, From: addrPort(tcp.LocalAddr()), Lifetime: lifetime(c.identity(o, 0))})
 		if err != nil {
 			return nil, err
 		}
@@ -75,7 +74,7 @@ func (c *carrier) Dial(ctx context.Context, to link.Target) (link.Wire, error) {
 		s.linkTLS = c.newLinkTLS(&s.secret, serverName)
 		first := &link.First{Session: s, Local: tcp.LocalAddr(), Remote: tcp.RemoteAddr(), Lanes: s.lanes * c.LinksPerPath}
 		// The client stops a little before the server does, so that no request has to be made twice.
-		first.Identity, _ = c.identity(o, answer.Lifetime-min(answer.Lifetime/8, time.Second))
+		first.Identity = c.identity(o, answer.Lifetime-min(answer.Lifetime/8, link.RenewalTime))
 		if s.paths&TCP != 0 {
 			first.Wire, first.Path = c.wireOn(o, rest), TCP.shown("")
 			return first, nil

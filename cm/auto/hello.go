@@ -58,7 +58,8 @@ type details struct {
 	Asks  bool   `json:"asks,omitempty"`
 
 	Offers offers `json:"offers,omitzero"`
-	// Lifetime is for how long the server takes connections on a new link with TLS.
+	// Lifetime is for how long the sender would take connections on a new link with TLS. The server's is at most the
+	// client's, so it knows when the client will need the next link.
 	Lifetime time.Duration `json:"lifetime,omitempty"`
 
 	// Reason is that of a refusal. Unknown says that the server has no link with the token's id.

@@ -77,26 +77,32 @@ func expiry(state *tls.ConnectionState) (end time.Time, expires bool) {
 	return end, true
 }
 
-// identity returns what a new link knows of its peer, and for how long from now this side takes connections on it. That is no
-// longer than limit, unless that is 0.
-func (c *carrier) identity(o *opening, limit time.Duration) (link.Identity, time.Duration) {
+// identity returns what a new link knows of its peer. It takes connections for no longer than limit, unless that is 0.
+func (c *carrier) identity(o *opening, limit time.Duration) link.Identity {
 	if o.session == nil {
-		return link.Identity{}, 0
+		return link.Identity{}
 	}
 	state, began, age := o.session.ConnectionState(), c.now(), c.MaxLinkAge
 	if limit > 0 {
 		age = min(age, limit)
 	}
 	end, expires := expiry(&state)
-	outdated := func() bool {
+	return link.Identity{TLS: &state, TimeLeft: func() time.Duration {
 		now := c.now()
-		return now.Sub(began) > age || expires && now.After(end)
+		left := age - max(now.Sub(began), 0)
+		if expires {
+			return min(left, end.Sub(now))
+		}
+		return left
+	}}
+}
+
+// lifetime returns what a hello says of a new link.
+func lifetime(identity link.Identity) time.Duration {
+	if identity.TLS == nil {
+		return 0
 	}
-	lifetime := age
-	if expires {
-		lifetime = min(age, end.Sub(began))
-	}
-	return link.Identity{TLS: &state, Outdated: outdated}, lifetime
+	return identity.TimeLeft()
 }
 
 // linkTLS returns the configuration of a link's further wires, for the role that this side has. It is made at the first call.

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/link"
 	"github.com/wv/wv/endpoint"
 )
 
@@ -127,6 +128,31 @@ func TestRotationUnderLoad(t *testing.T) {
 			a.traffic.during(func() { a.cutter.Cut() })
 			assert.Equal(t, "0", verifiedName(a.server.ep.TLS()))
 			assert.Zero(t, a.client.links().Broken+a.server.links().Broken)
+		})
+	}
+}
+
+func TestOldLinkLeavesRoomForTheNext(t *testing.T) {
+	t.Parallel()
+	const minutes = 10 * time.Minute
+	for name, c := range map[string]struct {
+		clientAge, serverAge time.Duration
+		lives                [2]time.Duration
+	}{
+		"the client's MaxLinkAge":  {minutes, 0, [2]time.Duration{year, year}},
+		"the server's MaxLinkAge":  {0, minutes, [2]time.Duration{year, year}},
+		"the client's certificate": {0, 0, [2]time.Duration{minutes, year}},
+		"the server's certificate": {0, 0, [2]time.Duration{year, minutes}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := newAgeing(t, Driver{MaxLinkAge: c.clientAge}, Driver{MaxLinkAge: c.serverAge, MaxLinks: 1}, c.lives)
+			a.holders[0].rotate("1", year)
+			a.holders[1].rotate("1", year)
+			a.pass(minutes - link.RenewalTime/2)
+			names, err := a.dial(patient(t))
+			require.NoError(t, err)
+			assert.Equal(t, [2]string{"1", "1"}, names)
+			a.traffic.round()
 		})
 	}
 }

@@ -35,6 +35,7 @@ type link struct {
 	local, remote net.Addr
 	lanes         int
 	identity      Identity
+	identified    atomic.Bool  // identity is set, and has TLS; a listener asks before the link has begun
 	load          atomic.Int32 // a copy of open, for choosing among lanes
 
 	source  poll.Source // of all the connections' waiters
@@ -82,6 +83,7 @@ func (l *link) begin(wire Wire) {
 	if first, ok := wire.(*First); ok {
 		l.local, l.remote, l.lanes, l.resumer = first.Local, first.Remote, first.Lanes, newResumer(l, first.Wire, first.Session)
 		l.wire, l.identity, wire = l.resumer, first.Identity, first.Wire
+		l.identified.Store(l.identity.TLS != nil)
 		l.notePath(first.Path)
 	}
 	l.adapt(traits)

@@ -120,25 +120,34 @@ func (ln *listener) admit(l *link) error {
 }
 
 // makeRoom fails unless there is room for one more link, for which it may pick an unused one to retire.
-// A link needs a moment to close, so up to MaxLinks of those are not counted. It needs ln.mu.
+// A link needs a moment to close, and an outdated one keeps its connections while its client makes the
+// next. So up to MaxLinks of those are not counted. It needs ln.mu.
 func (ln *listener) makeRoom() (unused *link, err error) {
 	limit, now := ln.t.MaxLinks, ln.t.now()
 	if ln.links.Len() < limit {
 		return nil, nil
 	}
 	if ln.links.Len()/2 < limit {
-		staying := slices.DeleteFunc(ln.links.Values(), func(l *link) bool { return l.leaving.Load() })
+		staying := slices.DeleteFunc(ln.links.Values(), func(l *link) bool {
+			return l.leaving.Load() || l.isOutdatedIn(RenewalTime) && !l.mayMakeWay(now)
+		})
 		if len(staying) < limit {
 			return nil, nil
 		}
 		for _, l := range staying {
-			if from := time.Duration(l.makesWayFrom.Load()); from != 0 && from <= now {
+			if l.mayMakeWay(now) {
 				l.leaving.Store(true)
 				return l, nil
 			}
 		}
 	}
 	return nil, &FullError{Links: limit, Setting: ln.t.MaxLinksName}
+}
+
+// mayMakeWay needs no lock.
+func (l *link) mayMakeWay(now time.Duration) bool {
+	from := time.Duration(l.makesWayFrom.Load())
+	return from != 0 && from <= now
 }
 
 // FullError says that a listener has no room for a further link. It matches [cm.ErrRefused].

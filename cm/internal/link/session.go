@@ -39,12 +39,19 @@ type First struct {
 // Identity is what a TLS handshake has found out about a link's peer.
 type Identity struct {
 	TLS *tls.ConnectionState
-	// Outdated reports whether that is too old for a further connection. It does not block.
-	Outdated func() bool
+	// TimeLeft returns for how much longer that is good for further connections. It does not block.
+	TimeLeft func() time.Duration
 }
 
+// RenewalTime is the most by which a client stops using a link for new connections before its server would refuse them.
+const RenewalTime = time.Second
+
 // isOutdated needs no lock. It is asked for each connection, since a timer would be late after a pause of the process.
-func (l *link) isOutdated() bool { return l.identity.Outdated != nil && l.identity.Outdated() }
+func (l *link) isOutdated() bool { return l.isOutdatedIn(0) }
+
+func (l *link) isOutdatedIn(d time.Duration) bool {
+	return l.identified.Load() && l.identity.TimeLeft() <= d
+}
 
 // Leaver is a wire whose frames need no copy to be sent again, since it has them until the peer has taken them in. The end of
 // such a wire is its peer's crash, unless Input says [ErrLeft].

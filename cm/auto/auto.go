@@ -40,8 +40,8 @@ type Driver struct {
 	LinksPerPath int
 	// TLS, if set, authenticates each link's peer with TLS 1.3, and encrypts every path but shared memory. It serves
 	// both roles, and means what it does in net/http: a listener needs a certificate, ClientAuth says whether
-	// clients do, and ServerName defaults to the host that is dialled. NextProtos is ignored. Both sides must
-	// have it, or neither. Open takes a copy, so use its callbacks for certificates that change.
+	// clients do, and ServerName defaults to the host that is dialled. NextProtos is ignored, and no session
+	// is resumed. Both sides must have it, or neither. Open takes a copy, so use its callbacks for certificates that change.
 	TLS *tls.Config
 	// MaxLinkAge is for how long after its TLS handshake a link takes new connections, unless the peer's certificate
 	// expires first. Those that are established stay. The default is an hour, and the least is a second.

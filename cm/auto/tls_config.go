@@ -33,6 +33,8 @@ func (id linkID) protocol() string { return firstProtocol + "/" + hex.EncodeToSt
 func adjust(config *tls.Config, protocol string) *tls.Config {
 	config.MinVersion, config.NextProtos = tls.VersionTLS13, []string{protocol}
 	config.DynamicRecordSizingDisabled = true // A wire counts on one record for each write.
+	// A resumed session would show the certificates of an earlier handshake, and skip VerifyPeerCertificate.
+	config.SessionTicketsDisabled = true
 	return config
 }
 
@@ -119,7 +121,7 @@ func (c *carrier) newLinkTLS(s *secret, serverName string) linkTLS {
 			return nil, fmt.Errorf("make the link's certificate: %w", err)
 		}
 		return adjust(&tls.Config{
-			Certificates: []tls.Certificate{own}, ServerName: serverName, SessionTicketsDisabled: true,
+			Certificates: []tls.Certificate{own}, ServerName: serverName,
 			CurvePreferences: c.TLS.CurvePreferences, KeyLogWriter: c.TLS.KeyLogWriter,
 			// No authority or name is checked, since the one key that will do is known. crypto/tls checks that the peer holds it.
 			ClientAuth: tls.RequireAnyClientCert, InsecureSkipVerify: true,

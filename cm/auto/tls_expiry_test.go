@@ -32,6 +32,7 @@ func (h *holder) rotate(name string, life time.Duration) {
 func (h *holder) config() *tls.Config {
 	config := presenting(func() tls.Certificate { return *h.certificate.Load() })
 	config.Time = h.now
+	config.ClientSessionCache = tls.NewLRUClientSessionCache(1) // which must not keep an old certificate in use
 	return config
 }
 
@@ -93,12 +94,11 @@ func TestRotationUnderLoad(t *testing.T) {
 	for name, c := range map[string]struct {
 		client, server Driver
 		lives          [2]time.Duration
-		renewed        int // whose new certificate must then be seen
 	}{
-		"the client's MaxLinkAge":  {Driver{MaxLinkAge: minutes}, Driver{}, [2]time.Duration{year, year}, 1},
-		"the server's MaxLinkAge":  {Driver{LinksPerPath: 3}, Driver{MaxLinkAge: minutes}, [2]time.Duration{year, year}, 1},
-		"the client's certificate": {Driver{LinksPerPath: 3}, Driver{}, [2]time.Duration{minutes, year}, 0},
-		"the server's certificate": {Driver{}, Driver{}, [2]time.Duration{year, minutes}, 1},
+		"the client's MaxLinkAge":  {Driver{MaxLinkAge: minutes}, Driver{}, [2]time.Duration{year, year}},
+		"the server's MaxLinkAge":  {Driver{LinksPerPath: 3}, Driver{MaxLinkAge: minutes}, [2]time.Duration{year, year}},
+		"the client's certificate": {Driver{LinksPerPath: 3}, Driver{}, [2]time.Duration{minutes, year}},
+		"the server's certificate": {Driver{}, Driver{}, [2]time.Duration{year, minutes}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, ctx := newAgeing(t, c.client, c.server, c.lives), patient(t)
@@ -123,7 +123,7 @@ func TestRotationUnderLoad(t *testing.T) {
 			stop.Store(true)
 			dialling.Wait()
 			a.pass(minutes + time.Second) // A handshake may have been under way during the rotation.
-			assert.Equal(t, "1", must(a.dial(ctx))[c.renewed])
+			assert.Equal(t, [2]string{"1", "1"}, must(a.dial(ctx)))
 
 			a.traffic.during(func() { a.cutter.Cut() })
 			assert.Equal(t, "0", verifiedName(a.server.ep.TLS()))

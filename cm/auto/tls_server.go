@@ -10,7 +10,7 @@ import (
 
 // These are a listener's handshakes on TCP.
 
-// serverConfig returns the configuration with which every handshake starts. It holds the keys of the session tickets.
+// serverConfig returns the configuration with which every handshake starts.
 func (ln *listener) serverConfig() (*tls.Config, error) {
 	if len(ln.TLS.Certificates) == 0 && ln.TLS.GetCertificate == nil && ln.TLS.GetConfigForClient == nil {
 		return nil, errNoCertificate

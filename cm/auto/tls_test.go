@@ -125,14 +125,6 @@ func TestConfigMeansWhatItDoesInHTTP(t *testing.T) {
 		d.newTraffic(t).round()
 		assert.ErrorIs(t, dialError(t, Driver{TLS: authority.Config("other")}, d.ln.Addr().String()), cm.ErrTLS)
 	})
-	t.Run("a session is resumed", func(t *testing.T) {
-		config := authority.Config("client")
-		config.ClientSessionCache = tls.NewLRUClientSessionCache(1)
-		d := newDuo(t, Driver{TLS: config}, Driver{TLS: authority.Config("server")}).connect(t)
-		_, passive := pair(t, provider(t, Driver{TLS: config}), d.ln)
-		assert.True(t, passive.TLS().DidResume)
-		assert.Equal(t, "client", verifiedName(passive.TLS()))
-	})
 }
 
 func TestSettingsThatTLSCannotHave(t *testing.T) {

@@ -95,10 +95,14 @@ func (r *socketRecords) peek(n int) ([]byte, error) {
 		r.turn.leave()
 		defer r.turn.take()
 	}
-	return r.input.Peek(n)
+	b, err := r.input.Peek(n)
+	return b, fromUnderlay(err)
 }
 
-func (r *socketRecords) Write(b []byte) (int, error) { return r.tcp.Write(b) }
+func (r *socketRecords) Write(b []byte) (int, error) {
+	n, err := r.tcp.Write(b)
+	return n, fromUnderlay(err)
+}
 
 // lastWords closes the connection after a failed handshake, and returns the hello that the peer has sent in clear, if any. It
 // gives the peer a moment to close first, since a reset could overtake what it has been told.

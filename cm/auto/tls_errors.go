@@ -2,7 +2,6 @@ package auto
 
 import (
 	"bytes"
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -49,18 +48,31 @@ func (e *handshakeError) Error() string {
 	return text
 }
 
+// underlayError is a failure of what is underneath a handshake. Its type tells it from an error of
+// a user's callback, which may match anything.
+type underlayError struct{ error }
+
+func (e underlayError) Unwrap() error { return e.error }
+
+// fromUnderlay takes nil too.
+func fromUnderlay(err error) error {
+	if err == nil {
+		return nil
+	}
+	return underlayError{err}
+}
+
 // explainHandshake tells the failures of TLS itself from those of the connection underneath. It takes nil too.
 func explainHandshake(err error) error {
 	op, _ := errors.AsType[*net.OpError](err)
+	under, isUnder := errors.AsType[underlayError](err)
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
+	case isUnder:
+		return explain(under.error)
+	case err == io.EOF: //nolint:errorlint // crypto/tls returns it as it is for a peer that says that it closes
 		return link.ErrPeerGone
-	case op != nil && (op.Op == "read" || op.Op == "write"):
-		return explain(err)
-	case errors.Is(err, context.Canceled) || errors.Is(err, cm.ErrDisconnected) || errors.Is(err, cm.ErrUnreachable):
-		return err
 	case op != nil && op.Op == "remote error" && op.Err.Error() == tls.AlertError(certificateRequired).Error():
 		return &handshakeError{err, "the client has no certificate from an authority in the server's ClientCAs"}
 	}

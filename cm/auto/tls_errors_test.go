@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"io"
 	"net"
 	"strings"
@@ -83,6 +84,24 @@ func TestFailedHandshakeNamesItsCauseOnBothSides(t *testing.T) {
 	}
 }
 
+func TestErrorOfACallbackIsNotTakenForTheConnections(t *testing.T) {
+	for _, cause := range []error{io.EOF, context.Canceled, context.DeadlineExceeded, &net.OpError{Op: "read", Err: io.ErrClosedPipe}} {
+		good, failing := authority.Config("good"), authority.Config("failing")
+		failure := fmt.Errorf("fetch the list of revocations: %w", cause)
+		failing.VerifyPeerCertificate = func([][]byte, [][]*x509.Certificate) error { return failure }
+
+		d := newDuo(t, Driver{TLS: failing}, Driver{TLS: good})
+		_, err := d.client.Dial(patient(t), d.ln.Addr().String(), cm.Params{})
+		require.ErrorIs(t, err, failure)
+		require.ErrorIs(t, err, cm.ErrTLS)
+
+		d = newDuo(t, Driver{TLS: good}, Driver{TLS: failing})
+		_, err = d.client.Dial(patient(t), d.ln.Addr().String(), cm.Params{})
+		require.ErrorIs(t, err, cm.ErrTLS)
+		eventually(t, "the server's log", func() bool { return strings.Contains(d.server.logged(), failure.Error()) })
+	}
+}
+
 func TestNamesInACertificateStayInert(t *testing.T) {
 	config := authority.Config("client")
 	config.ServerName = "wanted.test"
@@ -121,6 +140,11 @@ func TestOtherClientsGetNothingFromATLSListener(t *testing.T) {
 	d := newDuo(t, Driver{TLS: authority.Config("client")}, Driver{TLS: authority.Config("server")})
 	addr := d.ln.Addr().String()
 	require.NoError(t, mockClient(t, addr, "").Close(), "a health check")
+	checker := authority.Config("checker")
+	checker.ServerName = "localhost"
+	check := tls.Client(mockClient(t, addr, ""), checker)
+	require.NoError(t, check.Handshake())
+	require.NoError(t, check.Close(), "one with TLS")
 	assert.Contains(t, string(must(io.ReadAll(mockClient(t, addr, "GET / HTTP/1.1\r\n\r\n")))), "it uses TLS")
 	old := authority.Config("client")
 	old.ServerName, old.MaxVersion = "localhost", tls.VersionTLS12

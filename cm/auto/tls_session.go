@@ -37,7 +37,11 @@ type role func(net.Conn, *tls.Config) *tls.Conn
 // handshake returns the session even if it fails.
 func handshake(ctx context.Context, as role, config *tls.Config, under *underlay) (*session, error) {
 	s := &session{as(under, config), under}
-	return s, s.HandshakeContext(ctx)
+	err := s.HandshakeContext(ctx)
+	if err != nil && ctx.Err() != nil {
+		err = fromUnderlay(ctx.Err())
+	}
+	return s, err
 }
 
 // secureWire runs a handshake on a device's new wire, and returns the wire that then takes its place, or w without TLS. It
@@ -84,7 +88,8 @@ func (r *waitingRecords) Write(b []byte) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer r.wire.Flush(&r.mu)
-	return r.wireRecords.Write(b)
+	n, err := r.wireRecords.Write(b)
+	return n, fromUnderlay(err)
 }
 
 func (r *waitingRecords) Read(b []byte) (n int, err error) {
@@ -97,7 +102,7 @@ func (r *waitingRecords) Read(b []byte) (n int, err error) {
 			return r.wireRecords.Read(b)
 		}
 		if err != nil {
-			return 0, err
+			return 0, fromUnderlay(err)
 		}
 		if pending := r.wire.Arm(); pending {
 			r.announce()

@@ -83,7 +83,7 @@ func (ln *listener) Take(remote net.Addr, answer Answer) {
 		case wire != nil:
 			l.begin(wire)
 		case err == nil:
-		case !errors.Is(err, ErrPeerGone) && !errors.Is(err, context.Canceled):
+		case errors.Is(err, cm.ErrTLS) || !errors.Is(err, ErrPeerGone) && !errors.Is(err, context.Canceled):
 			ln.Dropped(remote, err)
 		}
 		return wire != nil

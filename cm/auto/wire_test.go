@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -140,4 +142,19 @@ func testFlippedBit(t *testing.T, config *tls.Config) {
 			}
 		}
 	}
+}
+
+func TestEndpointKeepsNoWireOfALinkThatHasEnded(t *testing.T) {
+	sockets := make(chan weak.Pointer[net.TCPConn], 8)
+	d := newDuo(t, onSocket(func(tcp *net.TCPConn) socket {
+		sockets <- weak.Make(tcp)
+		return newSocket(tcp)
+	}), Driver{}).connect(t)
+	first := <-sockets
+	require.NoError(t, d.server.Close())
+	eventually(t, "the wire to be collected", func() bool {
+		runtime.GC()
+		return first.Value() == nil
+	})
+	runtime.KeepAlive(d.client.ep)
 }

@@ -27,6 +27,7 @@ var full = flag.Bool("full", false, "run the five processes with deadlines of 2 
 type form struct {
 	rounds  int           // of a rolling restart, a kill and a stop
 	hits    int           // the values that each client gets from a node between two steps
+	size    int           // of the longest value
 	timeout time.Duration // of a patient caller, and of the nodes
 	illness time.Duration // how long a node stays dead or stopped, at least
 	calm    time.Duration // before memory is measured, so that idle links give their buffers back
@@ -35,8 +36,8 @@ type form struct {
 
 // The short form waits only for conditions, so that no load on the machine can fail it.
 var (
-	shortForm = form{rounds: 1, hits: 5, timeout: testnet.Patience, growth: 16 << 20}
-	fullForm  = form{rounds: 3, hits: 500, timeout: 2 * time.Second, illness: 3 * time.Second, calm: 3 * time.Second, growth: 1 << 20}
+	shortForm = form{rounds: 1, hits: 3, size: 70_000, timeout: testnet.Patience, growth: 16 << 20}
+	fullForm  = form{rounds: 3, hits: 500, size: 256 << 10, timeout: 2 * time.Second, illness: 3 * time.Second, calm: 3 * time.Second, growth: 1 << 20}
 )
 
 // Three nodes serve two clients, which check every value. See load_test.go.
@@ -48,7 +49,7 @@ func TestFiveProcesses(t *testing.T) {
 	}
 	for name, flags := range settings {
 		t.Run(name, func(t *testing.T) {
-			c := startCluster(t, f, append(flags, "-timeout", f.timeout.String(), "-size", "262144", "-slots", "32"))
+			c := startCluster(t, f, append(flags, "-timeout", f.timeout.String(), "-size", fmt.Sprint(f.size), "-slots", "32"))
 			c.work(c.everyNode()...)
 			before := c.rest()
 

@@ -78,6 +78,7 @@ func (ln *listener) answerResumption(ctx context.Context, o *opening, rest, toke
 		return refuse(o, err)
 	}
 	if err := accept(ctx, o, details{Token: reply}); err != nil {
+		_ = take(nil)
 		return err
 	}
 	return take(ln.wireOn(o, rest))

@@ -116,7 +116,7 @@ func (ln *listener) find(path Paths, token []byte) (s *server, attempt uint32, r
 	return s, attempt, reply, nil
 }
 
-// verify is find for a client that brings a wire.
+// verify is find for a client that brings a wire. take is given nil if that wire then fails to be set up.
 func (ln *listener) verify(path Paths, device string, token []byte) (reply []byte, take func(link.Wire) error, err error) {
 	s, attempt, reply, err := ln.find(path, token)
 	if err != nil {
@@ -131,11 +131,16 @@ func (ln *listener) verify(path Paths, device string, token []byte) (reply []byt
 
 // take goes on even if the listener has closed meanwhile, since the client has the reply and leaves its old wire.
 func (s *server) take(a arrival) (err error) {
+	if a.wire == nil {
+		s.withdraw(a.attempt)
+		return nil
+	}
 	if a.path.Kind == link.PathRDMA {
 		ctx, cancel := context.WithTimeout(s.lasts, attachTime)
 		defer cancel()
 		a.wire, err = s.linkTLS.secureWire(ctx, tls.Server, a.wire)
 		if err != nil {
+			s.withdraw(a.attempt)
 			return err
 		}
 	}
@@ -147,6 +152,9 @@ func (s *server) take(a arrival) (err error) {
 		return err
 	}
 }
+
+// withdraw keeps a link that is ending from waiting for the wire of an attempt that has failed.
+func (s *server) withdraw(attempt uint32) { s.promised.CompareAndSwap(attempt, 0) }
 
 // awaitWire is for a link that may not use TCP. It closes that connection, on which the client says whether
 // it has found another path.

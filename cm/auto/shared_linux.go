@@ -1,6 +1,7 @@
 package auto
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -66,10 +67,10 @@ func listenShared(directory string, door link.Door, verify cmwire.Verify) (cm.Li
 				wire, take, err = answerShared(client.(*net.UnixConn), verify)
 				return wire, err
 			})
-			if err != nil {
+			if take == nil {
 				return nil, err
 			}
-			return nil, take(wire)
+			return nil, cmp.Or(take(wire), err)
 		})
 	}), name, nil
 }
@@ -168,11 +169,11 @@ func answerShared(socket *net.UnixConn, verify cmwire.Verify) (link.Wire, func(l
 	}
 	fd, err := ring.Create()
 	if err != nil {
-		return nil, nil, err
+		return nil, take, err
 	}
 	defer func() { _ = unix.Close(fd) }()
 	if err := ring.Send(socket, reply, fd); err != nil {
-		return nil, nil, link.ErrPeerGone
+		return nil, take, link.ErrPeerGone
 	}
 	wire, err := ring.Attach(socket, fd, ring.Server, nil, nil)
 	return wire, take, err

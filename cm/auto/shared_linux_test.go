@@ -142,6 +142,9 @@ func TestWireThatTheClientHasIsTakenByAClosingListener(t *testing.T) {
 		ln, name, err := listenShared("", closingDoor{ctx: ctx}, func([]byte) ([]byte, func(link.Wire) error, error) {
 			cancel()
 			return make([]byte, proofSize), func(wire link.Wire) error {
+				if wire == nil {
+					return nil
+				}
 				taken = true
 				_, err := wire.Close()
 				return err
@@ -156,6 +159,27 @@ func TestWireThatTheClientHasIsTakenByAClosingListener(t *testing.T) {
 		}
 		require.Equal(t, err == nil, taken, err)
 	}
+}
+
+func TestLinkWaitsForNoSegmentThatCouldNotBeSent(t *testing.T) {
+	ln := &listener{carrier: new(carrier), links: make(map[linkID]*server)}
+	s := ln.newServer(allPaths, true)
+	defer s.end()
+	promised := make(chan bool, 1)
+	shared, name, err := listenShared("", closingDoor{ctx: t.Context()}, func(token []byte) ([]byte, func(link.Wire) error, error) {
+		reply, take, err := ln.verify(SharedMemory, "", token)
+		promised <- s.Moving()
+		return reply, take, err
+	})
+	require.NoError(t, err)
+	defer shared.Destroy()
+	socket := must(net.DialUnix("unix", nil, &net.UnixAddr{Name: "@" + name}))
+	defer socket.Close()
+	require.NoError(t, socket.CloseRead())
+	token, _ := s.secret.token(SharedMemory, 1)
+	must(socket.Write(token))
+	require.True(t, <-promised)
+	eventually(t, "the promise to be withdrawn", func() bool { return !s.Moving() })
 }
 
 func sharedName(t *testing.T, ln *endpoint.Listener) string {

@@ -54,7 +54,7 @@ func (ln *listener) answer(ctx context.Context, o *opening, admit func() error) 
 // answerRequest sets up a new link. limit is the lifetime that its client has named.
 func (s *server) answerRequest(ctx context.Context, o *opening, rest []byte, limit time.Duration) (link.Wire, error) {
 	ln := s.listener
-	first := &link.First{Session: s, Local: o.LocalAddr(), Remote: o.RemoteAddr(), Identity: ln.identity(o, limit)}
+	first := &link.First{Session: s, Local: o.LocalAddr(), Remote: o.RemoteAddr(), Identity: ln.identity(o, ln.now(), limit)}
 	answer := details{Paths: ln.Paths, Secret: s.secret.marshal(), Offers: ln.offersFor(s), Lifetime: lifetime(first.Identity)}
 	if err := accept(ctx, o, answer); err != nil {
 		return nil, err

@@ -63,7 +63,9 @@ func (c *carrier) Dial(ctx context.Context, to link.Target) (link.Wire, error) {
 		if err != nil {
 			return nil, err
 		}
-		answer, rest, err := greet(o, details{Paths: c.Paths, From: addrPort(tcp.LocalAddr()), Lifetime: lifetime(c.identity(o, 0))})
+		began := c.now() // before the server starts to count, however late its answer is read
+		request := details{Paths: c.Paths, From: addrPort(tcp.LocalAddr()), Lifetime: lifetime(c.identity(o, began, 0))}
+		answer, rest, err := greet(o, request)
 		if err != nil {
 			return nil, err
 		}
@@ -74,7 +76,7 @@ func (c *carrier) Dial(ctx context.Context, to link.Target) (link.Wire, error) {
 		s.linkTLS = c.newLinkTLS(&s.secret, serverName)
 		first := &link.First{Session: s, Local: tcp.LocalAddr(), Remote: tcp.RemoteAddr(), Lanes: s.lanes * c.LinksPerPath}
 		// The client stops a little before the server does, so that no request has to be made twice.
-		first.Identity = c.identity(o, answer.Lifetime-min(answer.Lifetime/8, link.RenewalTime))
+		first.Identity = c.identity(o, began, answer.Lifetime-min(answer.Lifetime/8, link.RenewalTime/2))
 		if s.paths&TCP != 0 {
 			first.Wire, first.Path = c.wireOn(o, rest), TCP.shown("")
 			return first, nil

@@ -56,7 +56,7 @@ func (c *carrier) firstConfig(users *tls.Config) *tls.Config {
 
 // now is the time by which certificates are judged.
 func (c *carrier) now() time.Time {
-	if c.TLS.Time != nil {
+	if c.TLS != nil && c.TLS.Time != nil {
 		return c.TLS.Time()
 	}
 	return time.Now()
@@ -79,12 +79,12 @@ func expiry(state *tls.ConnectionState) (end time.Time, expires bool) {
 	return end, true
 }
 
-// identity returns what a new link knows of its peer. It takes connections for no longer than limit, unless that is 0.
-func (c *carrier) identity(o *opening, limit time.Duration) link.Identity {
+// identity returns what a new link knows of its peer. It takes connections for no longer than limit from began, unless limit is 0.
+func (c *carrier) identity(o *opening, began time.Time, limit time.Duration) link.Identity {
 	if o.session == nil {
 		return link.Identity{}
 	}
-	state, began, age := o.session.ConnectionState(), c.now(), c.MaxLinkAge
+	state, age := o.session.ConnectionState(), c.MaxLinkAge
 	if limit > 0 {
 		age = min(age, limit)
 	}
@@ -104,7 +104,7 @@ func lifetime(identity link.Identity) time.Duration {
 	if identity.TLS == nil {
 		return 0
 	}
-	return identity.TimeLeft()
+	return max(identity.TimeLeft(), 1) // 0 would set no limit.
 }
 
 // linkTLS returns the configuration of a link's further wires, for the role that this side has. It is made at the first call.

@@ -102,6 +102,11 @@ func TestRotationUnderLoad(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, ctx := newAgeing(t, c.client, c.server, c.lives), patient(t)
+			// This comes first, since a handshake that took an old certificate just before its end would rightly fail.
+			a.traffic.during(func() {
+				a.holders[0].rotate("1", year)
+				a.holders[1].rotate("1", year)
+			})
 			var stop atomic.Bool
 			var dialling sync.WaitGroup
 			defer dialling.Wait()
@@ -114,16 +119,10 @@ func TestRotationUnderLoad(t *testing.T) {
 					}
 				})
 			}
-			a.traffic.during(func() {
-				a.holders[0].rotate("1", year)
-				a.holders[1].rotate("1", year)
-				a.pass(minutes + time.Second)
-			})
-			must(a.dial(ctx))
+			a.traffic.during(func() { a.pass(minutes + time.Second) })
+			assert.Equal(t, [2]string{"1", "1"}, must(a.dial(ctx)))
 			stop.Store(true)
 			dialling.Wait()
-			a.pass(minutes + time.Second) // A handshake may have been under way during the rotation.
-			assert.Equal(t, [2]string{"1", "1"}, must(a.dial(ctx)))
 
 			a.traffic.during(func() { a.cutter.Cut() })
 			assert.Equal(t, "0", verifiedName(a.server.ep.TLS()))
@@ -148,7 +147,7 @@ func TestOldLinkLeavesRoomForTheNext(t *testing.T) {
 			a := newAgeing(t, Driver{MaxLinkAge: c.clientAge}, Driver{MaxLinkAge: c.serverAge, MaxLinks: 1}, c.lives)
 			a.holders[0].rotate("1", year)
 			a.holders[1].rotate("1", year)
-			a.pass(minutes - link.RenewalTime/2)
+			a.pass(minutes - link.RenewalTime/4)
 			names, err := a.dial(patient(t))
 			require.NoError(t, err)
 			assert.Equal(t, [2]string{"1", "1"}, names)

@@ -44,7 +44,7 @@ type Identity struct {
 }
 
 // RenewalTime is the most by which a client stops using a link for new connections before its server would refuse them.
-const RenewalTime = time.Second
+const RenewalTime = 2 * time.Second
 
 // isOutdated needs no lock. It is asked for each connection, since a timer would be late after a pause of the process.
 func (l *link) isOutdated() bool { return l.isOutdatedIn(0) }

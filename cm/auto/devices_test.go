@@ -3,8 +3,10 @@ package auto
 import (
 	"crypto/tls"
 	"errors"
+	"net"
 	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,6 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/internal/cmwire"
+	"github.com/wv/wv/cm/internal/link"
 	"github.com/wv/wv/cm/rdmacm"
 	"github.com/wv/wv/cm/sim"
 )
@@ -127,6 +131,38 @@ func TestCloseDuringAMoveToADevice(t *testing.T) {
 			abandon(d.sides()[1-closer])
 		}
 	}
+}
+
+// queueDoor leaves each answer to the test.
+type queueDoor struct {
+	link.Door
+	answers chan link.Answer
+}
+
+func (d queueDoor) Take(_ net.Addr, answer link.Answer) { d.answers <- answer }
+
+func TestLinkWaitsForNoWireThatADeviceHasFailed(t *testing.T) {
+	_, hosts := simHosts(t)
+	ln := &listener{carrier: new(carrier), links: make(map[linkID]*server)}
+	s := ln.newServer(allPaths, true)
+	defer s.end()
+	device, door, trouble := must(cmwire.Open(hosts[0].device.Load(), cm.Options{})), queueDoor{answers: make(chan link.Answer, 1)}, errors.New("trouble")
+	defer device.Close()
+	hosts[0].device.Load().Fail(sim.Accept, trouble)
+	inner := must(device.ListenForLinks(anyPort, door, func(token []byte) ([]byte, func(link.Wire) error, error) {
+		return ln.verify(RDMA, "sim0", token)
+	}))
+	defer inner.Destroy()
+	var client sync.WaitGroup
+	defer client.Wait()
+	token, check := s.secret.token(RDMA, 1)
+	client.Go(func() {
+		_, err := device.Attach(patient(t), link.Target{Addr: inner.Addr().String()}, token, check)
+		assert.Error(t, err)
+	})
+	_, err := (<-door.answers)(patient(t), nil)
+	require.ErrorIs(t, err, trouble)
+	assert.False(t, s.Moving())
 }
 
 func TestListenerOnLoopbackOpensNothingElse(t *testing.T) {

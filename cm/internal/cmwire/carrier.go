@@ -169,7 +169,7 @@ func (c *Carrier) Listen(addr string, door link.Door) (cm.Listener, error) {
 }
 
 // Verify decides on a client's token, which may be padded with zeros, before any memory is set aside for it. The
-// wire goes to take, whose error is that of a [link.Answer].
+// wire goes to take, whose error is that of a [link.Answer]. If the wire cannot be set up, take is given nil.
 type Verify func(token []byte) (reply []byte, take func(link.Wire) error, err error)
 
 // ListenForLinks is Listen for the clients of Attach.
@@ -227,10 +227,10 @@ func (ln *listener) Request(id cm.ID, request cm.Event) cm.Sink {
 			reply, take, err = ln.verify(token)
 			return reply, err
 		}))
-		if err != nil {
+		if take == nil {
 			return nil, err
 		}
-		return nil, take(wire)
+		return nil, cmp.Or(take(wire), err)
 	})
 	return w
 }

@@ -161,7 +161,9 @@ func (c resumable) Dial(ctx context.Context, to link.Target) (link.Wire, error) 
 func (c resumable) Listen(addr string, door link.Door) (cm.Listener, error) {
 	further := must(c.ListenForLinks(wireAddr, door, func([]byte) ([]byte, func(link.Wire) error, error) {
 		return nil, func(w link.Wire) error {
-			c.rig.arrivals <- w
+			if w != nil {
+				c.rig.arrivals <- w
+			}
 			return nil
 		}, nil
 	}))

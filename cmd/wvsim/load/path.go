@@ -27,12 +27,3 @@ func findPath(ctx context.Context, p *endpoint.Provider, addr string) (harness.P
 	harness.Settle(ctx, scout)
 	return harness.PathOf(scout), nil
 }
-
-// answerScout keeps the connection until its client has gone or the server stops.
-func answerScout(ep *endpoint.Endpoint) func(context.Context) {
-	return func(ctx context.Context) {
-		defer ep.Free()
-		ep.Accept(cm.Params{})
-		_ = ep.NotifyDisconnect().Wait(ctx) // The client reports a failure.
-	}
-}

@@ -21,7 +21,7 @@ const drainTimeout = 10 * time.Second
 func onlyWith(token []byte, accept func(*endpoint.Endpoint)) harness.Handler {
 	return func(ep *endpoint.Endpoint) func(context.Context) {
 		if string(ep.PrivateData()) == scoutData {
-			return answerScout(ep)
+			return harness.AcceptUntilEnd(ep)
 		}
 		if data := ep.PrivateData(); len(data) >= dataSize && bytes.HasPrefix(data, token) {
 			accept(ep)

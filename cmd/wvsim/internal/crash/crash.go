@@ -93,7 +93,7 @@ type race struct {
 func (r *race) run(ctx context.Context, driver cm.Driver) (leaked int, err error) {
 	config := endpoint.Config{Workers: lanes, MaxHandshakes: lanes}
 	_, err = harness.WithProvider(driver, config, func(peer *endpoint.Provider) error {
-		server, err := harness.Serve(peer, "peer:0", acceptUntilEnd)
+		server, err := harness.Serve(peer, "peer:0", harness.AcceptUntilEnd)
 		if err != nil {
 			return err
 		}
@@ -110,14 +110,6 @@ func (r *race) run(ctx context.Context, driver cm.Driver) (leaked int, err error
 		return errors.Join(err, server.Close())
 	})
 	return leaked, err
-}
-
-func acceptUntilEnd(ep *endpoint.Endpoint) func(context.Context) {
-	ep.Accept(cm.Params{})
-	return func(ctx context.Context) {
-		defer ep.Free()
-		_ = ep.NotifyDisconnect().Wait(ctx) // The subject ends it in any way.
-	}
 }
 
 // lane runs one trial after another: the even ones on Connect, the odd on Accept.

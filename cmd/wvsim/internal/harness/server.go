@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync"
 
+	"github.com/wv/wv/cm"
 	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/internal/hostport"
 )
@@ -17,6 +18,15 @@ const AnyPort = hostport.Loopback + ":0"
 // all requests. If it returns a function, that runs on a goroutine of its own, with a context that
 // ends when the server stops.
 type Handler func(*endpoint.Endpoint) (rest func(context.Context))
+
+// AcceptUntilEnd is a [Handler] that keeps a connection until its client has gone or the server stops.
+func AcceptUntilEnd(ep *endpoint.Endpoint) func(context.Context) {
+	ep.Accept(cm.Params{})
+	return func(ctx context.Context) {
+		defer ep.Free()
+		_ = ep.NotifyDisconnect().Wait(ctx) // The client reports a failure.
+	}
+}
 
 // Server passes the requests of a listener to a [Handler].
 type Server struct {

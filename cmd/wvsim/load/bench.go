@@ -1,5 +1,7 @@
-// Package load measures how fast connections are made, for "wvsim bench". It is outside wvsim's
-// internal directory because package rdmacm's benchmarks set it beside rdma-core's cmtime.
+// Package load measures how fast connections are made, for "wvsim bench".
+//
+// It is no part of the API. It is outside wvsim's internal directory only because package rdmacm's
+// benchmarks set it beside rdma-core's cmtime.
 package load
 
 import (

@@ -7,6 +7,9 @@
 //	                       <----------  Writes the data back, then sends a go-ahead
 //
 // Each side has one receive posted, so the two stay in lockstep. Both check the data.
+//
+// It is no part of the API. It is outside wvsim's internal directory only because the transports'
+// tests run it against the real rping.
 package rping
 
 import (

@@ -156,10 +156,18 @@ func (w work) besideUCX(test string, iterations int, name, title string, targets
 	return w.beside(ucx(map[string]string{autoTCP: "tcp", "iwarp": "tcp", "shm": "sm"}[w.transport], test, w.size, iterations), name, title, targets...)
 }
 
-// besideNet moves the same bytes over a network of Go's net, where a stream of Reads is just a stream.
+// plainJob is the probe's work that moves the same bytes over a net.Conn, where a stream of Reads is just a stream.
+func (w work) plainJob() string {
+	if w.stream {
+		return "stream"
+	}
+	return "trips"
+}
+
+// besideNet sets the calls of an endpoint beside a network of Go's net.
 func (w work) besideNet(rival, name, title string, targets ...float64) []row {
 	label := map[string]string{"tcp": "Go's net", "unix": "Unix sockets"}[rival]
-	return w.beside(w.onProbe(label, rival, map[bool]string{false: "trips", true: "stream"}[w.stream]), name, title, targets...)
+	return w.beside(w.onProbe(label, rival, w.plainJob()), name, title, targets...)
 }
 
 // besideShm shows what it costs that auto finds shared memory by itself, and could leave it again.

@@ -12,7 +12,7 @@ func (w work) onProbeWithTLS(label, network, job string) subject {
 func (w work) besideTLS(name, title string, target float64) row {
 	own := w.onWv("single")
 	own.client += wvsimTLS
-	rival := w.onProbeWithTLS("crypto/tls", "tcp", map[bool]string{false: "trips", true: "stream"}[w.stream])
+	rival := w.onProbeWithTLS("crypto/tls", "tcp", w.plainJob())
 	return newRow("tls-"+name, autoTCP+" with TLS, "+title, own, target, rival)
 }
 

@@ -21,21 +21,21 @@ const (
 	ucxPort = 13001
 )
 
-// ucx runs a test of ucx_perftest on the transport tls, with each end on a processor of its own. It
+// ucx runs a test of ucx_perftest on one of its transports, with each end on a processor of its own. It
 // takes a count of iterations, which is picked to last as long as a run of wvsim.
-func ucx(tls, test string, size, iterations int) subject {
+func ucx(transport, test string, size, iterations int) subject {
 	status, _ := os.ReadFile("/proc/self/status") // Without it, both ends use processor 0.
 	cpus := regexp.MustCompile(`\d+`).FindAllString(string(regexp.MustCompile(`Cpus_allowed_list:.*`).Find(status)), -1)
 	if len(cpus) == 0 {
 		cpus = []string{"0"}
 	}
 	end := fmt.Sprint(ucxProgram, " -p ", ucxPort, " -c ")
-	s := subject{label: "UCX " + tls, field: "per_second", halved: strings.HasSuffix(test, "_lat"), run: run{
+	s := subject{label: "UCX " + transport, field: rate, halved: strings.HasSuffix(test, "_lat"), run: run{
 		server: end + cpus[0],
 		client: fmt.Sprintf("%s%s ADDR -f -v -n {%d|20} -w {%d|1} -s %d -t %s", end, cpus[len(cpus)-1], iterations, iterations/10+1, size, test),
-		env:    "UCX_TLS=" + tls,
+		env:    "UCX_TLS=" + transport,
 	}}
-	if tls == "tcp" {
+	if transport == "tcp" {
 		s.env += " UCX_NET_DEVICES=lo"
 	}
 	return s

@@ -1,6 +1,11 @@
 package link
 
-import "github.com/wv/wv/cm"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/wv/wv/cm"
+)
 
 // PathKind orders paths from the worst to the best.
 type PathKind uint8
@@ -41,7 +46,21 @@ func (l *link) notePath(to Path) {
 		t.stepsDown.Add(1)
 	}
 	if t.pathChanged != nil {
-		t.pathChanged(cm.PathChange{Local: l.local, Remote: l.remote, From: from.Name, To: to.Name, Down: down, Cause: l.lost})
+		t.pathChanged(cm.PathChange{Local: l.local, Remote: l.remote, From: from.Name, To: to.Name, Down: down, Cause: causeOfChange(from, to, l.lost)})
 	}
 	l.lost = nil
 }
+
+// causeOfChange explains the loss of a wire once another has followed it. A peer that has closed the old one has
+// then not gone. On the way up it has only been the first to move, which is no failure.
+func causeOfChange(from, to Path, lost error) error {
+	switch {
+	case !errors.Is(lost, ErrPeerGone) && !errors.Is(lost, ErrLeft):
+		return lost
+	case to.Kind > from.Kind:
+		return nil
+	}
+	return errWireClosed
+}
+
+var errWireClosed = fmt.Errorf("%w: the wire was closed or reset from its other end", cm.ErrDisconnected)

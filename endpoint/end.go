@@ -132,9 +132,9 @@ func (ep *Endpoint) receivedAfterEnd(err error) {
 }
 
 // discardUnreceived accounts for the messages that this side's own end drops. They are no loss if the
-// user has said so.
+// user has said so, unless no application has ever taken the connection.
 func (ep *Endpoint) discardUnreceived() {
-	if ep.end.allowDiscard {
+	if ep.end.allowDiscard && ep.claim == claimed {
 		ep.forgetUnreceived()
 	} else {
 		ep.loseUnreceived()

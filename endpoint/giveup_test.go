@@ -166,3 +166,17 @@ func TestSimOnlyTheCallersOwnDeadlineGoesUnwarned(t *testing.T) {
 		assert.Contains(t, log.String(), "no answer from the peer within")
 	})
 }
+
+// No application has chosen to do without those messages.
+func TestAllowDiscardExcusesNoMessageOfADroppedClient(t *testing.T) {
+	n := &testnet.Net{Driver: auto.Driver{}, Host: "127.0.0.1"}
+	server := n.Provider(t, defaults)
+	c := &oneCall{t: t, l: n.Listen(t, server), caller: newEndpoint(t, n.Provider(t, defaults))}
+	c.connect = c.caller.Connect(c.l.Addr().String(), forCalls)
+	c.accept()
+	release := c.l.Hold(c.callee)
+	defer release()
+	succeed(t, c.caller.Send([]byte("message")), c.caller.Flush())
+	c.callee.Free()
+	assert.EqualValues(t, 1, server.Stats().Unreceived)
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/wv/wv/cm/internal/soft"
 	"github.com/wv/wv/cm/iwarp/internal/mpa"
 	"github.com/wv/wv/internal/cmerr"
+	"github.com/wv/wv/internal/stack"
 )
 
 // maxReadDepth is the most Reads that may be outstanding each way. It is siw's most too.
@@ -29,7 +30,7 @@ func (c *conn) SendRequest(data []byte) error {
 	c.releasePort()
 	c.dialing = c.from != nil
 	c.t.conns.Go(func() {
-		growStack()
+		stack.Grow()
 		for again := true; again; {
 			if dialed := c.dial(); !dialed {
 				return

@@ -15,6 +15,7 @@ import (
 	"github.com/wv/wv/cm/iwarp/internal/portmap"
 	"github.com/wv/wv/internal/cmerr"
 	"github.com/wv/wv/internal/list"
+	"github.com/wv/wv/internal/stack"
 )
 
 // maxGreeting bounds the clients whose Request is awaited. The oldest makes way for
@@ -126,7 +127,7 @@ func (l *listener) greet(tcp *net.TCPConn) {
 		l.evict(0)
 	}
 	l.t.conns.Go(func() {
-		growStack()
+		stack.Grow()
 		c.serve()
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"syscall"
 	"time"
 
@@ -38,15 +37,6 @@ func (c *conn) serve() (redial bool) {
 	}
 	c.hangUp()
 	return false
-}
-
-// growStack is a reader's first call. Its handshake needs more than a new goroutine's stack, and the
-// runtime's copy of that takes far less time while there are few frames in it.
-//
-//go:noinline
-func growStack() {
-	var room [2 << 10]byte
-	runtime.KeepAlive(&room)
 }
 
 // plainRead waits for input, releasing c.Mu meanwhile, and consumes it. Nobody polls meanwhile.

@@ -1,7 +1,7 @@
 // Package rdmanet provides [net.Conn] and [net.Listener] over endpoints, so that
 // net/http, crypto/tls and other stream code run on any transport. Both ends must
 // use this package, unless the listener has [ListenConfig.PlainClients].
-// Like the transports, it neither encrypts nor authenticates.
+// It adds no encryption or authentication of its own. On auto with TLS it has those of the link: see [Conn.TLS].
 //
 // An idle connection has no goroutine of this package, and only a few KiB of memory. Closing the
 // provider fails its connections and listeners with [net.ErrClosed].

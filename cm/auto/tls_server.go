@@ -66,6 +66,9 @@ func (ln *listener) secure(ctx context.Context, o *opening) error {
 		case err == nil:
 			o.session = s
 			return nil
+		case errors.Is(err, errUnknownLink): // which comes from configForClient, and is no failure of TLS
+			o.lastWords(ctx)
+			return errUnknownLink
 		case errors.Is(err, errNoRecord):
 			_ = sendHello(o, roleRefusal, details{TLS: true, Reason: "it uses TLS, and the client does not"}) // It may have gone.
 			o.lastWords(ctx)

@@ -29,6 +29,8 @@ import (
 const (
 	// MinDirect is the least size of a direct transfer, and maxDirect the most of any.
 	MinDirect, maxDirect = 256 << 10, math.MaxInt32
+	// minMoved is the least that a device moves, since the last byte of a Send or Write goes in a frame.
+	minMoved = MinDirect - 1
 	// maxHeld is about the most that a connection takes in while it has no receive. A longer message has to wait for
 	// one in any case, so its offer does. A shorter one is copied, since its sender may count on that.
 	maxHeld = 2 * firstWindow
@@ -167,13 +169,13 @@ func (c *conn) borrow(o *offer, b []byte, key uint32, work func(*loan) bool, don
 	c.QP.Pin()
 	d.working.Go(func() {
 		result := work(n)
+		c.t.regions.takeBack(n) // This comes first, since the transfer's completion may close its Memory.
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		o.loan = nil
 		d.loans--
 		done(result)
 		c.QP.Unpin()
-		c.t.regions.takeBack(n)
 		c.review()
 		l.signalIdle()
 		l.push()
@@ -353,7 +355,7 @@ func (l *link) onOffer(c *conn, f *frame) error {
 	case l.notices.Len() > 3*l.mostOpen+maxUnsaid:
 		return BadInput("offer, without reading the outcomes of earlier ones")
 	case c == nil || c.Phase != soft.Open || c.QP.Closed() || c.QP.Streams() && k == soft.Send,
-		o.remote.Len < MinDirect-1 || o.remote.Len > maxDirect:
+		o.remote.Len < minMoved || o.remote.Len > maxDirect:
 		l.notices.Push(notice{kind: kindOutcome, number: f.number})
 		return nil
 	}

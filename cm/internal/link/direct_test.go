@@ -290,3 +290,25 @@ func TestFreeWaitsOnlyOnceForAPeerThatIsStopped(t *testing.T) {
 		assert.Zero(r, r.client.links().WireChanges)
 	})
 }
+
+// The device moves all of a Write but its last byte, and so may be at work in memory that is too short for the whole.
+func TestClosingMemoryThatIsOneByteTooShortRecallsTheWrite(t *testing.T) {
+	for _, granted := range []bool{false, true} {
+		inRig(t, model{}, func(r *rig) {
+			s := r.newScene(cm.OpWrite, link.MinDirect, false)
+			short := r.server.region(s.target.Bytes()[1:], cm.RemoteWrite)
+			remote, end := short.Remote(), short.Close
+			if granted {
+				grant := must(s.target.Grant(s.passive, 1, link.MinDirect, cm.RemoteWrite))
+				remote, end = grant.Remote(), grant.Close
+			}
+			remote.Len++
+			r.server.nic.meddle = func(cm.ID, *cm.Op) { time.Sleep(10 * time.Millisecond) }
+			s.active.Write(s.own.Bytes(), remote)
+			time.Sleep(5 * time.Millisecond)
+			require.True(r, r.server.nic.has(s.target.Bytes()))
+			require.NoError(r, end())
+			assert.False(r, r.server.nic.has(s.target.Bytes()), "the device still has the memory")
+		})
+	}
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/soft"
+	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
 )
 
@@ -30,10 +31,12 @@ func (d slowDevice) Move(ctx context.Context, _ cm.OpKind, _ []byte, _ cm.Remote
 func (slowDevice) Cut() {}
 
 // offer sends one for connection 1.
-func (r *rawPeer) offer(k soft.Kind, size uint64) {
+func (r *rawPeer) offer(k soft.Kind, size uint64) { r.offerAt(k, 0, size) }
+
+func (r *rawPeer) offerAt(k soft.Kind, offset, size uint64) {
 	b := make([]byte, frameSize(offerSize))
 	payload, _ := cm.Remote{Len: size}.AppendBinary(append(b[HeaderSize:HeaderSize], byte(k)))
-	header{firstWord(kindOffer, 0, offerSize, 1), 0, uint64(payloadCRC(payload)) << 32}.put(b, r.sent, uint32(r.taken))
+	header{firstWord(kindOffer, 0, offerSize, 1), offset, uint64(payloadCRC(payload)) << 32}.put(b, r.sent, uint32(r.taken))
 	r.sent += uint64(len(b))
 	r.sendBytes(b)
 }
@@ -41,6 +44,7 @@ func (r *rawPeer) offer(k soft.Kind, size uint64) {
 func TestAPeerCannotEndAReceiveThatTheDeviceHas(t *testing.T) {
 	for name, misstep := range map[string]func(*rawPeer){
 		"a message":      func(raw *rawPeer) { raw.send(rawFrame{kind: kindSend, flags: flagLast, number: 1}) },
+		"a stream's end": func(raw *rawPeer) { raw.send(rawFrame{kind: kindFinish, number: 1}) },
 		"a second offer": func(raw *rawPeer) { raw.offer(soft.Send, MinDirect) },
 		"its end":        func(raw *rawPeer) { raw.send(rawFrame{kind: kindEnd, number: 1}) },
 		"its exit":       (*rawPeer).close,
@@ -79,5 +83,18 @@ func TestAnOfferThatCannotBeMovedIsDeclined(t *testing.T) {
 			assert.Zero(w, frames[0].Key)
 		}
 		raw.close()
+	})
+}
+
+// If the link forgot the unfinished message, its offset would be applied to the next and shorter receive.
+func TestAnOfferDoesNotHideAnUnfinishedMessage(t *testing.T) {
+	eachRawPeer(t, func(w *world, raw *rawPeer, victim *endpoint.Endpoint) {
+		first := victim.Recv(make([]byte, 100))
+		victim.Recv(make([]byte, 1))
+		raw.send(rawFrame{kind: kindSend, number: 1, payload: 50})
+		raw.offer(soft.ReadRequest, MinDirect)
+		raw.send(rawFrame{kind: kindSend, flags: flagLast, number: 1, payload: 1})
+		raw.offerAt(soft.Send, 50, MinDirect)
+		assert.Error(w, first.Wait(w.ctx))
 	})
 }

@@ -182,6 +182,9 @@ func (l *link) take(c *conn, f *frame) error {
 		l.consume() // first, so that the client never repeats a request that was seen
 		l.messages, l.served = l.messages+1, true
 		return l.onRequest(f, data)
+	case c != nil && c.hasPeersOffer() && (f.kind == kindSend || f.kind == kindFinish):
+		// It could complete the receive, or end the grant, that the device is using.
+		return BadInput("message, before the outcome of its offer")
 	case c != nil && f.kind == kindSend && c.Phase == soft.Open:
 		return c.takeSend(f)
 	case c != nil:
@@ -215,9 +218,6 @@ func (l *link) takeOwn(c *conn, f *frame) error {
 }
 
 func (c *conn) takeSend(f *frame) error {
-	if c.hasPeersOffer() { // It could complete the receive, or end the grant, that the device is using.
-		return BadInput("message, before the outcome of its offer")
-	}
 	if err := c.charge(f); err != nil {
 		return err
 	}

@@ -77,7 +77,7 @@ func (r *regions) takeBack(n *loan) {
 	close(n.returned)
 }
 
-// recall returns when the loans that match have ended. The caller holds no link's lock.
+// recall returns when the loans that match have ended, for which they need their links' locks. It calls matches with r.mu.
 func (r *regions) recall(matches func(*loan) bool) {
 	r.mu.Lock()
 	loans := slices.DeleteFunc(r.loans.Values(), func(n *loan) bool { return !matches(n) })
@@ -115,7 +115,7 @@ type registration struct {
 // Register implements [cm.Transport].
 func (t *transport) Register(b []byte, access cm.Access) (cm.Registration, error) {
 	inner, err := t.Domain.Register(b, access)
-	if err != nil || len(b) < MinDirect {
+	if err != nil || len(b) < minMoved {
 		return inner, err
 	}
 	t.regions.add(spanOf(b))
@@ -124,10 +124,17 @@ func (t *transport) Register(b []byte, access cm.Access) (cm.Registration, error
 
 // Close ends the key first, so that no new loan can follow the recall. A recalled transfer goes on in frames, which
 // fails if it needs that key.
+//
+// A loan that does not use the key goes on if another registration covers it. So a completion, which has its link's
+// lock, can close its transfer's Memory while other transfers have the same bytes under a Memory of their own.
 func (r *registration) Close() error {
+	key := r.Remote().Key
 	r.regions.remove(r.span)
 	err := r.Registration.Close()
-	r.regions.recall(func(n *loan) bool { return r.span.overlaps(spanOf(n.bytes)) })
+	r.regions.recall(func(n *loan) bool {
+		lent := spanOf(n.bytes)
+		return r.span.overlaps(lent) && (key != 0 && n.key == key || !r.regions.cover(lent))
+	})
 	return err
 }
 
@@ -140,7 +147,7 @@ type grant struct {
 // Grant implements [cm.ID].
 func (c *conn) Grant(memory cm.Registration, b []byte, access cm.Access) (cm.Window, error) {
 	inner, err := c.Conn.Grant(memory, b, access)
-	if err != nil || len(b) < MinDirect {
+	if err != nil || len(b) < minMoved {
 		return inner, err
 	}
 	return grant{inner, &c.t.regions}, nil

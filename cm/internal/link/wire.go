@@ -7,7 +7,7 @@
 //	window.go               how much a peer may send, for a connection and for the link
 //	reads.go                how many Reads may wait for their responses
 //	direct.go, regions.go   large transfers that a device moves, and the memory that it has for them
-//	pacer.go                 how much is on its way, so that small messages wait behind little
+//	pacer.go                how much is on its way, so that small messages wait behind little
 //	delivery.go             acknowledgements, and the lingering that they end
 //	drive.go                who moves the frames, and when they share a system call
 //	transmit.go, receive.go the frames themselves

@@ -52,7 +52,7 @@ func (q *QP) SkipSent(n int) {
 // ExpectLarge notes that the peer has begun a transfer of that kind, so that an end before the transfer's own is no orderly one.
 func (q *QP) ExpectLarge(kind Kind) {
 	q.expectTraffic()
-	q.midSend, q.midWrite = kind == Send, kind == Write
+	q.midSend, q.midWrite = q.midSend || kind == Send, q.midWrite || kind == Write
 }
 
 // Locate returns this side's memory for n bytes of what the peer's NextLarge has described, or nil if a

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/cm/cmtest"
 	"github.com/wv/wv/cm/sim"
 	"github.com/wv/wv/irp"
 )
@@ -46,4 +47,10 @@ func TestLargeTransfersAreDirectUnlessTheLinkHasTLS(t *testing.T) {
 		move()
 		assert.Positive(t, d.client.links().StepsDown)
 	})
+}
+
+func TestConformanceWithDirectTransfers(t *testing.T) {
+	_, hosts := simHosts(t)
+	hosts[0].paths = RDMA
+	cmtest.Run(t, cmtest.Config{Driver: hosts[0], Host: "127.0.0.1"})
 }

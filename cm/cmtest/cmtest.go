@@ -55,6 +55,7 @@ func Run(t *testing.T, config Config) {
 		{"Order", testOrder},
 		{"FullQueues", testFullQueues},
 		{"BothWaysAtOnce", testBothWaysAtOnce},
+		{"SharedBytes", testSharedBytes},
 		{"EarlyMessages", testEarlyMessages},
 		{"Flow", testFlow},
 		{"MessageTooLong", testMessageTooLong},

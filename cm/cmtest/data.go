@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -55,7 +56,7 @@ func (s *suite) eachSize(test func(s *suite, a, b *end, size int)) {
 			test(s, a, b, s.size(size))
 		}
 		a.registerAll, b.registerAll = true, true
-		for _, size := range []int{1, 4097, 65536} {
+		for _, size := range []int{1, 4097, 65536, 1<<20 + 1} {
 			test(s, a, b, s.size(size))
 		}
 	})
@@ -156,7 +157,13 @@ func testFullQueues(s *suite) {
 
 // Large Reads and Sends cross, which stalls a link that cannot receive while it sends.
 func testBothWaysAtOnce(s *suite) {
+	s.run("plain", func(s *suite) { crossLargeTransfers(s, false) })
+	s.run("with Memory", func(s *suite) { crossLargeTransfers(s, true) })
+}
+
+func crossLargeTransfers(s *suite, registerAll bool) {
 	a, b := s.pair()
+	a.registerAll, b.registerAll = registerAll, registerAll
 	size := s.size(2 << 20)
 	data := pattern(size, 1)
 	inA, _ := a.device.register(data, cm.RemoteRead)
@@ -169,6 +176,25 @@ func testBothWaysAtOnce(s *suite) {
 	for _, t := range all {
 		s.same(data, t.succeed(), t.Kind.String())
 	}
+}
+
+// Two connections send the same bytes. One's completion closes its Memory while the other may still wait for a receive.
+func testSharedBytes(s *suite) {
+	l, data := s.listen(), pattern(s.size(1<<20), 1)
+	slow, quick := s.client.newID(), s.client.newID()
+	slowPeer, quickPeer := l.connect(slow), l.connect(quick)
+	for _, e := range []*end{slow, quick, slowPeer, quickPeer} {
+		e.registerAll = true
+	}
+	lateRecv := sync.OnceValue(func() *transfer { return slowPeer.recv(len(data)) })
+	if !s.limits.EarlyMessages {
+		lateRecv()
+	}
+	late, in := slow.send(data), quickPeer.recv(len(data))
+	quick.send(data).succeed()
+	s.same(data, in.succeed(), "the first message")
+	s.same(data, lateRecv().succeed(), "the second message")
+	late.succeed()
 }
 
 func testEarlyMessages(s *suite) {

@@ -26,6 +26,8 @@ func (e *end) issue(low, high int) (own []*request) {
 			if region, err := e.host.Register(req.buf, cm.Local); err == nil { // a transfer can do without
 				regions = append(regions, region)
 			}
+		} else {
+			e.registerLarge(req.buf)
 		}
 		own, total = append(own, req), total+len(t.data)
 		if t.immediate { // which N does not count

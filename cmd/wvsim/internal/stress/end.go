@@ -44,7 +44,8 @@ type end struct {
 
 	mu       sync.Mutex
 	requests []*request
-	revoked  bool // the region is closed, and the memory poisoned
+	buffers  []*endpoint.Region // of its large transfers
+	revoked  bool               // the region is closed, and the memory poisoned
 }
 
 func (r *round) newEnd(h *host, p *plan, name string) *end {
@@ -189,6 +190,7 @@ func (e *end) postReceive() *request {
 		req.data = req.sent.data
 	}
 	req.buf = make([]byte, min(len(req.data)+e.expected%2*100, e.host.Limits().MaxMessage))
+	e.registerLarge(req.buf)
 	req.Request = e.ep.RecvInfo(req.buf, &req.told)
 	return e.track(req)
 }
@@ -277,10 +279,32 @@ func (e *end) closeProvider() {
 
 func (e *end) free() { e.afterTeardown("Free", e.ep.Free) }
 
+// registerLarge makes a large buffer a region until closeRegion. Its transfer can do without.
+func (e *end) registerLarge(b []byte) {
+	if len(b) < largeSize {
+		return
+	}
+	if region, err := e.host.Register(b, cm.Local); err == nil {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.buffers = append(e.buffers, region)
+	}
+}
+
+func (e *end) closeBuffers() {
+	e.mu.Lock()
+	buffers := slices.Clone(e.buffers)
+	e.mu.Unlock()
+	for _, region := range buffers {
+		e.round.Check(region.Close())
+	}
+}
+
 func (e *end) closeRegion() {
 	if e.region != nil {
 		e.round.Check(e.region.Close())
 	}
+	e.closeBuffers()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.revoked {

@@ -85,6 +85,9 @@ func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(c
 
 const maxSize = 600 << 10 // more than a software transport holds before it pushes back
 
+// largeSize is from where on a link has its device move the bytes, if both buffers are regions.
+const largeSize = 256 << 10
+
 // noise is where all data comes from. A wrong offset or a mix-up gives other bytes.
 var noise = sync.OnceValue(func() []byte {
 	b := make([]byte, 2*maxSize)
@@ -135,7 +138,7 @@ func (p *plan) fill(rng *rand.Rand, limits cm.Limits, peer *plan) {
 			p.addVerb(rng, limits, peer)
 			continue
 		}
-		most := pick(rng, 0, 16, 256, 256, 4<<10, 4<<10, pick(rng, 16<<10, 64<<10, pick(rng, 64<<10, maxSize)))
+		most := pick(rng, 0, 16, 256, 256, 4<<10, 4<<10, pick(rng, 16<<10, 64<<10, maxSize))
 		p.add(peer, transfer{
 			kind:       pick(rng, cm.OpSend, cm.OpSend, cm.OpSend, cm.OpWrite, cm.OpWrite, cm.OpRead, cm.OpFlush),
 			data:       randomData(rng, min(most, limits.MaxMessage)),

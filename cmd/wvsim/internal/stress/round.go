@@ -141,6 +141,7 @@ func (r *round) withProviders(play func([]fault)) {
 			h.closing, err = newClosing(h.Provider, h.Close())
 			r.Check(err)
 			r.counts.Losses.Add(int64(h.closing.Undelivered))
+			r.counts.directBytes.Add(h.Stats().Links.DirectBytes)
 		}()
 	}
 	r.ctx, r.stop = context.WithCancel(context.Background())

@@ -65,9 +65,9 @@ type Counts struct {
 	Stops Count `json:"stops"`
 	Kills Count `json:"kills"`
 
-	// With these, a test sees that rounds use batches, ports, receive pools, rdmanet, and the
-	// verbs that not every transport has.
-	batches, completions, pooled, streams, verbs Count
+	// With these, a test sees that rounds use batches, ports, receive pools, rdmanet, the
+	// verbs that not every transport has, and direct transfers.
+	batches, completions, pooled, streams, verbs, directBytes Count
 }
 
 // Count is a counter that JSON has as a number.

@@ -62,6 +62,10 @@ func TestPromisesHold(t *testing.T) {
 			assert.Positive(t, counts.completions.Load())
 			assert.Equal(t, transport.Net(t).Provider(t, endpoint.Config{}).Limits().RecvPools, counts.pooled.Load() > 0)
 			assert.Positive(t, counts.Disruptions.Load())
+			if transport.Name == "mux+sim" {
+				t.Log(counts.directBytes.Load(), "bytes were direct")
+				assert.Positive(t, counts.directBytes.Load())
+			}
 			assert.Equal(t, strings.HasSuffix(transport.Name, "sim"), counts.Faults.Load() > 0)
 			assert.Equal(t, strings.HasPrefix(transport.Name, "auto"), counts.Cuts.Load() > 0)
 		})

@@ -312,3 +312,21 @@ func TestClosingMemoryThatIsOneByteTooShortRecallsTheWrite(t *testing.T) {
 		})
 	}
 }
+
+// Its receives stay posted until the device has let go. A message in one would vouch for Writes that were discarded.
+func TestAClosedConnectionReceivesNothingWhileItWaitsForTheDevice(t *testing.T) {
+	inRig(t, model{}, func(r *rig) {
+		s := r.newScene(cm.OpWrite, link.MinDirect, false)
+		r.await(s.active.Send([]byte{1})) // Nobody receives this, so the link keeps the connection after its end.
+		recv := s.active.Recv(make([]byte, 1))
+		slow := r.client.nic.device.Hold(sim.Register)
+		s.post()
+		<-slow.Hit()
+		stall := r.fabric.Stall()
+		s.passive.Send([]byte{1})
+		time.AfterFunc(time.Millisecond, stall.Clear)
+		time.AfterFunc(10*time.Millisecond, slow.Clear)
+		s.active.Free()
+		assert.Error(r, recv.Wait(r.ctx))
+	})
+}

@@ -32,7 +32,7 @@ func (q *QP) Idle() bool {
 // ReceiveWhole gives a whole message that does nothing besides to the oldest receive, and reports whether
 // there was one with room for it.
 func (q *QP) ReceiveWhole(payload []byte) bool {
-	if q.traffic == nil || q.recvs.Len() == 0 || q.midSend {
+	if q.traffic == nil || q.closed || q.recvs.Len() == 0 || q.midSend {
 		return false
 	}
 	buf := (*q.recvs.At(0)).Buf

@@ -205,20 +205,6 @@ func dialShared(ctx context.Context, abstract bool, directory, name string, toke
 		if _, err := socket.Write(token); err != nil {
 			return nil, link.ErrPeerGone
 		}
-		reply := make([]byte, proofSize)
-		fds, err := ring.Receive(socket, reply)
-		for _, fd := range fds {
-			defer func() { _ = unix.Close(fd) }()
-		}
-		if err == nil {
-			err = check(reply)
-		}
-		if err == nil && len(fds) != 1 {
-			err = ring.ErrNoSegment
-		}
-		if err != nil {
-			return nil, err
-		}
-		return ring.Attach(socket, fds[0], ring.Client, nil, nil)
+		return ring.Join(socket, proofSize, check, nil, nil)
 	})
 }

@@ -2,7 +2,6 @@ package shm
 
 import (
 	"context"
-	"syscall"
 	"testing"
 	"time"
 
@@ -99,7 +98,9 @@ func TestNewLinkHasTimeForItsFirstRequest(t *testing.T) {
 	client, start, quiet := provider(t, Driver{}), time.Now(), dialSocket(t, addr)
 	must(quiet.Write(hello{loopbacks[0], loopbacks[0]}.marshal()))
 	require.NoError(t, receiveWelcome(quiet))
-	require.NoError(t, syscall.Close(must(receiveVerdict(quiet))[0]))
+	answer := make([]byte, verdictSize)
+	must(quiet.Read(answer)) // The kernel closes the segment's descriptor.
+	require.NoError(t, checkVerdict(answer))
 	eventually(t, "the quiet link to make way", func() bool {
 		_, err := client.Dial(forever, addr, cm.Params{})
 		if err != nil {

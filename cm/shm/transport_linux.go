@@ -90,14 +90,7 @@ func (c *carrier) dialAddress(ctx context.Context, from netip.Addr, to address) 
 		if err := receiveWelcome(socket); err != nil {
 			return nil, err
 		}
-		fds, err := receiveVerdict(socket)
-		for _, fd := range fds {
-			defer func() { _ = unix.Close(fd) }()
-		}
-		if err != nil {
-			return nil, err
-		}
-		return ring.Attach(socket, fds[0], ring.Client, (&address{ip: from}).public(), to.public())
+		return ring.Join(socket, verdictSize, checkVerdict, (&address{ip: from}).public(), to.public())
 	})
 }
 

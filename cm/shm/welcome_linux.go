@@ -29,6 +29,7 @@ const (
 	featuresSize = 4
 	welcomeSize  = prefixSize + featuresSize
 	helloSize    = 16 + 16 + featuresSize
+	verdictSize  = 1
 )
 
 func welcome() []byte {
@@ -117,15 +118,4 @@ func (v verdict) send(socket *net.UnixConn, fds ...int) error {
 	return ring.Send(socket, []byte{byte(v)}, fds...)
 }
 
-// receiveVerdict returns the descriptors that came, which the caller closes even after an error.
-func receiveVerdict(socket *net.UnixConn) (fds []int, err error) {
-	b := make([]byte, 1)
-	fds, err = ring.Receive(socket, b)
-	if err == nil {
-		err = verdict(b[0]).err()
-	}
-	if err == nil && len(fds) != 1 {
-		err = ring.ErrNoSegment
-	}
-	return fds, err
-}
+func checkVerdict(b []byte) error { return verdict(b[0]).err() }

@@ -215,12 +215,12 @@ func (l *link) onRequest(f *frame, data []byte) error {
 	c.tooMany = l.open >= l.t.MaxConnections
 	l.conns[c.number] = c
 	l.adopt(c)
-	var taken, destroyed bool
+	var taken, retires bool
 	if !c.tooMany {
-		taken, destroyed = l.listener.offer(c, data)
+		taken, retires = l.listener.offer(c, data)
 	}
 	switch {
-	case destroyed:
+	case retires:
 		l.stopRequests(c.number - 1)
 		c.end(nil)
 	case !taken:

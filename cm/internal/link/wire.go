@@ -3,6 +3,8 @@
 // each duty in one file:
 //
 //	route.go, listener.go   which link a Connect takes, and which clients get one
+//	lanes.go                which of several links to one target
+//	conn.go, address.go     one connection, and its addresses
 //	handshake.go            which connections a link admits
 //	window.go               how much a peer may send, for a connection and for the link
 //	reads.go                how many Reads may wait for their responses
@@ -10,10 +12,11 @@
 //	pacer.go                how much is on its way, so that small messages wait behind little
 //	delivery.go             acknowledgements, and the lingering that they end
 //	drive.go                who moves the frames, and when they share a system call
-//	transmit.go, receive.go the frames themselves
+//	frame.go                the frames' format
+//	transmit.go, receive.go putting frames, and taking them in
 //	session.go, change.go   when the link changes its wire
 //	resume.go, log.go       going on over the new one
-//	clock.go, retire.go      timed duties, and the link's end
+//	clock.go, retire.go     timed duties, and the link's end
 //
 // A link and all its connections have one lock. Whoever posts a transfer builds its frames
 // straight in the wire's buffer, and whoever drives the link places what arrives.

@@ -50,9 +50,6 @@ func (q *QP) markIsNext() bool { return q.statusDue && q.sendOffset == 0 && !q.m
 // Messages never interleave, and Read responses take turns with the send queue.
 func (q *QP) responseIsNext() bool { return q.responses.Len() > 0 && (q.respond || !q.canIssue()) }
 
-// Alone reports whether nothing waits behind the pending segment's message.
-func (q *QP) Alone() bool { return q.sends.Len()-q.issued+q.responses.Len() <= 1 }
-
 // Peek returns the kind of the pending segment, and the payload that it would have in
 // unlimited room.
 func (q *QP) Peek() (kind Kind, payload int) {

@@ -216,7 +216,7 @@ func TestSimLinksAndLingeringAreCounted(t *testing.T) {
 		nic.Clear()
 		synctest.Wait()
 		s := client.Stats()
-		assert.Equal(t, cm.Links{Established: 1, Broken: 1}, s.Links)
+		assert.Equal(t, cm.Links{Established: 1, Broken: 1, CopiedBytes: 1}, s.Links)
 		assert.Zero(t, s.Lingering)
 		assert.EqualValues(t, 1, s.Undelivered)
 	})
@@ -255,7 +255,7 @@ func TestSimAnUnusedLinkIsNotBroken(t *testing.T) {
 		tell(t, c.Active, c.Passive)
 		require.NoError(t, c.Client.Close())
 		time.Sleep(time.Minute)
-		assert.Equal(t, cm.Links{Established: 1}, c.Client.Stats().Links)
-		assert.Equal(t, cm.Links{Established: 1}, c.Server.Stats().Links)
+		assert.Equal(t, cm.Links{Established: 1, CopiedBytes: 5}, c.Client.Stats().Links)
+		assert.Equal(t, cm.Links{Established: 1, CopiedBytes: 5}, c.Server.Stats().Links)
 	})
 }

@@ -43,7 +43,7 @@ func (ln *listener) answer(ctx context.Context, o *opening, admit func() error) 
 	if err := admit(); err != nil {
 		return nil, refuse(o, err)
 	}
-	s := ln.newServer(ln.Paths&h.Paths, h.From == addrPort(o.RemoteAddr()))
+	s := ln.newServer(ln.Paths&h.Paths, h.unproxied(addrPort(o.LocalAddr()), addrPort(o.RemoteAddr())))
 	first, err := s.answerRequest(ctx, o, rest, h.Lifetime)
 	if err != nil {
 		s.end()

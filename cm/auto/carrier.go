@@ -64,7 +64,8 @@ func (c *carrier) Dial(ctx context.Context, to link.Target) (link.Wire, error) {
 			return nil, err
 		}
 		began := c.now() // before the server starts to count, however late its answer is read
-		request := details{Paths: c.Paths, From: addrPort(tcp.LocalAddr()), Lifetime: lifetime(c.identity(o, began, 0))}
+		local, remote := addrPort(tcp.LocalAddr()), addrPort(tcp.RemoteAddr())
+		request := details{Paths: c.Paths, From: local, To: remote, Lifetime: lifetime(c.identity(o, began, 0))}
 		answer, rest, err := greet(o, request)
 		if err != nil {
 			return nil, err

@@ -49,8 +49,9 @@ type hello struct {
 type details struct {
 	// Paths is the sender's [Driver.Paths], when a link is set up.
 	Paths Paths `json:"paths,omitempty"`
-	// From is the client's address as it knows it. If the server sees another, there is a proxy in between.
+	// From and To are the connection's addresses as the client knows them. They tell the server of a proxy in between.
 	From netip.AddrPort `json:"from,omitzero"`
+	To   netip.AddrPort `json:"to,omitzero"`
 	// Secret is that of a new link.
 	Secret []byte `json:"secret,omitempty"`
 	// Token is the proof, either way, for a link that exists. With Asks, the client wants only the offers, and no wire.
@@ -67,6 +68,13 @@ type details struct {
 	Unknown bool   `json:"unknown,omitempty"`
 	// TLS is set in a refusal that a server with TLS sends in clear.
 	TLS bool `json:"tls,omitempty"`
+}
+
+// unproxied reports whether the client's own socket is at the far end of a connection with those addresses. A proxy on the
+// client's host may by chance get the client's port too, but then the client has dialled another place on that host.
+func (d details) unproxied(local, remote netip.AddrPort) bool {
+	dialled := d.To.Addr()
+	return d.From == remote && (d.To == local || !dialled.IsLoopback() && dialled != local.Addr())
 }
 
 // offers are the further ways to a listener, and why there is none of a kind.

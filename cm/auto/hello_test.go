@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -150,4 +151,20 @@ func TestSilentClientsAreBoundedAndKeepNobodyOut(t *testing.T) {
 	pair(t, provider(t, Driver{}), ln)
 	assert.Empty(t, must(io.ReadAll(oldest)))
 	eventually(t, "the oldest to be gone", func() bool { return server.Stats().Links.Open <= maxGreeting })
+}
+
+func TestProxyIsNoticedEvenIfItHasTheClientsPort(t *testing.T) {
+	for _, c := range []struct {
+		name, from, to, local, remote string
+		unproxied                     bool
+	}{
+		{"direct", "127.0.0.1:5000", "127.0.0.1:80", "127.0.0.1:80", "127.0.0.1:5000", true},
+		{"another port", "127.0.0.1:5000", "127.0.0.1:81", "127.0.0.1:80", "127.0.0.1:5001", false},
+		{"the same port", "127.0.0.1:5000", "127.0.0.1:81", "127.0.0.1:80", "127.0.0.1:5000", false},
+		{"the same port on a card", "192.0.2.1:5000", "192.0.2.1:81", "192.0.2.1:80", "192.0.2.1:5000", false},
+		{"a service's address", "192.0.2.1:5000", "192.0.2.9:80", "192.0.2.2:80", "192.0.2.1:5000", true},
+	} {
+		parse := netip.MustParseAddrPort
+		assert.Equal(t, c.unproxied, details{From: parse(c.from), To: parse(c.to)}.unproxied(parse(c.local), parse(c.remote)), c.name)
+	}
 }

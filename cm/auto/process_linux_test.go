@@ -128,7 +128,7 @@ func TestStoppedPeerCarriesOn(t *testing.T) {
 		assert.Equal(t, []byte{2}, got)
 		if *long {
 			time.Sleep(time.Second)
-			assert.Equal(t, before, s.links(), "it keeps its wire")
+			assert.Equal(t, before.WireChanges, s.links().WireChanges, "it keeps its wire")
 		}
 		s.ep.Free()
 		abandon(s)

@@ -140,6 +140,20 @@ func TestARetiredClientConfirmsOnTheWireThatItsServerHasMovedTo(t *testing.T) {
 	})
 }
 
+func TestAServerThatMovesUpTakesWhatIsStillOnItsOldWire(t *testing.T) {
+	slow := overTCP
+	slow.delay = time.Millisecond
+	inModel(t, slow, func(m *model) {
+		ends := m.pair(unprepared)
+		received, server := ends[1].Recv(nil), m.line().switches[1]
+		m.await(ends[0].Send(nil))
+		require.ErrorIs(m, received.Err(), irp.ErrPending)
+		server.Drain(m.ctx, Path{Kind: PathSharedMemory})
+		assert.NoError(m, received.Err())
+		server.Drop(ErrLeft)
+	})
+}
+
 func TestALinkWithoutAWireEndsWithTheCause(t *testing.T) {
 	inModel(t, overTCP, func(m *model) {
 		ends := m.pair(unprepared)

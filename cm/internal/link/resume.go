@@ -25,10 +25,11 @@ type resumer struct {
 
 // current is the state of the newest wire.
 type current struct {
-	inner   Wire               // nil from its failure until the next is begun
-	unwatch context.CancelFunc // ends its Watch
-	resets  bool               // its own [Traits.Resets]
-	room    []byte             // what its Room has last returned
+	inner    Wire               // nil from its failure until the next is begun
+	unwatch  context.CancelFunc // ends its Watch
+	resets   bool               // its own [Traits.Resets]
+	room     []byte             // what its Room has last returned
+	draining bool               // it gets no more frames; see [Switch.Drain]
 
 	said, heard     bool   // what each side has taken in
 	caughtUp        bool   // all that had left on earlier wires has left on this one, or is taken in
@@ -65,7 +66,7 @@ func (r *resumer) Room(n int) []byte { return r.roomWithin(n, n+ackReserve) }
 // roomWithin has no room until all has been sent again, and unless the log has so much.
 func (r *resumer) roomWithin(n, logged int) []byte {
 	l := r.l
-	if r.inner == nil || !r.heard || r.resent != l.sent {
+	if r.inner == nil || r.draining || !r.heard || r.resent != l.sent {
 		return nil
 	}
 	if !r.holdsFrames {

@@ -138,9 +138,7 @@ func TestCrashIsNoOrderlyEnd(t *testing.T) {
 func TestExitStraightAfterFreeIsOrderly(t *testing.T) {
 	eachPuppet(t, func(t *testing.T, p *endpoint.Provider, ep *endpoint.Endpoint, peer *actor) {
 		if ep.Stats().Path != "" { // While a link changes its wire, an end cannot leave at once.
-			require.Eventually(t, func() bool {
-				return ep.Stats().Path == "shm" || strings.Contains(ep.Stats().PathNote, "shm: the client's Driver.Paths lacks it")
-			}, testnet.Patience, time.Millisecond)
+			require.Eventually(t, func() bool { return ep.Stats().Path == "shm" }, testnet.Patience, time.Millisecond)
 			exchange(t, ep, peer)
 		}
 		in := ep.Recv(nil)

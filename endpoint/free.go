@@ -16,6 +16,9 @@ import (
 // Free waits for this endpoint's running device call and nothing else: not for the
 // peer, an idle worker or a callback. It may be called again, from many goroutines
 // and from any callback, and each call returns only when the teardown is done.
+//
+// The one exception is a large transfer that an RDMA device is moving for a link. Free gives the
+// peer a moment to stop that: up to 250 ms on auto, and 2 s on mux. See docs/reference/direct.md.
 func (ep *Endpoint) Free() {
 	stack.Grow()
 	ep.free()

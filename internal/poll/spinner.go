@@ -13,6 +13,8 @@
 //   - It offers its core to other threads every 10 µs, and at once while they take it: the peer
 //     may be waiting for that very core. If that goes on it sleeps once, so that the kernel can wake
 //     it on an idle core. A time slice lost to a busy program adds to the debt.
+//   - One that polls for other goroutines offers its core only every 60 µs. Go wakes a second thread
+//     for those, and that would take the core only to look for work.
 //   - One processor is always left to the rest of the program, so with only one nobody polls.
 package poll
 
@@ -47,6 +49,9 @@ var epoch = time.Now()
 // Spinner is one waiter's experience. Goroutines that share it take turns, and those that
 // find it taken do not poll.
 type Spinner struct {
+	// Serves is set if it polls for other goroutines, and wakes them.
+	Serves bool
+
 	taken atomic.Bool // guards the rest
 
 	credit time.Duration
@@ -88,7 +93,7 @@ func (s *Spinner) spin(poll, done func() bool, cancel <-chan struct{}) bool {
 		case s.shared >= maxShared:
 			s.shared = 0
 			return false
-		case s.shared > 0 || now-yielded > yieldInterval:
+		case s.offersCore(now - yielded):
 			yield()
 			yielded = time.Since(epoch)
 			s.shared++
@@ -108,6 +113,13 @@ func (s *Spinner) spin(poll, done func() bool, cancel <-chan struct{}) bool {
 		}
 	}
 	return false
+}
+
+func (s *Spinner) offersCore(sinceLast time.Duration) bool {
+	if s.Serves {
+		return sinceLast > patience
+	}
+	return s.shared > 0 || sinceLast > yieldInterval
 }
 
 // Served credits the one goroutine that uses s with the wake-ups that a hit has spared so many others.

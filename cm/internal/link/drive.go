@@ -84,6 +84,17 @@ func (b *burst) flushed() {
 	b.putOff = 0
 }
 
+// reviewCrowd follows a run of input, and is told whether a waiter was asleep before it. A crowd's messages
+// may come one by one, each for another connection than the last. So do those of short connections.
+func (l *link) reviewCrowd(awaited bool) {
+	if l.changes > 1 || l.changes == 1 && (awaited || l.served) {
+		l.crowded = crowdMemory
+	} else if l.messages > 0 && l.crowded > 0 {
+		l.crowded--
+	}
+	l.lively = l.served || l.messages > 1 || l.crowded > 0
+}
+
 // send follows a caller's change to a connection. It may release the lock meanwhile.
 func (l *link) send() {
 	l.fill()

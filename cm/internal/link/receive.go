@@ -30,7 +30,7 @@ func (l *link) receive(patient bool) (took bool) {
 	if l.reading || !l.alive() {
 		return false
 	}
-	before := l.taken
+	before, awaited := l.taken, l.source.Sleepers() > 0
 	l.reading = true
 	var err error
 	if fault := guard.Do(func() { err = l.takeRun(patient) }); fault != nil {
@@ -48,12 +48,7 @@ func (l *link) receive(patient bool) (took bool) {
 	l.in.Payload = nil
 	l.touch()
 	l.burst.heard(l.messages)
-	if l.changes > 1 {
-		l.crowded = crowdMemory
-	} else if l.messages > 0 && l.crowded > 0 {
-		l.crowded--
-	}
-	l.lively = l.served || l.messages > 1 || l.crowded > 0
+	l.reviewCrowd(awaited)
 	if l.lingering.Len() > 0 {
 		l.settleAcknowledged()
 	}

@@ -52,7 +52,7 @@ func (ep *Endpoint) RecvStream(inbox Inbox) (*Stream, error) {
 // Await returns when the inbox is Ready or ctx has ended. Like a request's Wait, it polls first.
 func (s *Stream) Await(ctx context.Context) {
 	if source := s.ep.dataPlane().pollSource(); source != nil {
-		if hit := source.Spin(s.inbox.Ready, ctx.Done()); hit {
+		if hit := source.Spin(ctx, s.inbox.Ready); hit {
 			return
 		}
 		source.Sleep(1)

@@ -141,9 +141,9 @@ func (r *Request) cancel(cause error) {
 // the result is the real one.
 func (r *Request) Wait(ctx context.Context) error {
 	if !r.complete.Load() {
-		if complete := r.await(ctx.Done()); !complete {
+		if complete := r.await(ctx); !complete {
 			r.cancel(ctx.Err())
-			r.await(nil)
+			r.await(context.Background())
 		}
 	}
 	return r.result()
@@ -153,17 +153,18 @@ func (r *Request) Wait(ctx context.Context) error {
 // request is still pending: its buffer is in use, and it can be waited for again.
 func (r *Request) Await(ctx context.Context) error {
 	if !r.complete.Load() {
-		if complete := r.await(ctx.Done()); !complete {
+		if complete := r.await(ctx); !complete {
 			return ctx.Err()
 		}
 	}
 	return r.result()
 }
 
-// await reports whether the request has completed before cancel was closed.
-func (r *Request) await(cancel <-chan struct{}) bool {
+// await reports whether the request has completed before ctx has ended. It asks for the context's channel only
+// in order to sleep, since that is made on demand.
+func (r *Request) await(ctx context.Context) bool {
 	if source := r.source(); source != nil {
-		if hit := source.Spin(r.complete.Load, cancel); hit {
+		if hit := source.Spin(ctx, r.complete.Load); hit {
 			return true
 		}
 	}
@@ -185,6 +186,7 @@ func (r *Request) await(cancel <-chan struct{}) bool {
 	if own != nil {
 		defer r.seq.takeBack(r, own)
 	}
+	cancel := ctx.Done()
 	if cancel == nil {
 		<-signal
 		return true

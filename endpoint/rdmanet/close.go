@@ -40,7 +40,7 @@ func (c *Conn) CloseWrite() error {
 // finish ends the stream, once, and gives the transport some time to send that. It also returns
 // c.queued, which comes before the end.
 func (c *Conn) finish() (end, queued *irp.Request) {
-	c.writes.close(writesClosed)
+	c.writes.close(errWriteClosed)
 	if c.end == nil {
 		c.end = c.protocol.finish(c.closed.Load())
 	}
@@ -54,8 +54,16 @@ func (c *Conn) finish() (end, queued *irp.Request) {
 	return end, queued
 }
 
+// now is a context with which a wait does what it can without sleeping.
+var now = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// awaitFor sets no timer for a Send that only waits to share a system call.
 func awaitFor(req *irp.Request, limit time.Duration) {
-	if !complete(req) {
+	if err := req.Await(now); err != nil && !complete(req) {
 		ctx, cancel := context.WithTimeout(context.Background(), limit)
 		defer cancel()
 		_ = req.Await(ctx) // The caller looks at the request.
@@ -79,7 +87,7 @@ func (c *Conn) Close() error {
 	if again := c.closed.Swap(true); again {
 		return c.opError("close", net.ErrClosed)
 	}
-	c.reads.close(readsClosed)
+	c.reads.close(net.ErrClosed)
 	c.inbox.Close()
 	end, queued := c.finish()
 	if complete(end) {

@@ -20,6 +20,7 @@ type Conn struct {
 	network  string
 	peerData []byte
 	protocol protocol
+	bare     bare // the protocol, if it is that one
 	inbox    inbox.Inbox
 
 	reads, writes direction
@@ -50,8 +51,9 @@ type protocol interface {
 // newConn returns a Conn on ep, which is not yet connected. It has no protocol yet.
 func newConn(p *endpoint.Provider, ep *endpoint.Endpoint) *Conn {
 	c := &Conn{ep: ep, network: p.Limits().Network}
-	c.reads.init()
-	c.writes.init()
+	c.inbox.Init()
+	c.reads.init(&c.inbox)
+	c.writes.init(nil)
 	return c
 }
 
@@ -60,7 +62,8 @@ func (c *Conn) useBare(window int) bool {
 	c.inbox.SetLimit(min(window, maxUnread))
 	stream, err := c.ep.RecvStream(&c.inbox)
 	if err == nil {
-		c.use(&bare{Stream: stream, ep: c.ep})
+		c.bare = bare{Stream: stream, ep: c.ep}
+		c.use(&c.bare)
 	}
 	return err == nil
 }

@@ -2,75 +2,71 @@ package rdmanet
 
 import (
 	"context"
-	"net"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/wv/wv/endpoint/rdmanet/internal/inbox"
 )
 
 // direction lets the Reads, or the Writes, take turns, and ends their waits at the deadline.
 type direction struct {
-	// turn holds a token during a call. Unlike a mutex, it can be waited for until a deadline.
-	turn   chan struct{}
-	period atomic.Pointer[period]
+	mu     sync.Mutex
+	busy   bool  // a call has the turn
+	closed error // what calls fail with from now on
+	// period lasts until a deadline passes or the direction is closed, which is then its cause.
+	period    context.Context
+	endPeriod context.CancelCauseFunc
+	changed   sync.Cond // the turn is free, or the period has ended
 
-	mu       sync.Mutex
+	inbox    *inbox.Inbox // in which the calls sleep, or nil
 	deadline time.Time
 	timer    *time.Timer
-	closed   bool
 }
 
-// period lasts until a deadline passes or the direction is closed, which is then its cause.
-type period struct {
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-}
-
-func newPeriod() *period {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	return &period{ctx, cancel}
-}
-
-// These are the last periods of directions that are closed.
-var readsClosed, writesClosed = endedPeriod(net.ErrClosed), endedPeriod(errWriteClosed)
-
-func endedPeriod(cause error) *period {
-	p := newPeriod()
-	p.cancel(cause)
-	return p
-}
-
-func (d *direction) init() {
-	d.turn = make(chan struct{}, 1)
-	d.period.Store(newPeriod())
+func (d *direction) init(in *inbox.Inbox) {
+	d.changed.L, d.inbox = &d.mu, in
+	d.period, d.endPeriod = context.WithCancelCause(context.Background())
 }
 
 // enter returns the context of a call, which then has its turn until leave.
 func (d *direction) enter() (context.Context, error) {
-	ctx := d.period.Load().ctx
-	if ctx.Err() != nil {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	ctx := d.period
+	for d.busy && ctx.Err() == nil {
+		d.changed.Wait()
+	}
+	switch {
+	case d.closed != nil:
+		return nil, d.closed
+	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	}
-	select {
-	case d.turn <- struct{}{}: // cheaper than the wait below
-		return ctx, nil
-	default:
-	}
-	select {
-	case d.turn <- struct{}{}:
-		return ctx, nil
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
+	d.busy = true
+	return ctx, nil
 }
 
-func (d *direction) leave() { <-d.turn }
+func (d *direction) leave() {
+	d.mu.Lock()
+	d.busy = false
+	d.mu.Unlock()
+	d.changed.Signal()
+}
+
+// interrupt ends the period. It needs d.mu.
+func (d *direction) interrupt(cause error) {
+	d.endPeriod(cause)
+	d.changed.Broadcast()
+	if d.inbox != nil {
+		d.inbox.Wake()
+	}
+}
 
 func (d *direction) setDeadline(t time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.closed {
+	if d.closed != nil {
 		return
 	}
 	d.deadline = t
@@ -86,10 +82,10 @@ func (d *direction) setDeadline(t time.Time) {
 	case d.timer != nil:
 		d.timer.Stop()
 	}
-	if p := d.period.Load(); !t.IsZero() && left <= 0 {
-		p.cancel(os.ErrDeadlineExceeded)
-	} else if p.ctx.Err() != nil {
-		d.period.Store(newPeriod())
+	if !t.IsZero() && left <= 0 {
+		d.interrupt(os.ErrDeadlineExceeded)
+	} else if d.period.Err() != nil {
+		d.period, d.endPeriod = context.WithCancelCause(context.Background())
 	}
 }
 
@@ -97,28 +93,27 @@ func (d *direction) setDeadline(t time.Time) {
 func (d *direction) expire() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.closed || d.deadline.IsZero() {
+	if d.closed != nil || d.deadline.IsZero() {
 		return
 	}
 	if left := time.Until(d.deadline); left > 0 {
 		d.timer.Reset(left)
 	} else {
-		d.period.Load().cancel(os.ErrDeadlineExceeded)
+		d.interrupt(os.ErrDeadlineExceeded)
 	}
 }
 
 // close fails the calls for good, and takes the turn from the one that has it.
-func (d *direction) close(last *period) {
-	d.fail(last)
-	d.turn <- struct{}{}
-}
-
-func (d *direction) fail(last *period) {
+func (d *direction) close(cause error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.closed = true
+	d.closed = cause
 	if d.timer != nil {
 		d.timer.Stop()
 	}
-	d.period.Swap(last).cancel(context.Cause(last.ctx))
+	d.interrupt(cause)
+	for d.busy {
+		d.changed.Wait()
+	}
+	d.busy = true
 }

@@ -54,7 +54,7 @@ func (lc *ListenConfig) Listen(p *endpoint.Provider, addr string) (net.Listener,
 		return nil, &net.OpError{Op: "listen", Net: network, Addr: target{network, addr}, Err: err}
 	}
 	l := &listener{config: *lc, provider: p, ready: poll.NewQueue[client](), settled: make(chan struct{}), drained: make(chan struct{})}
-	l.config.MaxWindow = window
+	l.config.MaxWindow, l.quick = window, lc.Check == nil && p.Limits().PostsAll
 	l.checks, l.endChecks = context.WithCancelCause(context.Background())
 	l.grace, l.endGrace = context.WithCancel(context.Background())
 	l.unclaimed.Store(1)
@@ -86,6 +86,7 @@ type listener struct {
 	config   ListenConfig
 	provider *endpoint.Provider
 	inner    *endpoint.Listener
+	quick    bool // there is no check, and no device that an answer could wait for
 
 	checks    context.Context // ends when no more requests come; its cause is what Accept fails with
 	endChecks context.CancelCauseFunc
@@ -99,7 +100,7 @@ type listener struct {
 	drained   chan struct{}       // closed when that falls to 0
 }
 
-// run waits only in GetRequest, and so always learns that the provider has closed the listener.
+// run waits for long only in GetRequest, and so always learns that the provider has closed the listener.
 func (l *listener) run() {
 	for {
 		ep, err := l.inner.GetRequest(context.Background())
@@ -108,8 +109,7 @@ func (l *listener) run() {
 			break
 		}
 		r := &request{listener: l, ep: ep, claim: l.inner.Hold(ep)}
-		l.clients.Add(1)
-		go r.serve(l.clients.Done)
+		r.start()
 	}
 	timer := time.AfterFunc(acceptGrace, l.endGrace)
 	defer timer.Stop()

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/irp"
 )
 
 // request is one client on its way to Accept.
@@ -19,14 +20,28 @@ type request struct {
 	checking sync.WaitGroup
 }
 
-// serve calls settled when the connection is ready for Accept, or has been released.
-func (r *request) serve(settled func()) {
-	if accepted := r.accept(); accepted {
-		r.add(r)
-		settled()
-		return
+// start gives the client a goroutine. If no call can be slow, it answers first, which spares that
+// goroutine a deep stack and most often a sleep.
+func (r *request) start() {
+	r.clients.Add(1)
+	if r.quick {
+		go r.finish(r.answer())
+	} else {
+		go func() { r.finish(r.answer()) }()
 	}
-	settled()
+}
+
+// finish waits for the Accept, which is nil if the client has been declined.
+func (r *request) finish(accept *irp.Request) {
+	if accept != nil {
+		if err := accept.Wait(r.grace); err == nil {
+			r.add(r)
+			r.clients.Done()
+			return
+		}
+		r.conn.release()
+	}
+	r.clients.Done()
 	r.checking.Wait() // An abandoned check keeps its place.
 	r.claim()
 }
@@ -49,26 +64,23 @@ func (r *request) drop() {
 	r.claim()
 }
 
-func (r *request) accept() bool {
+// answer starts the Accept, or else declines the client, releases it and returns nil.
+func (r *request) answer() *irp.Request {
 	r.conn = newConn(r.provider, r.ep)
 	reply, ok := r.admit()
 	if !ok {
 		r.ep.Free()
-		return false
+		return nil
 	}
 	if r.conn.protocol == nil {
 		r.conn.useCredits(r.provider, r.config.MaxWindow)
 	}
-	err := r.conn.inbox.Err()
-	if err != nil {
+	if err := r.conn.inbox.Err(); err != nil {
 		r.fail("the listener cannot receive: " + err.Error())
-	} else {
-		err = r.ep.Accept(params(reply)).Wait(r.grace)
-	}
-	if err != nil {
 		r.conn.release()
+		return nil
 	}
-	return err == nil
+	return r.ep.Accept(params(reply))
 }
 
 // admit checks the client. It returns the private data with which to accept.

@@ -32,7 +32,13 @@ type givenUp struct{ error }
 func (e givenUp) Unwrap() error { return e.error }
 
 // Undelivered returns the error of a [cm.EventSettled] that reports a loss.
-func Undelivered(reason error) error { return fmt.Errorf("%w: %w", cm.ErrUndelivered, reason) }
+func Undelivered(reason error) error { return &undelivered{reason} }
+
+// undelivered is worded only on demand, since one that the user has excused ends most streams.
+type undelivered struct{ reason error }
+
+func (e *undelivered) Error() string   { return cm.ErrUndelivered.Error() + ": " + e.reason.Error() }
+func (e *undelivered) Unwrap() []error { return []error{cm.ErrUndelivered, e.reason} }
 
 // RefusalData is the private data of an iWARP reject that stands for [cm.ID.Refuse]. That protocol
 // has no other way to give a reason, and a kernel reports a reset as a reject too. It is

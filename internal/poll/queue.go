@@ -114,7 +114,7 @@ func (q *Queue[T]) Wait(ctx context.Context, out []T) (int, error) {
 		}
 		hit := false
 		if alone := q.source.sleepers.Load() == 0; alone && q.recent.few() {
-			hit = q.source.Spin(q.ready.Load, ctx.Done())
+			hit = q.source.Spin(ctx, q.ready.Load)
 			q.recent.restAwaited()
 		}
 		if !hit {

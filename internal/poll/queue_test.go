@@ -151,7 +151,7 @@ func TestQueueTakesBackWhatAnotherWaiterHasKept(t *testing.T) {
 	for name, poll := range map[string]func() *conn{
 		"a request": func() *conn {
 			c := newConn()
-			c.Spin(always, nil)
+			c.Spin(context.Background(), always)
 			return c
 		},
 		"another queue": func() *conn {

@@ -1,6 +1,7 @@
 package poll
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -52,18 +53,18 @@ type Shared interface {
 }
 
 // Spin polls for one waiter, and reports whether done holds. If another is polling, it leaves it to that one.
-func (s *Source) Spin(done func() bool, cancel <-chan struct{}) bool {
+func (s *Source) Spin(ctx context.Context, done func() bool) bool {
 	if reserved := s.Reserve(); !reserved {
 		if s.Join != nil {
 			s.Join()
 		}
 		return done()
 	}
-	hit := s.spinner.spin(func() bool {
+	hit := s.spinner.spin(ctx, func() bool {
 		progress := s.Poller.Poll()
 		s.keep(s)
 		return progress
-	}, done, cancel)
+	}, done)
 	s.Release()
 	if hit && !s.awaitedBeside(s) {
 		s.lease.renew(s)

@@ -1,6 +1,7 @@
 package poll
 
 import (
+	"context"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,7 +22,7 @@ func TestLeaseLastsWhileTheWaiterComesBack(t *testing.T) {
 		c := newConn()
 		for range 2 {
 			for range 10 {
-				require.True(t, c.Spin(always, nil))
+				require.True(t, c.Spin(context.Background(), always))
 				time.Sleep(leaseTime * 7 / 10)
 				synctest.Wait()
 				require.True(t, c.polled.Load())
@@ -36,7 +37,7 @@ func TestLeaseLastsWhileTheWaiterComesBack(t *testing.T) {
 func TestWaiterThatMissesRestsAtOnce(t *testing.T) {
 	fresh(t)
 	c := newConn()
-	require.False(t, c.Spin(never, nil))
+	require.False(t, c.Spin(context.Background(), never))
 	assert.Positive(t, c.polls.Load())
 	assert.False(t, c.polled.Load())
 }
@@ -53,11 +54,11 @@ func TestNoLeaseWhileAnotherWaiterSleeps(t *testing.T) {
 					count(&c.Source, 1)
 					c.Rest()
 				}
-				require.True(t, c.Spin(always, nil))
+				require.True(t, c.Spin(context.Background(), always))
 				assert.False(t, c.polled.Load())
 
 				c.onPoll = func() { count(&c.Source, -1) }
-				require.True(t, c.Spin(always, nil))
+				require.True(t, c.Spin(context.Background(), always))
 				assert.True(t, c.polled.Load())
 				outlastLease()
 			})

@@ -19,6 +19,7 @@
 package poll
 
 import (
+	"context"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -59,25 +60,25 @@ type Spinner struct {
 	spare  int32 // processors besides the one that is left alone
 }
 
-// Spin calls poll, which reports progress, until done holds or polling should stop. It
-// reports whether done holds. A closed cancel stops it too.
-func (s *Spinner) Spin(poll, done func() bool, cancel <-chan struct{}) bool {
+// Spin calls poll, which reports progress, until done holds, ctx ends or polling should stop. It
+// reports whether done holds.
+func (s *Spinner) Spin(ctx context.Context, poll, done func() bool) bool {
 	if taken := s.taken.Swap(true); taken {
 		return false
 	}
 	defer s.taken.Store(false)
-	return s.spin(poll, done, cancel)
+	return s.spin(ctx, poll, done)
 }
 
 // spin is for the goroutine that has taken s.
-func (s *Spinner) spin(poll, done func() bool, cancel <-chan struct{}) bool {
+func (s *Spinner) spin(ctx context.Context, poll, done func() bool) bool {
 	if !s.due() {
 		return false
 	}
 	count := spinning.Add(1)
 	defer spinning.Add(-1)
 	var now, idleSince, yielded time.Duration
-	for count <= s.spare && !ended(cancel) {
+	for count <= s.spare && ctx.Err() == nil {
 		progress := poll()
 		if done() {
 			s.earn(wakeUpCost - (now - idleSince))
@@ -126,15 +127,6 @@ func (s *Spinner) offersCore(sinceLast time.Duration) bool {
 func (s *Spinner) Served(waiters int) { s.earn(time.Duration(waiters) * wakeUpCost) }
 
 func (s *Spinner) earn(d time.Duration) { s.credit = min(s.credit+d, maxCredit) }
-
-func ended(cancel <-chan struct{}) bool {
-	select {
-	case <-cancel:
-		return true
-	default:
-		return false
-	}
-}
 
 // miss puts the next spin off, all the more if a yield has lost the processor for long.
 func (s *Spinner) miss(lost time.Duration) {

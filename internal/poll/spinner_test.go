@@ -1,6 +1,7 @@
 package poll
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,10 +15,10 @@ import (
 // wait is one whose answer takes that long. It returns how long s has polled for it.
 func wait(s *Spinner, takes time.Duration) time.Duration {
 	begin := time.Now()
-	s.Spin(func() bool {
+	s.Spin(context.Background(), func() bool {
 		time.Sleep(time.Microsecond)
 		return false
-	}, func() bool { return time.Since(begin) >= takes }, nil)
+	}, func() bool { return time.Since(begin) >= takes })
 	return time.Since(begin)
 }
 
@@ -54,10 +55,10 @@ func TestPatienceCountsFromTheLastProgress(t *testing.T) {
 	fresh(t)
 	synctest.Test(t, func(t *testing.T) {
 		begin := time.Now()
-		hit := new(Spinner).Spin(func() bool {
+		hit := new(Spinner).Spin(context.Background(), func() bool {
 			time.Sleep(patience / 60)
 			return time.Since(begin) < 10*patience
-		}, never, nil)
+		}, never)
 		assert.False(t, hit)
 		assert.InDelta(t, 11*patience, time.Since(begin), float64(patience/2))
 	})
@@ -65,11 +66,11 @@ func TestPatienceCountsFromTheLastProgress(t *testing.T) {
 
 func TestSpinStopsWhenCancelled(t *testing.T) {
 	fresh(t)
-	cancel := make(chan struct{})
-	hit := new(Spinner).Spin(func() bool {
-		close(cancel)
+	ctx, cancel := context.WithCancel(t.Context())
+	hit := new(Spinner).Spin(ctx, func() bool {
+		cancel()
 		return true
-	}, never, cancel)
+	}, never)
 	assert.False(t, hit)
 }
 
@@ -83,7 +84,7 @@ func TestReadiedGoroutineRunsBetweenPolls(t *testing.T) {
 	defer wg.Wait()
 	wg.Go(func() { ran.Store(true) })
 	s := Spinner{spare: 1}
-	s.Spin(never, ran.Load, nil)
+	s.Spin(context.Background(), never, ran.Load)
 	assert.True(t, ran.Load())
 }
 
@@ -95,11 +96,11 @@ func TestOneProcessorIsLeftAlone(t *testing.T) {
 		var nest func() bool
 		nest = func() bool {
 			if spinning++; spinning <= count {
-				new(Spinner).Spin(nest, always, nil)
+				new(Spinner).Spin(context.Background(), nest, always)
 			}
 			return true
 		}
-		new(Spinner).Spin(nest, always, nil)
+		new(Spinner).Spin(context.Background(), nest, always)
 		assert.Equal(t, count-1, spinning)
 	}
 }
@@ -107,8 +108,8 @@ func TestOneProcessorIsLeftAlone(t *testing.T) {
 func TestSharedSpinnerHasOneWaiter(t *testing.T) {
 	fresh(t)
 	var s Spinner
-	assert.True(t, s.Spin(func() bool {
-		assert.False(t, s.Spin(always, always, nil))
+	assert.True(t, s.Spin(context.Background(), func() bool {
+		assert.False(t, s.Spin(context.Background(), always, always))
 		return true
-	}, always, nil))
+	}, always))
 }

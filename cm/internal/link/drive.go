@@ -1,6 +1,7 @@
 package link
 
 import (
+	"context"
 	"sync/atomic"
 
 	"github.com/wv/wv/internal/poll"
@@ -34,6 +35,7 @@ type driver struct {
 	gathering         atomic.Uint64 // while frames are put off, the position after the first; for those who look without the lock
 	burst             burst
 	spinner           poll.Spinner
+	kicked            func() // driveKicked, bound once so that a kick allocates nothing
 }
 
 // burst decides whether frames are put off. The first after a lone message is not, so a request or an answer
@@ -317,15 +319,18 @@ func (l *link) kick() {
 		return
 	}
 	l.driving = true
-	go func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.polled {
-			l.yield()
-			l.transmit()
-		}
-		l.drive()
-	}()
+	go l.kicked()
+}
+
+// driveKicked takes the lock.
+func (l *link) driveKicked() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.polled {
+		l.yield()
+		l.transmit()
+	}
+	l.drive()
 }
 
 // drive follows the setting of l.driving, and clears that. It keeps a crowd from polling, since the link
@@ -379,7 +384,7 @@ func (l *link) spin() (progress bool) {
 	l.spinner.Served(max(l.messages-1, 0))
 	l.mu.Unlock()
 	defer l.mu.Lock()
-	l.spinner.Spin(func() bool {
+	l.spinner.Spin(context.Background(), func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if l.alive() && !l.polled {
@@ -388,6 +393,6 @@ func (l *link) spin() (progress bool) {
 		}
 		over = progress || !l.alive() || l.polled
 		return progress
-	}, func() bool { return over }, nil)
+	}, func() bool { return over })
 	return progress
 }

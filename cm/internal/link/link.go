@@ -69,7 +69,7 @@ type link struct {
 func (t *transport) newLink() *link {
 	l := &link{t: t}
 	l.idle.L, l.source.Poller, l.source.Join = &l.mu, l, l.share
-	l.spinner.Serves = true
+	l.spinner.Serves, l.kicked = true, l.driveKicked
 	l.watched, l.stop = context.WithCancel(context.Background())
 	return l
 }

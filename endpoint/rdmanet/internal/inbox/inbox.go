@@ -39,11 +39,13 @@ type Inbox struct {
 	full    bool // the feeder has been told so
 	end     error
 	closed  bool
-	asleep  bool
-	wake    chan struct{} // made by the first reader that sleeps
+	woken   sync.Cond
 
 	pieces, bytes int64 // all that Put has taken
 }
+
+// Init comes before any other call.
+func (in *Inbox) Init() { in.woken.L = &in.mu }
 
 // SetLimit sets how many held bytes make the inbox full.
 func (in *Inbox) SetLimit(n int) {
@@ -115,10 +117,7 @@ func (in *Inbox) signal() {
 	if !in.ready.Load() {
 		in.ready.Store(true)
 	}
-	if in.asleep {
-		in.asleep = false
-		in.wake <- struct{}{}
-	}
+	in.woken.Signal()
 }
 
 // Ready reports whether a Read would return at once.
@@ -146,28 +145,21 @@ func (in *Inbox) Wanted() int {
 	return in.wanted
 }
 
-// Sleep returns when the inbox is Ready or ctx has ended.
+// Sleep returns when the inbox is Ready or ctx has ended. Whoever ends ctx calls Wake, which costs each
+// sleep far less than a select would.
 func (in *Inbox) Sleep(ctx context.Context) {
 	in.mu.Lock()
-	if in.ready.Load() {
-		in.mu.Unlock()
-		return
+	defer in.mu.Unlock()
+	for !in.ready.Load() && ctx.Err() == nil {
+		in.woken.Wait()
 	}
-	if in.wake == nil {
-		in.wake = make(chan struct{}, 1)
-	}
-	in.asleep = true
-	in.mu.Unlock()
-	select {
-	case <-in.wake:
-	case <-ctx.Done():
-		in.mu.Lock()
-		defer in.mu.Unlock()
-		if !in.asleep {
-			<-in.wake
-		}
-		in.asleep = false
-	}
+}
+
+// Wake has a reader that sleeps look at its context.
+func (in *Inbox) Wake() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.woken.Signal()
 }
 
 // Read fills the start of b, which is not empty. If there is nothing to read, it returns what End

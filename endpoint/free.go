@@ -17,8 +17,8 @@ import (
 // peer, an idle worker or a callback. It may be called again, from many goroutines
 // and from any callback, and each call returns only when the teardown is done.
 //
-// The one exception is a large transfer that an RDMA device is moving for a link. Free gives the
-// peer a moment to stop that: up to 250 ms on auto, and 2 s on mux. See docs/reference/direct.md.
+// On a link it gives the peer a moment in two cases, of up to 250 ms each: to stop a large transfer that
+// an RDMA device is moving (2 s on mux, see docs/reference/direct.md), and to finish a move to a better path.
 func (ep *Endpoint) Free() {
 	stack.Grow()
 	ep.free()

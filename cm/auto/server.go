@@ -57,7 +57,6 @@ func (s *server) Run(ctx context.Context, l *link.Switch) {
 				_, _ = a.wire.Close()
 				continue
 			}
-			l.Drain(ctx, a.path)
 			l.Replace(a.wire, a.path)
 			s.given.Store(a.attempt)
 		case <-ctx.Done():

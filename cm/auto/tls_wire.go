@@ -91,7 +91,7 @@ func (w *tlsWire) Traits() link.Traits {
 	t := w.records.wire.Traits()
 	return link.Traits{
 		Local: t.Local, Remote: t.Remote, MaxPayload: link.MaxPayload,
-		Costly: t.Costly, Prompt: t.Prompt, Resets: t.Resets, Stream: true,
+		Costly: t.Costly, Prompt: t.Prompt, Resets: t.Resets, Stream: true, CloseWrite: t.CloseWrite,
 	}
 }
 

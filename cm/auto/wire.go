@@ -78,6 +78,7 @@ func (w *wire) Traits() link.Traits {
 	t := link.Traits{
 		Local: w.tcp.LocalAddr(), Remote: w.tcp.RemoteAddr(), MaxPayload: link.MaxPayload,
 		Prompt: true, Checked: true, Stream: true, Resets: true,
+		CloseWrite: func() { _ = w.tcp.CloseWrite() }, // If that fails, so does Input.
 	}
 	if _, gathers := w.socket.(gatherer); gathers {
 		t.MinBorrowed, t.GiveBack = large, w.giveBack

@@ -24,6 +24,10 @@ type changer struct {
 	calls    int       // to a wire, that may have released the lock
 	changed  sync.Cond // calls has fallen, or there is a next wire, or the link has ended
 
+	// move ends when a move to a better path is done, or has taken too long. It is nil before the first.
+	move    context.Context
+	endMove context.CancelFunc
+
 	// Only time without a wire uses the patience up, and hearing the peer on a new one restores it.
 	patience time.Duration
 	downAt   time.Time // zero while there is a wire
@@ -120,6 +124,50 @@ func (r *resumer) stopUsing() {
 	l.touch()
 }
 
+// maxMoveTime bounds the waits for a move to a better path. It is less than it takes for a link to count as mute.
+const maxMoveTime = 250 * time.Millisecond
+
+// drain leaves a wire that works without dropping what has left on it. Those transfers have succeeded, so their
+// process may exit, and could not send them again. Neither side puts any more frames. The client ends its
+// output, the server closes the wire once it has read that far, and the client reads up to that close.
+//
+// It releases the lock meanwhile.
+func (r *resumer) drain() {
+	l := r.l
+	if r.inner == nil || r.next != nil || l.mute || l.listener == nil && l.traits.CloseWrite == nil {
+		return
+	}
+	move, endMove := context.WithTimeout(l.watched, maxMoveTime)
+	r.draining, r.move, r.endMove = true, move, endMove
+	for l.listener == nil && r.inner != nil && r.flushing {
+		r.changed.Wait()
+	}
+	if l.listener == nil && r.inner != nil {
+		r.outputEnded = true
+		l.traits.CloseWrite()
+	}
+	closed := r.unwatched
+	l.mu.Unlock()
+	defer l.mu.Lock()
+	select {
+	case <-closed:
+	case <-move.Done():
+	}
+}
+
+// awaitMove reports whether a move to a better path has kept frames from leaving, and returns when that is over. It
+// takes a nil r, and may release the lock meanwhile.
+func (r *resumer) awaitMove() (waited bool) {
+	if r == nil || r.move == nil || r.move.Err() != nil {
+		return false
+	}
+	over := r.move.Done()
+	r.l.mu.Unlock()
+	defer r.l.mu.Lock()
+	<-over
+	return true
+}
+
 // giveUp takes the lock. The alarm may be that of an earlier failure.
 func (r *resumer) giveUp() {
 	l := r.l
@@ -150,7 +198,7 @@ func (r *resumer) Watch(ctx context.Context, ready func()) {
 	session.Go(func() { r.session.Run(ctx, (*Switch)(r)) })
 	for ; w != nil; w = r.awaitWire() {
 		watched, unwatch := context.WithCancel(ctx)
-		r.unwatch = unwatch
+		r.unwatch, r.unwatched = unwatch, watched.Done()
 		if r.inner != nil {
 			l.mu.Unlock()
 			w.Watch(watched, ready)
@@ -164,7 +212,7 @@ func (r *resumer) Watch(ctx context.Context, ready func()) {
 // returned follows a call that is counted in r.calls.
 func (r *resumer) returned() {
 	r.calls--
-	if r.inner == nil {
+	if r.inner == nil || r.draining {
 		r.changed.Broadcast()
 	}
 }

@@ -124,9 +124,7 @@ func TestAClosingServerWaitsForTheWireThatItsClientHasMovedTo(t *testing.T) {
 }
 
 func TestARetiredClientConfirmsOnTheWireThatItsServerHasMovedTo(t *testing.T) {
-	slow := overTCP
-	slow.delay = time.Millisecond
-	inModel(t, slow, func(m *model) {
+	inModel(t, overSlowTCP, func(m *model) {
 		ends := m.pair(unprepared)
 		m.onlyLink(m.server).retire()
 		sleep(longTick)
@@ -140,18 +138,73 @@ func TestARetiredClientConfirmsOnTheWireThatItsServerHasMovedTo(t *testing.T) {
 	})
 }
 
-func TestAServerThatMovesUpTakesWhatIsStillOnItsOldWire(t *testing.T) {
-	slow := overTCP
-	slow.delay = time.Millisecond
-	inModel(t, slow, func(m *model) {
-		ends := m.pair(unprepared)
-		received, server := ends[1].Recv(nil), m.line().switches[1]
-		m.await(ends[0].Send(nil))
-		require.ErrorIs(m, received.Err(), irp.ErrPending)
-		server.Drain(m.ctx, Path{Kind: PathSharedMemory})
-		assert.NoError(m, received.Err())
-		server.Drop(ErrLeft)
-	})
+var (
+	overSlowTCP = plan{setting: setting{path: path{delay: time.Millisecond}}, media: overTCP.media}
+	betterPath  = Path{Kind: PathSharedMemory, Name: "better"}
+)
+
+// The sender never uses the new wire, as if its process had exited.
+func TestAMoveUpTakesWhatIsStillOnTheOldWire(t *testing.T) {
+	for sender := range 2 {
+		inModel(t, overSlowTCP, func(m *model) {
+			ends := m.pair(unprepared)
+			received, receiver := ends[1-sender].Recv(nil), m.line().switches[1-sender]
+			m.block(true)
+			m.await(ends[sender].Send(nil))
+			require.ErrorIs(m, received.Err(), irp.ErrPending)
+			wire, _ := m.net.medium(likeTCP)()
+			receiver.Replace(wire, betterPath)
+			assert.NoError(m, received.Err())
+			m.block(false)
+			m.works(ends[0], ends[1])
+		})
+	}
+}
+
+// moveUp has each side of the first link begin to move, if that is named.
+func (m *model) moveUp(sides ...int) {
+	var moving sync.WaitGroup
+	m.Cleanup(moving.Wait)
+	ln := m.line()
+	client, server := m.net.medium(likeTCP)()
+	for _, side := range sides {
+		moving.Go(func() { ln.switches[side].Replace([]Wire{client, server}[side], betterPath) })
+	}
+	synctest.Wait()
+}
+
+// Otherwise an exit straight after Free would look like a crash.
+func TestFreeSeesItsEndOffDuringAMoveUp(t *testing.T) {
+	for side := range 2 {
+		inModel(t, overSlowTCP, func(m *model) {
+			ends := m.pair(unprepared)
+			m.moveUp(0, 1)
+			began := time.Now()
+			ends[side].Free()
+			assert.Less(m, time.Since(began), 5*time.Millisecond)
+			l := m.onlyLink(m.hosts()[side])
+			l.mu.Lock()
+			assert.Zero(m, l.unsaid)
+			assert.Equal(m, l.sent, l.left)
+			l.mu.Unlock()
+			assert.NoError(m, ends[1-side].NotifyDisconnect().Wait(m.ctx))
+		})
+	}
+}
+
+func TestFreeOutlastsAMoveUpThatThePeerDoesNotJoin(t *testing.T) {
+	for side := range 2 {
+		inModel(t, overSlowTCP, func(m *model) {
+			ends := m.pair(unprepared)
+			m.block(true)
+			m.moveUp(side)
+			began := time.Now()
+			ends[side].Free()
+			assert.Equal(m, maxMoveTime, time.Since(began))
+			m.block(false)
+			assert.NoError(m, ends[1-side].NotifyDisconnect().Wait(m.ctx))
+		})
+	}
 }
 
 func TestALinkWithoutAWireEndsWithTheCause(t *testing.T) {
@@ -226,7 +279,7 @@ func TestALongPathDoesNotFlap(t *testing.T) {
 // Neither side acknowledges before it has put its end, for which its log has no room.
 func TestTwoFullLogsAreEmptied(t *testing.T) {
 	const size = 256
-	inModel(t, plan{setting: setting{path: path{delay: time.Millisecond}}, media: overTCP.media}, func(m *model) {
+	inModel(t, overSlowTCP, func(m *model) {
 		kept, freed := m.pair(unprepared), m.pair(unprepared)
 		remotes := [2]cm.Remote{m.region(m.server, size).Remote(), m.region(m.client, size).Remote()}
 		sleep(longTick)

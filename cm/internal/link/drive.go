@@ -136,8 +136,16 @@ func (l *link) putsOff() bool {
 	return b.putsOff() && (!b.crowd || b.putOff < max(minGroup, l.open/4))
 }
 
-// push is send for frames that must have left when it returns, if the wire has room.
+// push is send for frames that must have left when it returns, if the wire has room. A move to a better path is
+// wv's own doing, so that is waited for.
 func (l *link) push() {
+	l.pushNow()
+	if waited := l.resumer.awaitMove(); waited {
+		l.pushNow()
+	}
+}
+
+func (l *link) pushNow() {
 	l.fill()
 	if !l.traits.Prompt {
 		l.kick()

@@ -146,7 +146,7 @@ func (l *link) serve() error {
 	}
 	// Endpoints may refer to the link for a long time yet.
 	l.wire, l.resumer, l.conns, l.sender, l.closers = nil, nil, nil, sender{}, fifo.Queue[handover]{}
-	l.directLink, l.traits.GiveBack, l.traits.Charge = directLink{}, nil, nil
+	l.directLink, l.traits.GiveBack, l.traits.Charge, l.traits.CloseWrite = directLink{}, nil, nil, nil
 	return err
 }
 

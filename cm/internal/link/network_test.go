@@ -129,7 +129,8 @@ type mockWire struct {
 	busyUntil time.Time
 	stopped   bool // its process reads and writes nothing
 	closed    bool
-	calls     int // of Input
+	ended     bool // its output has
+	calls     int  // of Input
 }
 
 func (w *mockWire) rouse() {
@@ -210,7 +211,7 @@ func (w *mockWire) Input(need int, _ *sync.Mutex) ([]byte, error) {
 	switch {
 	case len(w.input) > before:
 		return w.input, nil
-	case from.closed && len(from.packets) == 0 && !w.stopped:
+	case (from.closed || from.ended) && len(from.packets) == 0 && !w.stopped:
 		return nil, ErrPeerGone
 	}
 	return nil, nil
@@ -241,6 +242,11 @@ func (w *mockWire) Unconfirmed() (n int) {
 		}
 	}
 	return n
+}
+
+func (w *mockWire) closeWrite() {
+	w.n.locked(func() { w.ended = true })
+	w.peer.rouse()
 }
 
 func (w *mockWire) Close() (Reach, error) {

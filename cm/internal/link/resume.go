@@ -25,11 +25,13 @@ type resumer struct {
 
 // current is the state of the newest wire.
 type current struct {
-	inner    Wire               // nil from its failure until the next is begun
-	unwatch  context.CancelFunc // ends its Watch
-	resets   bool               // its own [Traits.Resets]
-	room     []byte             // what its Room has last returned
-	draining bool               // it gets no more frames; see [Switch.Drain]
+	inner     Wire               // nil from its failure until the next is begun
+	unwatch   context.CancelFunc // ends its Watch
+	unwatched <-chan struct{}    // is closed by that
+	resets    bool               // its own [Traits.Resets]
+	room      []byte             // what its Room has last returned
+
+	draining, outputEnded bool // it gets no more frames, and is flushed no more; see [resumer.drain]
 
 	said, heard     bool   // what each side has taken in
 	caughtUp        bool   // all that had left on earlier wires has left on this one, or is taken in
@@ -111,7 +113,7 @@ func (r *resumer) Commit(size int, borrowed []byte) {
 }
 
 func (r *resumer) Flush(mu *sync.Mutex) uint64 {
-	if r.inner == nil {
+	if r.inner == nil || r.outputEnded {
 		return r.left
 	}
 	if r.flushing {
@@ -180,6 +182,9 @@ func (r *resumer) resume(mu *sync.Mutex) error {
 	if l := r.l; r.inner != nil && r.resent == l.sent && r.flushed >= r.left {
 		r.caughtUp, l.traits.Resets = true, r.resets
 		l.haveLeft(r.left)
+		if r.endMove != nil && !r.draining {
+			r.endMove()
+		}
 	}
 	return nil
 }

@@ -87,35 +87,13 @@ func (s *Switch) Trouble() (silent bool, cause error) {
 
 var errSilent = fmt.Errorf("%w: it has stopped answering", cm.ErrUnreachable)
 
-// maxDrain is less than it takes for a link to count as mute.
-const maxDrain = 400 * time.Millisecond
-
-// Drain comes before a server's Replace, and does nothing unless that is for a better path. It then puts no more frames on
-// the wire, and takes the client's in until that has left it too. Those have succeeded, so their process may exit, and
-// could not send them again.
-func (s *Switch) Drain(ctx context.Context, next Path) {
-	l := s.l
-	l.mu.Lock()
-	better := next.Kind > l.path.Kind
-	s.draining = better
-	l.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, maxDrain)
-	defer cancel()
-	for better && ctx.Err() == nil {
-		if _, cause := s.Trouble(); cause != nil {
-			return
-		}
-		select {
-		case <-s.stirred:
-		case <-ctx.Done():
-		}
-	}
-}
-
-// Replace has the link go on over w, which it then owns.
+// Replace has the link go on over w, which it then owns. If that is a better path, it first drains the old wire.
 func (s *Switch) Replace(w Wire, path Path) {
 	l, unwanted := s.l, w
 	l.mu.Lock()
+	if path.Kind > l.path.Kind {
+		(*resumer)(s).drain()
+	}
 	if l.alive() {
 		unwanted, s.next, s.nextPath = s.next, w, path
 		if s.inner != nil && l.mute {

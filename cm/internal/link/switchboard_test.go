@@ -364,7 +364,12 @@ type retraited struct {
 	traits Traits
 }
 
-func (w retraited) Traits() Traits { return w.traits }
+func (w retraited) Traits() Traits {
+	if w.traits.Stream {
+		w.traits.CloseWrite = w.closeWrite
+	}
+	return w.traits
+}
 
 func (w retraited) Commit(size int, borrowed []byte) {
 	copy(w.filling[len(w.filling):][:size][HeaderSize:], borrowed)

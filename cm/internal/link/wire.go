@@ -105,6 +105,8 @@ type Traits struct {
 	// Resets is true if frames that have left may still be lost when this side closes or exits, as they are
 	// when TCP resets the connection because the peer has more to say.
 	Resets bool
+	// CloseWrite, if set, has the peer's input end after the frames that have left. No Flush overlaps or follows it.
+	CloseWrite func()
 	// Copy, if set, replaces copy for filling the room.
 	Copy func(dst, src []byte) int
 	// Charge, if set, is given the link's account before the first frame. It is for a wire whose memory grows with

@@ -137,10 +137,6 @@ func TestCrashIsNoOrderlyEnd(t *testing.T) {
 
 func TestExitStraightAfterFreeIsOrderly(t *testing.T) {
 	eachPuppet(t, func(t *testing.T, p *endpoint.Provider, ep *endpoint.Endpoint, peer *actor) {
-		if ep.Stats().Path != "" { // While a link changes its wire, an end cannot leave at once.
-			require.Eventually(t, func() bool { return ep.Stats().Path == "shm" }, testnet.Patience, time.Millisecond)
-			exchange(t, ep, peer)
-		}
 		in := ep.Recv(nil)
 		require.NoError(t, peer.Send("send\nleave"))
 		require.NoError(t, in.Wait(testnet.Context(t)))

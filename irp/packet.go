@@ -34,10 +34,7 @@ func (p *Packet) Restart() *Request {
 	} else if r.rare != nil {
 		*r.rare = observers{waiter: r.rare.waiter}
 	}
-	if r.err != nil {
-		r.seen.Store(false)
-	}
-	r.complete.Store(false)
+	r.state.Store(0)
 	return r
 }
 
@@ -45,21 +42,25 @@ func (p *Packet) Restart() *Request {
 // whether it did. It neither blocks nor runs a callback, so it may be called with
 // locks held.
 func (p *Packet) Complete(n int, err error) bool {
-	r := &p.req
-	r.seq.mu.Lock()
-	first := !r.complete.Load()
-	if first {
-		r.n, r.err = n, nil
-		if err != nil {
-			r.err = new(err)
-		}
-		r.complete.Store(true)
-		if r.rare != nil {
-			r.rare.tell(r)
+	r, result := &p.req, int64(n)<<flagBits|complete
+	if err == nil && r.state.Load() == 0 {
+		if unobserved := r.state.CompareAndSwap(0, result); unobserved {
+			return true
 		}
 	}
-	r.seq.mu.Unlock()
-	return first
+	r.lock()
+	defer r.seq.mu.Unlock()
+	if r.isComplete() {
+		return false
+	}
+	if err != nil {
+		r.observers().err, result = err, result|failed
+	}
+	r.state.Store(result)
+	if r.rare != nil {
+		r.rare.tell(r)
+	}
+	return true
 }
 
 // tell needs seq.mu.
@@ -89,13 +90,16 @@ func (o *observers) tell(r *Request) {
 }
 
 // Pending reports whether the started request has yet to complete.
-func (p *Packet) Pending() bool { return !p.req.complete.Load() }
+func (p *Packet) Pending() bool { return !p.req.isComplete() }
 
 // Unseen returns the error with which the request has failed, unless Err, Wait, a port or a
 // callback has given that to a caller.
 func (p *Packet) Unseen() error {
-	if !p.req.complete.Load() || p.req.seen.Load() {
+	r := &p.req
+	r.seq.mu.Lock()
+	defer r.seq.mu.Unlock()
+	if r.has(seen) {
 		return nil
 	}
-	return p.req.failure()
+	return r.failure()
 }

@@ -42,14 +42,14 @@ func (r *Request) Notify(p *Port, tag uint64) error {
 		return errPortClosed
 	}
 	defer p.queue.TakeBack(source)
-	r.seq.mu.Lock()
+	r.lock()
 	defer r.seq.mu.Unlock()
 	o := r.observers()
 	if o.port != nil {
 		return errors.New("the request has been given a port already")
 	}
 	o.port, o.tag = p, tag
-	if r.complete.Load() {
+	if r.isComplete() {
 		p.push(r, tag)
 	} else {
 		p.queue.Feed(source, 1)
@@ -59,8 +59,8 @@ func (r *Request) Notify(p *Port, tag uint64) error {
 }
 
 func (p *Port) push(r *Request, tag uint64) {
-	c := Completion{Tag: tag, N: r.n, Err: r.failure()}
-	if r.err != nil {
+	c := Completion{Tag: tag, N: r.N(), Err: r.failure()}
+	if c.Err != nil {
 		c.req = r
 	}
 	p.queue.Push(c, nil)
@@ -75,7 +75,7 @@ func (p *Port) Wait(ctx context.Context, completions []Completion) (int, error) 
 	n, err := p.queue.Wait(ctx, completions)
 	for i := range n {
 		if c := &completions[i]; c.req != nil {
-			c.req.seen.Store(true)
+			c.req.state.Or(seen)
 			c.req = nil
 		}
 	}

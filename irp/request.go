@@ -23,15 +23,34 @@ type Request struct {
 	// It is small because each transfer allocates one, which decides how often the collector runs.
 	seq      *Sequence
 	canceler Canceler
-	complete atomic.Bool // once set, n and err don't change
-	seen     atomic.Bool // a caller has been given err
-	n        int
-	err      *error     // nil for success
-	rare     *observers // guarded by seq.mu
+	state    atomic.Int64 // the flags below, and above them the number of bytes
+	rare     *observers   // guarded by seq.mu
+}
+
+// The flags of a request's state. Most requests go straight from none to complete, which takes no lock.
+const (
+	complete = 1 << iota // its result does not change any more
+	failed               // the error is with its observers
+	seen                 // a caller has been given that
+	observed             // it completes only under seq.mu
+	flagBits = iota
+)
+
+func (r *Request) has(flag int64) bool { return r.state.Load()&flag != 0 }
+
+func (r *Request) isComplete() bool { return r.has(complete) }
+
+// lock takes seq.mu, after which the request cannot complete until that is released.
+func (r *Request) lock() {
+	r.seq.mu.Lock()
+	if !r.has(observed | complete) {
+		r.state.Or(observed)
+	}
 }
 
 // observers are those who wait for a request that is not complete at once.
 type observers struct {
+	err       error
 	asleep    *poll.Source  // among whose sleepers the request is counted
 	waiter    chan struct{} // gets one token, if waiting is set
 	waiting   bool
@@ -63,9 +82,9 @@ func (r *Request) source() *poll.Source {
 // observe calls add with seq.mu held, for an observer that does not poll.
 func (r *Request) observe(add func()) {
 	source := r.source()
-	r.seq.mu.Lock()
+	r.lock()
 	add()
-	first := source != nil && !r.complete.Load() && r.rare != nil && r.rare.asleep == nil
+	first := source != nil && !r.isComplete() && r.rare != nil && r.rare.asleep == nil
 	if first {
 		r.rare.asleep = source
 		source.Sleep(1)
@@ -78,35 +97,32 @@ func (r *Request) observe(add func()) {
 
 // Err returns the result, or [ErrPending].
 func (r *Request) Err() error {
-	if !r.complete.Load() {
+	if !r.isComplete() {
 		return ErrPending
 	}
 	return r.result()
 }
 
 func (r *Request) result() error {
-	if r.err == nil {
+	if !r.has(failed) {
 		return nil
 	}
-	r.seen.Store(true)
-	return *r.err
+	r.seq.mu.Lock()
+	defer r.seq.mu.Unlock()
+	r.state.Or(seen)
+	return r.failure()
 }
 
-// failure is result for one who does not pass it on to a caller.
+// failure is result for one who does not pass it on to a caller. It needs seq.mu.
 func (r *Request) failure() error {
-	if r.err == nil {
+	if r.rare == nil {
 		return nil
 	}
-	return *r.err
+	return r.rare.err
 }
 
 // N returns the number of bytes that the request moved, or 0 while it is pending.
-func (r *Request) N() int {
-	if !r.complete.Load() {
-		return 0
-	}
-	return r.n
-}
+func (r *Request) N() int { return int(r.state.Load() >> flagBits) }
 
 // Done returns a channel that is closed when the request is complete.
 func (r *Request) Done() (done <-chan struct{}) {
@@ -118,7 +134,7 @@ func (r *Request) doneChannel() chan struct{} {
 	o := r.observers()
 	if o.done == nil {
 		o.done = make(chan struct{})
-		if r.complete.Load() {
+		if r.isComplete() {
 			close(o.done)
 		}
 	}
@@ -131,7 +147,7 @@ func (r *Request) doneChannel() chan struct{} {
 func (r *Request) Cancel() { r.cancel(context.Canceled) }
 
 func (r *Request) cancel(cause error) {
-	if !r.complete.Load() && r.canceler != nil {
+	if !r.isComplete() && r.canceler != nil {
 		r.canceler.Cancel(cause)
 	}
 }
@@ -140,8 +156,8 @@ func (r *Request) cancel(cause error) {
 // first, it cancels the request with ctx.Err(); should completion win that race,
 // the result is the real one.
 func (r *Request) Wait(ctx context.Context) error {
-	if !r.complete.Load() {
-		if complete := r.await(ctx); !complete {
+	if !r.isComplete() {
+		if done := r.await(ctx); !done {
 			r.cancel(ctx.Err())
 			r.await(context.Background())
 		}
@@ -152,8 +168,8 @@ func (r *Request) Wait(ctx context.Context) error {
 // Await is like Wait, but cancels nothing. If ctx ends first it returns ctx.Err(), and the
 // request is still pending: its buffer is in use, and it can be waited for again.
 func (r *Request) Await(ctx context.Context) error {
-	if !r.complete.Load() {
-		if complete := r.await(ctx); !complete {
+	if !r.isComplete() {
+		if done := r.await(ctx); !done {
 			return ctx.Err()
 		}
 	}
@@ -164,7 +180,7 @@ func (r *Request) Await(ctx context.Context) error {
 // in order to sleep, since that is made on demand.
 func (r *Request) await(ctx context.Context) bool {
 	if source := r.source(); source != nil {
-		if hit := source.Spin(ctx, r.complete.Load); hit {
+		if hit := source.Spin(ctx, r.isComplete); hit {
 			return true
 		}
 	}
@@ -172,7 +188,7 @@ func (r *Request) await(ctx context.Context) bool {
 	var own *observers
 	r.observe(func() {
 		switch {
-		case r.complete.Load():
+		case r.isComplete():
 		case r.rare != nil && r.rare.waiting:
 			signal = r.doneChannel()
 		default:
@@ -195,7 +211,7 @@ func (r *Request) await(ctx context.Context) bool {
 	case <-signal:
 		return true
 	case <-cancel:
-		return r.complete.Load()
+		return r.isComplete()
 	}
 }
 
@@ -206,7 +222,7 @@ func (r *Request) OnComplete(f func(err error)) {
 	r.observe(func() {
 		switch {
 		case f == nil:
-		case r.complete.Load():
+		case r.isComplete():
 			r.seq.schedule(f, r)
 		default:
 			r.observers().addCallback(f)

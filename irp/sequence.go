@@ -44,7 +44,7 @@ func (s *Sequence) run() {
 	}()
 	for c, ok := s.next(); ok; c, ok = s.next() {
 		if c.err != nil {
-			c.req.seen.Store(true)
+			c.req.state.Or(seen)
 		}
 		c.f(c.err)
 	}

@@ -26,6 +26,7 @@ type Source struct {
 	// Join, if set, is called by a waiter that leaves the polling to another, before it sleeps.
 	Join func()
 
+	crowded  atomic.Bool
 	spinner  Spinner
 	lease    lease
 	keeper   atomic.Pointer[Source] // itself, or that of a queue; nil while it rests
@@ -52,9 +53,10 @@ type Shared interface {
 	Source() *Source
 }
 
-// Spin polls for one waiter, and reports whether done holds. If another is polling, it leaves it to that one.
+// Spin polls for one waiter, and reports whether done holds. It leaves a crowd, or a source that another
+// is polling, alone.
 func (s *Source) Spin(ctx context.Context, done func() bool) bool {
-	if reserved := s.Reserve(); !reserved {
+	if taken := s.take(); !taken {
 		if s.Join != nil {
 			s.Join()
 		}
@@ -65,7 +67,7 @@ func (s *Source) Spin(ctx context.Context, done func() bool) bool {
 		s.keep(s)
 		return progress
 	}, done)
-	s.Release()
+	s.spinner.taken.Store(false)
 	if hit && !s.awaitedBeside(s) {
 		s.lease.renew(s)
 	} else {
@@ -74,11 +76,17 @@ func (s *Source) Spin(ctx context.Context, done func() bool) bool {
 	return hit
 }
 
-// Reserve keeps waiters from polling until Release, and reports false if one is polling.
-func (s *Source) Reserve() bool { return !s.Spinning() && !s.spinner.taken.Swap(true) }
+func (s *Source) take() bool {
+	return !s.crowded.Load() && !s.Spinning() && !s.spinner.taken.Swap(true)
+}
 
-// Release follows Reserve.
-func (s *Source) Release() { s.spinner.taken.Store(false) }
+// SetCrowded says whether the source serves many waiters. Those leave it to its background goroutine, or it
+// would change hands with every answer.
+func (s *Source) SetCrowded(crowded bool) {
+	if s.crowded.Load() != crowded {
+		s.crowded.Store(crowded)
+	}
+}
 
 // Spinning reports whether a waiter is polling at this moment. That one looks for sleepers when it stops.
 func (s *Source) Spinning() bool { return s.spinner.taken.Load() }

@@ -94,6 +94,7 @@ func (l *link) reviewCrowd(awaited bool) {
 	} else if l.messages > 0 && l.crowded > 0 {
 		l.crowded--
 	}
+	l.source.SetCrowded(l.crowded > 0)
 	l.lively = l.served || l.messages > 1 || l.crowded > 0
 }
 
@@ -341,17 +342,9 @@ func (l *link) driveKicked() {
 	l.drive()
 }
 
-// drive follows the setting of l.driving, and clears that. It keeps a crowd from polling, since the link
-// would then change hands with every answer.
+// drive follows the setting of l.driving, and clears that.
 func (l *link) drive() {
-	reserved := false
 	for l.alive() && !l.polled {
-		if crowded := l.crowded > 0; crowded && !reserved {
-			reserved = l.source.Reserve()
-		} else if !crowded && reserved {
-			reserved = false
-			l.source.Release()
-		}
 		if l.reading {
 			l.awaitIdle()
 			continue
@@ -365,9 +358,6 @@ func (l *link) drive() {
 		} else if resting := l.arm(); resting {
 			break
 		}
-	}
-	if reserved {
-		l.source.Release()
 	}
 	l.driving = false
 	l.signalIdle()

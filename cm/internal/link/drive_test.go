@@ -1,0 +1,42 @@
+package link
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestWhichInputMakesACrowd(t *testing.T) {
+	for name, c := range map[string]struct {
+		run            receiver
+		awaited, crowd bool
+	}{
+		"many messages for one connection":       {run: receiver{messages: 9}},
+		"one for another, whose waiter polls":    {run: receiver{messages: 1, changes: 1}},
+		"one for another, while a waiter sleeps": {run: receiver{messages: 1, changes: 1}, awaited: true, crowd: true},
+		"a new connection":                       {run: receiver{messages: 1, changes: 1, served: true}, crowd: true},
+		"messages for several":                   {run: receiver{messages: 2, changes: 2}, crowd: true},
+	} {
+		l := &link{receiver: c.run}
+		l.reviewCrowd(c.awaited)
+		assert.Equal(t, c.crowd, l.crowded > 0, name)
+	}
+}
+
+func TestWaitersPollAgainOnceACrowdHasGone(t *testing.T) {
+	l := &link{receiver: receiver{messages: 2, changes: 2}}
+	joined := 0
+	l.source.Poller, l.source.Join = idlePoller{}, func() { joined++ }
+	l.reviewCrowd(false)
+	l.receiver = receiver{messages: 1}
+	for range 2 * crowdMemory {
+		l.source.Spin(t.Context(), func() bool { return false })
+		l.reviewCrowd(false)
+	}
+	assert.Equal(t, crowdMemory, joined)
+}
+
+type idlePoller struct{}
+
+func (idlePoller) Poll() bool { return false }
+func (idlePoller) Rest()      {}

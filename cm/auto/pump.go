@@ -3,6 +3,7 @@ package auto
 import (
 	"context"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,7 +19,7 @@ type pump struct {
 	roomTime time.Duration
 
 	drained chan struct{} // the reader may use its buffer again
-	start   chan []byte
+	start   chan net.Buffers
 	written chan writeResult
 	late    atomic.Bool // a write has outlasted its call, and its result is not reported yet
 
@@ -35,7 +36,7 @@ type writeResult struct {
 func newPump(conn *net.TCPConn) socket {
 	return &pump{
 		conn: conn, roomTime: 20 * time.Millisecond, changed: make(chan struct{}, 1), drained: make(chan struct{}, 1),
-		start: make(chan []byte, 1), written: make(chan writeResult, 1),
+		start: make(chan net.Buffers, 1), written: make(chan writeResult, 1),
 	}
 }
 
@@ -56,9 +57,9 @@ func (p *pump) read(b []byte) (int, error) {
 func (p *pump) full() bool { return p.late.Load() && len(p.written) == 0 }
 
 // write leaves a result that comes late to the next call, which has the same bytes.
-func (p *pump) write(b []byte) (int, error) {
+func (p *pump) write(parts [][]byte) (int, error) {
 	if late := p.late.Swap(false); !late {
-		p.start <- b
+		p.start <- slices.Clone(parts)
 	}
 	select {
 	case r := <-p.written:
@@ -122,8 +123,8 @@ func (p *pump) writeAll(ctx context.Context) {
 	for {
 		select {
 		case b := <-p.start:
-			n, err := p.conn.Write(b)
-			p.written <- writeResult{n, err}
+			n, err := b.WriteTo(p.conn)
+			p.written <- writeResult{int(n), err}
 			if p.late.Load() {
 				p.announce()
 			}

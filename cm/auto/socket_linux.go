@@ -10,8 +10,9 @@ import (
 	"syscall"
 	"unsafe"
 
-	"github.com/wv/wv/cm/internal/sock"
 	"golang.org/x/sys/unix"
+
+	"github.com/wv/wv/cm/internal/sock"
 )
 
 // How much must arrive to wake the link's goroutine while a waiter polls. More than the first makes the
@@ -56,16 +57,18 @@ func (s *rawSocket) read(b []byte) (int, error) {
 
 func (s *rawSocket) full() bool { return s.blocked.Load() }
 
-func (s *rawSocket) write(b []byte) (int, error) {
+func (s *rawSocket) write(parts [][]byte) (int, error) {
 	sock.PublishToRaceDetector()
+	if len(parts) > 1 {
+		return s.gather(parts)
+	}
+	b := parts[0]
 	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, s.fd, uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), unix.MSG_NOSIGNAL, 0, 0)
 	return s.wrote(int(n), len(b), errno)
 }
 
-// gather tells the scheduler of its call, since a user's pages may have to come from a disk.
 func (s *rawSocket) gather(parts [][]byte) (int, error) {
-	sock.PublishToRaceDetector()
-	vector, size := make([]unix.Iovec, 0, 2*maxBuffered/large+1), 0
+	vector, size := make([]unix.Iovec, 0, 16), 0
 	for _, part := range parts {
 		v := unix.Iovec{Base: unsafe.SliceData(part)}
 		v.SetLen(len(part))
@@ -73,7 +76,7 @@ func (s *rawSocket) gather(parts [][]byte) (int, error) {
 	}
 	msg := unix.Msghdr{Iov: &vector[0]}
 	msg.SetIovlen(len(vector))
-	n, _, errno := unix.Syscall(unix.SYS_SENDMSG, s.fd, uintptr(unsafe.Pointer(&msg)), unix.MSG_NOSIGNAL)
+	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, s.fd, uintptr(unsafe.Pointer(&msg)), unix.MSG_NOSIGNAL)
 	return s.wrote(int(n), size, errno)
 }
 

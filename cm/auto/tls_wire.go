@@ -75,7 +75,7 @@ func (r *wireRecords) Write(b []byte) (int, error) {
 	if room == nil {
 		return 0, errors.New("the wire has no room for a TLS record")
 	}
-	r.wire.Commit(copy(room, b), nil)
+	r.wire.Commit(copy(room, b))
 	r.position += uint64(len(b))
 	return len(b), nil
 }
@@ -107,7 +107,7 @@ func (w *tlsWire) Room(n int) []byte {
 	return w.clear[at : at+n]
 }
 
-func (w *tlsWire) Commit(size int, _ []byte) { w.clear = w.clear[:len(w.clear)+size] }
+func (w *tlsWire) Commit(size int) { w.clear = w.clear[:len(w.clear)+size] }
 
 // seal puts the frames in records, for as long as the other wire has room.
 func (w *tlsWire) seal() {

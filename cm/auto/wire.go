@@ -10,14 +10,13 @@ import (
 
 	"github.com/wv/wv/cm/internal/link"
 	"github.com/wv/wv/cm/internal/sock"
-	"github.com/wv/wv/internal/guard"
 )
 
 const (
-	// maxBuffered is how many bytes of frames may wait for one system call.
-	maxBuffered = 256 << 10
-	// A payload of large bytes goes to the socket from where it is. And a read for it stops at the next
-	// header, so that no part of a frame has to be moved to make room for its rest.
+	// maxBuffered is how many bytes of frames may wait for one system call. With more, the peer idles while they are put.
+	maxBuffered = 120 << 10
+	// A read for a frame of large bytes stops at the next header, so that no part of a frame has to be
+	// moved to make room for its rest.
 	large = 32 << 10
 )
 
@@ -27,24 +26,13 @@ type socket interface {
 	read(b []byte) (int, error)
 	// write returns how much the kernel has taken. If that is not all, ready is called when there is room,
 	// and the next write starts with the rest.
-	write(b []byte) (int, error)
+	write(parts [][]byte) (int, error)
 	// full reports whether a write would take nothing.
 	full() bool
 	// disarm, arm and watch are those of [link.Wire].
 	disarm()
 	arm() (pending bool)
 	watch(ctx context.Context, ready func())
-}
-
-// gatherer is a socket that can write several parts with one call.
-type gatherer interface {
-	gather(parts [][]byte) (int, error)
-}
-
-// loan is a payload that is still in its owner's buffer, and has a gap at that place among the frames.
-type loan struct {
-	at      int
-	payload []byte
 }
 
 // wire is a [link.Wire] on TCP. An idle one has no buffers.
@@ -55,17 +43,29 @@ type wire struct {
 	watchdog    sock.Watchdog
 	moved       int // bytes since the last Tend
 
-	// Frames are put in one buffer while the other is being written.
-	filling, sending []byte
-	unsent           []byte // the end of sending
-	loans            []loan // for filling
-	parts            [][]byte
-	writing          bool
-	written          uint64
+	// Frames are put in one batch while the other is being written.
+	filling, sending batch
+	unsent           [][]byte // the end of sending's parts
+	written, begun   uint64   // the positions before and after that
 	writeErr         error
 
 	input
 	reading bool
+}
+
+// batch is the frames for one system call.
+type batch struct {
+	parts [][]byte // borrowed frames, and the runs of own before them
+	own   []byte
+	cut   int // how much of own is in parts
+	size  int
+}
+
+// endRun has the parts cover all the batch's frames.
+func (b *batch) endRun() {
+	if b.cut < len(b.own) {
+		b.parts, b.cut = append(b.parts, b.own[b.cut:]), len(b.own)
+	}
 }
 
 // newWire takes the bytes that have been read already.
@@ -75,94 +75,54 @@ func (c *carrier) newWire(tcp *net.TCPConn, rest []byte) *wire {
 }
 
 func (w *wire) Traits() link.Traits {
-	t := link.Traits{
+	return link.Traits{
 		Local: w.tcp.LocalAddr(), Remote: w.tcp.RemoteAddr(), MaxPayload: link.MaxPayload,
 		Prompt: true, Checked: true, Stream: true, Resets: true,
 		CloseWrite: func() { _ = w.tcp.CloseWrite() }, // If that fails, so does Input.
 	}
-	if _, gathers := w.socket.(gatherer); gathers {
-		t.MinBorrowed, t.GiveBack = large, w.giveBack
-	}
-	return t
 }
 
 func (w *wire) Room(n int) []byte {
-	at := len(w.filling)
-	if at >= maxBuffered {
+	b := &w.filling
+	if b.size >= maxBuffered {
 		return nil
 	}
-	w.filling = slices.Grow(w.filling, n)
-	return w.filling[at : at+n]
+	b.own = slices.Grow(b.own, n)
+	return b.own[len(b.own):][:n]
 }
 
-func (w *wire) Commit(size int, borrowed []byte) {
-	if borrowed != nil {
-		w.loans = append(w.loans, loan{len(w.filling) + link.HeaderSize, borrowed})
-	}
-	w.filling = w.filling[:len(w.filling)+size]
-	if len(w.filling) >= maxBuffered {
-		w.giveBack()
-	}
+func (w *wire) Commit(size int) {
+	b := &w.filling
+	b.own, b.size = b.own[:len(b.own)+size], b.size+size
 }
 
-// giveBack ends the loans. They share one system call, and what the kernel does not take is copied to its gap.
-func (w *wire) giveBack() {
-	if len(w.loans) == 0 {
-		return
-	}
-	n := 0
-	if len(w.unsent) == 0 && w.mayWrite() {
-		n = w.gather()
-	}
-	for _, l := range w.loans {
-		taken := min(max(n-l.at, 0), len(l.payload))
-		if _, err := guard.Copy(w.filling[l.at+taken:], l.payload[taken:]); err != nil {
-			w.writeErr = err // Its file has been cut short since the link read it.
-		}
-	}
-	clear(w.loans)
-	w.loans = w.loans[:0]
-	if n == len(w.filling) {
-		w.filling = w.filling[:0]
-	} else if n > 0 {
-		w.swap()
-		w.unsent = w.unsent[n:]
-	}
-}
-
-// gather writes the frames with their loans, and returns how much the kernel has taken.
-func (w *wire) gather() (n int) {
-	parts, from := w.parts[:0], 0
-	for _, l := range w.loans {
-		parts, from = append(parts, w.filling[from:l.at], l.payload), l.at+len(l.payload)
-	}
-	w.parts = append(parts, w.filling[from:])
-	n, w.writeErr = w.socket.(gatherer).gather(w.parts)
-	clear(w.parts)
-	w.written, w.moved = w.written+uint64(n), w.moved+n
-	return n
-}
-
-func (w *wire) mayWrite() bool { return !w.writing && w.writeErr == nil && !w.socket.full() }
-
-func (w *wire) swap() {
-	w.filling, w.sending = w.sending[:0], w.filling
-	w.unsent = w.sending
+// Borrow implements [link.Borrower].
+func (w *wire) Borrow(frame []byte) {
+	b := &w.filling
+	b.endRun()
+	b.parts, b.size = append(b.parts, frame), b.size+len(frame)
 }
 
 func (w *wire) Flush(mu *sync.Mutex) uint64 {
-	if len(w.unsent) == 0 && len(w.filling) > 0 {
-		w.swap()
+	if len(w.unsent) == 0 && w.filling.size > 0 {
+		w.filling.endRun()
+		w.filling, w.sending = batch{parts: w.sending.parts[:0], own: w.sending.own[:0]}, w.filling
+		w.unsent, w.begun = w.sending.parts, w.begun+uint64(w.sending.size)
 	}
-	if len(w.unsent) == 0 || !w.mayWrite() {
+	if len(w.unsent) == 0 || w.writeErr != nil || w.socket.full() {
 		return w.written
 	}
-	w.writing = true
 	mu.Unlock()
 	n, err := w.socket.write(w.unsent)
 	mu.Lock()
-	w.writing, w.writeErr = false, cmp.Or(w.writeErr, err)
-	w.unsent, w.written, w.moved = w.unsent[n:], w.written+uint64(n), w.moved+n
+	w.written, w.moved, w.writeErr = w.written+uint64(n), w.moved+n, err
+	for len(w.unsent) > 0 && n >= len(w.unsent[0]) {
+		n -= len(w.unsent[0])
+		w.unsent[0], w.unsent = nil, w.unsent[1:] // so that the log's memory is not kept
+	}
+	if n > 0 {
+		w.unsent[0] = w.unsent[0][n:]
+	}
 	return w.written
 }
 
@@ -199,8 +159,8 @@ func (w *wire) Unconfirmed() int { return sock.Unacknowledged(w.tcp) }
 
 func (w *wire) Tend() (again bool, err error) {
 	idle := w.moved < minInput // Heartbeats alone do not keep the buffers.
-	if idle && !w.writing && len(w.unsent)+len(w.filling) == 0 {
-		w.filling, w.sending, w.unsent = nil, nil, nil
+	if idle && len(w.unsent)+w.filling.size == 0 {
+		w.filling, w.sending, w.unsent = batch{}, batch{}, nil
 	}
 	if idle && !w.reading {
 		w.trim()
@@ -212,5 +172,5 @@ func (w *wire) Tend() (again bool, err error) {
 
 func (w *wire) Close() (link.Reach, error) {
 	_ = w.tcp.Close()
-	return link.Reach{Most: w.written + uint64(len(w.unsent))}, nil
+	return link.Reach{Most: w.begun}, nil
 }

@@ -10,7 +10,7 @@ import (
 
 const (
 	// maxSend bounds what a Write that times out has to copy. It fills four of iwarp's longest FPDUs
-	// or a link's frames, which is what a link writes with one system call.
+	// or a link's frames.
 	maxSend = 251 << 10
 	// maxGathered is within every such transport's [cm.Limits.MaxBuffers].
 	maxGathered = 1024

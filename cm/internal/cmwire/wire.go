@@ -159,7 +159,7 @@ func (w *wire) notice() {
 	}
 }
 
-func (w *wire) Commit(size int, _ []byte) {
+func (w *wire) Commit(size int) {
 	w.filled += size
 	w.position += uint64(size)
 }

@@ -19,7 +19,7 @@ import (
 
 // maxPutOff is how many bytes are worth a system call of their own. And of a crowd's answers, minGroup or a
 // quarter are: the peer can then work on those while the others are made.
-const maxPutOff, minGroup = 32 << 10, 24
+const maxPutOff, minGroup = 96 << 10, 24
 
 // crowdMemory is how many runs of input for one connection it takes for a link to be a lone waiter's again.
 const crowdMemory = 8
@@ -344,10 +344,15 @@ func (l *link) driveKicked() {
 
 // drive follows the setting of l.driving, and clears that.
 func (l *link) drive() {
-	for l.alive() && !l.polled {
+	// A lone message takes two steps. After more, the wire would wake an idle thread for all that arrives.
+	const minBusy = 2
+	for steps := 0; l.alive() && !l.polled; steps++ {
 		if l.reading {
 			l.awaitIdle()
 			continue
+		}
+		if steps >= minBusy && l.traits.Prompt {
+			l.wire.Disarm()
 		}
 		progress := l.step(false)
 		if !progress && l.lively && l.traits.Prompt && !l.t.NoSpin {

@@ -1,10 +1,8 @@
 package link
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -108,7 +106,6 @@ func (l *link) adapt(traits Traits) {
 	if traits.Charge != nil {
 		traits.Charge(l.account)
 	}
-	l.traits.MinBorrowed = cmp.Or(traits.MinBorrowed, math.MaxInt)
 	if l.resumer != nil {
 		l.traits.MaxPayload = min(traits.MaxPayload, MaxResumedPayload)
 		l.traits.Resets = true // until the wire has caught up
@@ -146,7 +143,7 @@ func (l *link) serve() error {
 	}
 	// Endpoints may refer to the link for a long time yet.
 	l.wire, l.resumer, l.conns, l.sender, l.closers = nil, nil, nil, sender{}, fifo.Queue[handover]{}
-	l.directLink, l.traits.GiveBack, l.traits.Charge, l.traits.CloseWrite = directLink{}, nil, nil, nil
+	l.directLink, l.traits.Charge, l.traits.CloseWrite = directLink{}, nil, nil
 	return err
 }
 

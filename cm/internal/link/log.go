@@ -50,20 +50,24 @@ func (g *log) makeRoom(n int) bool {
 	return true
 }
 
-// add appends a frame, of which borrowed is the payload unless it is nil. The caller guards against faults.
-func (g *log) add(frame, borrowed []byte) {
-	need := g.len() + len(frame)
+// next returns the place of the next n bytes, or nil unless they fit there in one piece.
+func (g *log) next(n int) []byte {
+	at := int(g.end & uint64(len(g.ring)-1))
+	if g.len()+n > len(g.ring) || at+n > len(g.ring) {
+		return nil
+	}
+	return g.ring[at : at+n]
+}
+
+// add appends frames. That costs no copy if they are in the place that next has returned. The caller guards against faults.
+func (g *log) add(frames []byte) {
+	need := g.len() + len(frames)
 	if need > len(g.ring) {
 		g.resize(need)
 	}
 	g.peak = max(g.peak, need)
-	if borrowed == nil {
-		g.write(g.end, frame)
-	} else {
-		g.write(g.end, frame[:HeaderSize])
-		g.write(g.end+HeaderSize, borrowed)
-	}
-	g.end += uint64(len(frame))
+	g.write(g.end, frames)
+	g.end += uint64(len(frames))
 }
 
 func (g *log) write(position uint64, b []byte) {

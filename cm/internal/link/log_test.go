@@ -26,12 +26,10 @@ func TestALogHasWhatASliceWould(t *testing.T) {
 					continue
 				}
 				want = append(want, frame...)
-				if step%2 == 0 {
-					clear(frame[HeaderSize:])
-					g.add(frame, payload)
-				} else {
-					g.add(frame, nil)
+				if place := g.next(len(frame)); place != nil && step%2 == 0 {
+					frame = place[:copy(place, frame)]
 				}
+				g.add(frame)
 			case step < 82:
 				n := random.IntN(len(want) + 1)
 				g.drop(g.start + uint64(n))
@@ -59,7 +57,7 @@ func TestALogKeepsTheRoomThatItWasGiven(t *testing.T) {
 	budget := cm.NewBudget(4 << 20)
 	g := log{account: budget.NewAccount()}
 	require.True(t, g.makeRoom(freeLog+ackReserve))
-	g.add(make([]byte, freeLog), nil)
+	g.add(make([]byte, freeLog))
 	budget.NewAccount().Hold(4 << 20)
 	g.trim()
 	g.trim()

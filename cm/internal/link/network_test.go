@@ -158,7 +158,7 @@ func (w *mockWire) Room(n int) []byte {
 	return w.filling[at : at+n]
 }
 
-func (w *mockWire) Commit(size int, _ []byte) { w.filling = w.filling[:len(w.filling)+size] }
+func (w *mockWire) Commit(size int) { w.filling = w.filling[:len(w.filling)+size] }
 
 func (w *mockWire) Flush(mu *sync.Mutex) uint64 {
 	w.filling = w.filling[w.write(w.filling):]

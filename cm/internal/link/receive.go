@@ -58,10 +58,11 @@ func (l *link) receive(patient bool) (took bool) {
 
 // takeRun takes one input. On a costly wire it adds a crowd's further messages, so that one can answer them all.
 func (l *link) takeRun(patient bool) error {
+	const maxRun = 32 << 10
 	for start := l.taken; ; {
 		before := l.taken
 		err := l.takeIn(patient, before == start)
-		if err != nil || !l.traits.Costly || l.crowded == 0 || l.taken == before || l.taken-start >= maxPutOff || !l.alive() {
+		if err != nil || !l.traits.Costly || l.crowded == 0 || l.taken == before || l.taken-start >= maxRun || !l.alive() {
 			return err
 		}
 	}

@@ -30,6 +30,7 @@ type current struct {
 	unwatched <-chan struct{}    // is closed by that
 	resets    bool               // its own [Traits.Resets]
 	room      []byte             // what its Room has last returned
+	inLog     bool               // the room is the log's instead, from where the wire will borrow the frame
 
 	draining, outputEnded bool // it gets no more frames, and is flushed no more; see [resumer.drain]
 
@@ -77,8 +78,24 @@ func (r *resumer) roomWithin(n, logged int) []byte {
 			return nil
 		}
 	}
-	r.room = r.inner.Room(n)
+	r.room, r.inLog = r.inner.Room(n), false
+	if r.room != nil && n >= minBorrowed {
+		r.preferLog(n)
+	}
 	return r.room
+}
+
+// minBorrowed is the size from which a frame's second copy costs more than to send it as a part of its own.
+const minBorrowed = 16 << 10
+
+// preferLog has a large frame built in the log, if the wire can send it from there.
+func (r *resumer) preferLog(n int) {
+	if _, borrows := r.inner.(Borrower); !borrows {
+		return
+	}
+	if room := r.log.next(n); room != nil {
+		r.room, r.inLog = room, true
+	}
 }
 
 // A link holds its acknowledgement back until its closed connections have put their ends, and those may wait for room in
@@ -104,11 +121,15 @@ func (r *resumer) onReceipt(position uint64) {
 	}
 }
 
-func (r *resumer) Commit(size int, borrowed []byte) {
+func (r *resumer) Commit(size int) {
 	if !r.holdsFrames {
-		r.log.add(r.room[:size], borrowed)
+		r.log.add(r.room[:size])
 	}
-	r.inner.Commit(size, borrowed)
+	if r.inLog {
+		r.inner.(Borrower).Borrow(r.room[:size])
+	} else {
+		r.inner.Commit(size)
+	}
 	r.resent += uint64(size)
 }
 
@@ -193,7 +214,7 @@ func (r *resumer) resume(mu *sync.Mutex) error {
 func (r *resumer) say() {
 	if room := r.inner.Room(HeaderSize); room != nil {
 		header{firstWord(kindResume, 0, 0, 0), r.l.taken, 0}.put(room, 0, 0)
-		r.inner.Commit(HeaderSize, nil)
+		r.inner.Commit(HeaderSize)
 		r.said = true
 	}
 }
@@ -247,7 +268,7 @@ func (r *resumer) resend() {
 			crc := payloadCRC(room[HeaderSize:][:f.length])
 			header{binary.LittleEndian.Uint64(head[:]), f.Offset, uint64(f.Key) | uint64(crc)<<32}.put(room, r.resent, f.ack)
 		}
-		r.inner.Commit(size, nil)
+		r.inner.Commit(size)
 		r.resent += uint64(size)
 		r.moved = true
 	}
@@ -272,7 +293,7 @@ func (r *resumer) salvage(w Leaver) {
 			frames = frames[min(HeaderSize, len(frames)):]
 		}
 		if len(frames) > 0 {
-			r.log.add(frames, nil)
+			r.log.add(frames)
 		}
 	})
 	if err != nil {

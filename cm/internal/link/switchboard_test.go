@@ -164,6 +164,8 @@ func (ln *line) newWire() (client, server Wire) {
 		c.ends[side], ends[side] = t, t
 		if w.Traits().Direct {
 			ends[side] = &leavingTap{tap: t}
+		} else if w.Traits().Stream {
+			ends[side] = borrowingTap{t}
 		}
 	}
 	return ends[0], ends[1]
@@ -322,6 +324,11 @@ func (t *tap) Arm() (pending bool) {
 	return pending
 }
 
+// borrowingTap takes large frames from the log, as TCP's wire does.
+type borrowingTap struct{ *tap }
+
+func (t borrowingTap) Borrow(frame []byte) { t.Commit(copy(t.Room(len(frame)), frame)) }
+
 // leavingTap has its frames itself, as the ring does.
 type leavingTap struct {
 	*tap
@@ -333,9 +340,9 @@ func (t *leavingTap) Room(n int) []byte {
 	return t.room
 }
 
-func (t *leavingTap) Commit(size int, borrowed []byte) {
+func (t *leavingTap) Commit(size int) {
 	t.written = append(t.written, t.room[:size]...)
-	t.tap.Commit(size, borrowed)
+	t.tap.Commit(size)
 }
 
 func (t *leavingTap) Leave(keep func(uint64, []byte)) error {
@@ -371,11 +378,6 @@ func (w retraited) Traits() Traits {
 	return w.traits
 }
 
-func (w retraited) Commit(size int, borrowed []byte) {
-	copy(w.filling[len(w.filling):][:size][HeaderSize:], borrowed)
-	w.mockWire.Commit(size, nil)
-}
-
 // Flush keeps the lock if the wire is direct.
 func (w retraited) Flush(mu *sync.Mutex) uint64 {
 	if w.traits.Direct {
@@ -386,7 +388,7 @@ func (w retraited) Flush(mu *sync.Mutex) uint64 {
 }
 
 var (
-	likeTCP    = Traits{MaxPayload: MaxPayload, MinBorrowed: 32 << 10, Prompt: true, Checked: true, Stream: true, Resets: true}
+	likeTCP    = Traits{MaxPayload: MaxPayload, Prompt: true, Checked: true, Stream: true, Resets: true}
 	likeDevice = Traits{MaxPayload: MaxResumedPayload}
 	likeRing   = Traits{MaxPayload: 32 << 10, MaxInFlight: 1 << 20, Direct: true, Prompt: true}
 )

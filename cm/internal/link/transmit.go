@@ -2,6 +2,7 @@ package link
 
 import (
 	"cmp"
+	"math"
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/cm/internal/soft"
@@ -69,7 +70,6 @@ func (l *link) onFault() {
 		return
 	}
 	l.touching = nil
-	l.giveBack()
 	c.QP.Fail(soft.BadMemory)
 	c.QP.Sent(false)
 	c.review()
@@ -124,7 +124,7 @@ func (c *conn) putWholes() {
 		} else {
 			h = header{firstWord(kind(soft.Write), flagLast, n, c.number), op.Remote.Addr, uint64(op.Remote.Key)}
 		}
-		l.commit(room, h, payload, nil)
+		l.commit(room, h, payload)
 		l.copiedBytes += int64(n)
 		c.recently = min(c.recently+price, stalledCost)
 		c.QP.TakeWhole(op)
@@ -175,17 +175,13 @@ func (l *link) nextFrame(payload int) (room []byte, f *frame) {
 	return room, &l.out
 }
 
-// put commits a frame whose payload is in place, or else is borrowed.
+// put commits a frame whose payload is in place.
 func (l *link) put(room []byte, f *frame) {
 	if l.askDue {
 		l.askDue = false
 		f.flags |= flagAsk
 	}
-	var borrowed []byte
-	if len(f.Payload) > 0 && &f.Payload[0] != &room[HeaderSize] {
-		borrowed = f.Payload
-	}
-	l.commit(room, f.header(), f.Payload, borrowed)
+	l.commit(room, f.header(), f.Payload)
 	f.Payload = nil
 	if f.kind != kindAck || f.flags&flagAsk != 0 {
 		l.spoken = l.sent
@@ -193,7 +189,7 @@ func (l *link) put(room []byte, f *frame) {
 }
 
 // commit adds what every frame has.
-func (l *link) commit(room []byte, h header, payload, borrowed []byte) {
+func (l *link) commit(room []byte, h header, payload []byte) {
 	if l.traits.Checked && len(payload) > 0 {
 		h.key |= uint64(payloadCRC(payload)) << 32
 	}
@@ -207,7 +203,7 @@ func (l *link) commit(room []byte, h header, payload, borrowed []byte) {
 		h.first |= firstWord(0, flagClear, 0, 0)
 	}
 	h.put(room, l.sent, l.acknowledge())
-	l.wire.Commit(size, borrowed)
+	l.wire.Commit(size)
 	l.sent = end
 }
 
@@ -389,7 +385,6 @@ func (c *conn) takeTurn() (room bool) {
 		}
 	}
 	l.touching = nil
-	l.giveBack()
 	c.QP.SentUpTo(0)
 	if now := c.QP.Issued(); now > issued && holds {
 		l.closers.Push(handover{c, now, l.sent})
@@ -403,13 +398,6 @@ func (c *conn) takeTurn() (room bool) {
 	return room
 }
 
-// giveBack has the wire let go of the payloads that it has borrowed.
-func (l *link) giveBack() {
-	if l.traits.GiveBack != nil {
-		l.traits.GiveBack()
-	}
-}
-
 // putSegment puts a frame with at most size bytes of the pending transfer, and reports whether there was room.
 //
 // If that finishes a stream, its process may exit as soon as it succeeds. So it is held until the
@@ -420,7 +408,7 @@ func (c *conn) putSegment(size int, finishes, held bool) bool {
 	if room == nil {
 		return false
 	}
-	if ok := c.QP.Next(&f.Segment, room[HeaderSize:][:size], l.traits.MinBorrowed); !ok {
+	if ok := c.QP.Next(&f.Segment, room[HeaderSize:][:size], math.MaxInt); !ok {
 		return true
 	}
 	f.kind = kind(f.Kind)

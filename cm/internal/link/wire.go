@@ -47,9 +47,8 @@ type Wire interface {
 
 	// Room returns the place for the next frame, or nil if there is none for now. It has at least n bytes.
 	Room(n int) []byte
-	// Commit takes a frame of that size from the start of the room. If borrowed is not nil, that is the
-	// payload, for which there is a gap behind the header. The wire may use it until [Traits.GiveBack].
-	Commit(size int, borrowed []byte)
+	// Commit takes a frame of that size from the start of the room.
+	Commit(size int)
 	// Flush sends what it can, and returns the position up to which the frames have left this process.
 	Flush(mu *sync.Mutex) (left uint64)
 
@@ -77,6 +76,12 @@ type Wire interface {
 	Close() (Reach, error)
 }
 
+// Borrower is a wire that can send a large frame from where it is.
+type Borrower interface {
+	// Borrow takes the place of Commit. The frame stays as it is until the peer has taken it in.
+	Borrow(frame []byte)
+}
+
 // Reach is the positions between which the peer has stopped taking frames in.
 type Reach struct{ Least, Most uint64 }
 
@@ -85,10 +90,6 @@ type Traits struct {
 	Local, Remote net.Addr
 	// MaxPayload is the most in one frame, up to [MaxPayload].
 	MaxPayload int
-	// MinBorrowed is the size from which a payload is not copied to the room. With 0, all are.
-	MinBorrowed int
-	// GiveBack, if set, ends the wire's use of borrowed payloads. It is called before the link's lock is released.
-	GiveBack func()
 	// MaxInFlight is how many bytes may be unacknowledged. With 0, the link finds that out.
 	MaxInFlight int
 	// Direct is true if a Flush costs next to nothing, so that no frame waits for others to join it.

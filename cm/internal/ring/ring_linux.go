@@ -132,7 +132,7 @@ func (w *wire) reclaim() {
 	w.charge(w.full.Len())
 }
 
-func (w *wire) Commit(size int, _ []byte) {
+func (w *wire) Commit(size int) {
 	w.filled += size
 	w.written += uint64(size)
 	if w.written-w.published >= maxUnpublished {

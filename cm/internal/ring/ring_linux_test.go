@@ -29,7 +29,7 @@ func write(w *wire, n int) {
 		}
 		size := min(len(room), n)
 		clear(room[:size])
-		w.Commit(size, nil)
+		w.Commit(size)
 		n -= size
 	}
 	w.Flush(nil)
@@ -84,7 +84,7 @@ func TestUnreadSlabsKeepToTheBudget(t *testing.T) {
 	writer.Traits().Charge(budget.NewAccount())
 	fill := func() (n int) {
 		for ; writer.Room(maxPayload) != nil; n += maxPayload {
-			writer.Commit(maxPayload, nil)
+			writer.Commit(maxPayload)
 		}
 		writer.Flush(nil)
 		return n

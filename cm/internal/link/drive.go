@@ -21,7 +21,7 @@ import (
 // quarter are: the peer can then work on those while the others are made.
 const maxPutOff, minGroup = 96 << 10, 24
 
-// crowdMemory is how many runs of input for one connection it takes for a link to be a lone waiter's again.
+// crowdMemory is how many runs of input without a crowd it takes for a link to be a lone waiter's again.
 const crowdMemory = 8
 
 // driver says who is at work on a link.
@@ -91,7 +91,7 @@ func (b *burst) flushed() {
 func (l *link) reviewCrowd(awaited bool) {
 	if l.changes > 1 || l.changes == 1 && (awaited || l.served) {
 		l.crowded = crowdMemory
-	} else if l.messages > 0 && l.crowded > 0 {
+	} else if l.crowded > 0 {
 		l.crowded--
 	}
 	l.source.SetCrowded(l.crowded > 0)
@@ -359,13 +359,23 @@ func (l *link) drive() {
 			progress = l.spin()
 		}
 		if progress {
-			l.yield() // to those that it has woken
+			l.serveWoken()
 		} else if resting := l.arm(); resting {
 			break
 		}
 	}
 	l.driving = false
 	l.signalIdle()
+}
+
+// serveWoken lets those run that the driver has woken. It flushes a small crowd's answers at once. If one of the crowd
+// did that, another thread would take the driver over meanwhile, which costs more than those few gain by it.
+func (l *link) serveWoken() {
+	l.yield()
+	if n := l.burst.putOff; n > 0 && n < minGroup {
+		l.transmit()
+		l.yield()
+	}
 }
 
 // arm reports whether there is nothing to do until the wire is ready.

@@ -28,7 +28,7 @@ func TestWaitersPollAgainOnceACrowdHasGone(t *testing.T) {
 	joined := 0
 	l.source.Poller, l.source.Join = idlePoller{}, func() { joined++ }
 	l.reviewCrowd(false)
-	l.receiver = receiver{messages: 1}
+	l.receiver = receiver{} // as after an acknowledgement, which is all that a sender may ever get
 	for range 2 * crowdMemory {
 		l.source.Spin(t.Context(), func() bool { return false })
 		l.reviewCrowd(false)

@@ -10,7 +10,7 @@ import (
 
 // maxWoken is how many connections one run of frames serves. Their goroutines then run while their memory is still in
 // the cache, and fit in the processor's own queue.
-const maxWoken = 32
+const maxWoken = 128
 
 // receiver is the state of the link's input.
 type receiver struct {

@@ -19,7 +19,7 @@ import (
 
 // maxPutOff is how many bytes are worth a system call of their own. And of a crowd's answers, minGroup or a
 // quarter are: the peer can then work on those while the others are made.
-const maxPutOff, minGroup = 96 << 10, 24
+const maxPutOff, minGroup = 96 << 10, 40
 
 // crowdMemory is how many runs of input without a crowd it takes for a link to be a lone waiter's again.
 const crowdMemory = 8

@@ -101,6 +101,9 @@ func (r *resumer) drop(cause error) {
 		return
 	}
 	l.lost = cause
+	if !r.draining && r.session.Moving() { // The peer may only have been the first to move.
+		r.beginMove()
+	}
 	r.stopUsing()
 	r.downAt, r.patience = time.Now(), min(r.patience, r.session.Patience(cause, l.t.now()-l.heardAt))
 	r.deadline.Set(r.patience)
@@ -127,6 +130,17 @@ func (r *resumer) stopUsing() {
 // maxMoveTime bounds the waits for a move to a better path. It is less than it takes for a link to count as mute.
 const maxMoveTime = 250 * time.Millisecond
 
+func (r *resumer) beginMove() {
+	r.finishMove()
+	r.move, r.endMove = context.WithTimeout(r.l.watched, maxMoveTime)
+}
+
+func (r *resumer) finishMove() {
+	if r.endMove != nil {
+		r.endMove()
+	}
+}
+
 // drain leaves a wire that works without dropping what has left on it. Those transfers have succeeded, so their
 // process may exit, and could not send them again. Neither side puts any more frames. The client ends its
 // output, the server closes the wire once it has read that far, and the client reads up to that close.
@@ -137,8 +151,8 @@ func (r *resumer) drain() {
 	if r.inner == nil || r.next != nil || l.mute || l.listener == nil && l.traits.CloseWrite == nil {
 		return
 	}
-	move, endMove := context.WithTimeout(l.watched, maxMoveTime)
-	r.draining, r.move, r.endMove = true, move, endMove
+	r.draining = true
+	r.beginMove()
 	for l.listener == nil && r.inner != nil && r.flushing {
 		r.changed.Wait()
 	}
@@ -146,12 +160,12 @@ func (r *resumer) drain() {
 		r.outputEnded = true
 		l.traits.CloseWrite()
 	}
-	closed := r.unwatched
+	closed, over := r.unwatched, r.move.Done()
 	l.mu.Unlock()
 	defer l.mu.Lock()
 	select {
 	case <-closed:
-	case <-move.Done():
+	case <-over:
 	}
 }
 

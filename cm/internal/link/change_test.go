@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/endpoint"
 	"github.com/wv/wv/irp"
 )
 
@@ -179,17 +180,34 @@ func TestFreeSeesItsEndOffDuringAMoveUp(t *testing.T) {
 		inModel(t, overSlowTCP, func(m *model) {
 			ends := m.pair(unprepared)
 			m.moveUp(0, 1)
-			began := time.Now()
-			ends[side].Free()
-			assert.Less(m, time.Since(began), 5*time.Millisecond)
-			l := m.onlyLink(m.hosts()[side])
-			l.mu.Lock()
-			assert.Zero(m, l.unsaid)
-			assert.Equal(m, l.sent, l.left)
-			l.mu.Unlock()
-			assert.NoError(m, ends[1-side].NotifyDisconnect().Wait(m.ctx))
+			m.freeSendsTheEnd(ends, side)
 		})
 	}
+}
+
+func TestFreeSeesItsEndOffIfTheClientHasMovedFirst(t *testing.T) {
+	inModel(t, overSlowTCP, func(m *model) {
+		ends, ln := m.pair(unprepared), m.line()
+		m.block(true)
+		m.board.moving.Store(true)
+		client, server := m.net.medium(likeTCP)()
+		ln.switches[0].Replace(client, betterPath)
+		ln.switches[1].Replace(server, betterPath)
+		m.board.moving.Store(false)
+		m.freeSendsTheEnd(ends, 1)
+	})
+}
+
+func (m *model) freeSendsTheEnd(ends [2]*endpoint.Endpoint, side int) {
+	began := time.Now()
+	ends[side].Free()
+	assert.Less(m, time.Since(began), 5*time.Millisecond)
+	l := m.onlyLink(m.hosts()[side])
+	l.mu.Lock()
+	assert.Zero(m, l.unsaid)
+	assert.Equal(m, l.sent, l.left)
+	l.mu.Unlock()
+	assert.NoError(m, ends[1-side].NotifyDisconnect().Wait(m.ctx))
 }
 
 func TestFreeOutlastsAMoveUpThatThePeerDoesNotJoin(t *testing.T) {
@@ -199,6 +217,8 @@ func TestFreeOutlastsAMoveUpThatThePeerDoesNotJoin(t *testing.T) {
 			m.block(true)
 			m.moveUp(side)
 			began := time.Now()
+			ends[side].Disconnect()
+			assert.Zero(m, time.Since(began), "only Free waits")
 			ends[side].Free()
 			assert.Equal(m, maxMoveTime, time.Since(began))
 			m.block(false)

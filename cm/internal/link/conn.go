@@ -109,10 +109,23 @@ func (c *conn) Destroy() {
 	c.Mu.Lock()
 	c.DisconnectLocked(nil)
 	c.QP.Release()
+	c.seeEndOff()
 	bound := c.bound
 	c.Mu.Unlock()
 	if bound != nil {
 		bound.release()
+	}
+}
+
+// seeEndOff waits for a move to a better path that holds the end of an established connection up. That
+// move is wv's own doing, and must not make an exit look like a crash.
+func (c *conn) seeEndOff() {
+	l := c.link
+	if l == nil || c.Phase != soft.Open || c.finished || c.stage != closed && c.lastFrame <= l.left {
+		return
+	}
+	if waited := l.resumer.awaitMove(); waited {
+		l.push()
 	}
 }
 

@@ -86,10 +86,10 @@ func (b *burst) flushed() {
 	b.putOff = 0
 }
 
-// reviewCrowd follows a run of input, and is told whether a waiter was asleep before it. A crowd's messages
+// reviewCrowd follows a run of input, and is told whether several were waiting before it. A crowd's messages
 // may come one by one, each for another connection than the last. So do those of short connections.
-func (l *link) reviewCrowd(awaited bool) {
-	if l.changes > 1 || l.changes == 1 && (awaited || l.served) {
+func (l *link) reviewCrowd(several bool) {
+	if l.changes > 1 || l.changes == 1 && (several || l.served) {
 		l.crowded = crowdMemory
 	} else if l.crowded > 0 {
 		l.crowded--
@@ -137,16 +137,8 @@ func (l *link) putsOff() bool {
 	return b.putsOff() && (!b.crowd || b.putOff < max(minGroup, l.open/4))
 }
 
-// push is send for frames that must have left when it returns, if the wire has room. A move to a better path is
-// wv's own doing, so that is waited for.
+// push is send for frames that must have left when it returns, if the wire has room.
 func (l *link) push() {
-	l.pushNow()
-	if waited := l.resumer.awaitMove(); waited {
-		l.pushNow()
-	}
-}
-
-func (l *link) pushNow() {
 	l.fill()
 	if !l.traits.Prompt {
 		l.kick()

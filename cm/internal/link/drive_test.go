@@ -9,16 +9,16 @@ import (
 func TestWhichInputMakesACrowd(t *testing.T) {
 	for name, c := range map[string]struct {
 		run            receiver
-		awaited, crowd bool
+		several, crowd bool
 	}{
-		"many messages for one connection":       {run: receiver{messages: 9}},
-		"one for another, whose waiter polls":    {run: receiver{messages: 1, changes: 1}},
-		"one for another, while a waiter sleeps": {run: receiver{messages: 1, changes: 1}, awaited: true, crowd: true},
-		"a new connection":                       {run: receiver{messages: 1, changes: 1, served: true}, crowd: true},
-		"messages for several":                   {run: receiver{messages: 2, changes: 2}, crowd: true},
+		"many messages for one connection": {run: receiver{messages: 9}},
+		"one for another, with one waiter": {run: receiver{messages: 1, changes: 1}},
+		"one for another, with several":    {run: receiver{messages: 1, changes: 1}, several: true, crowd: true},
+		"a new connection":                 {run: receiver{messages: 1, changes: 1, served: true}, crowd: true},
+		"messages for several":             {run: receiver{messages: 2, changes: 2}, crowd: true},
 	} {
 		l := &link{receiver: c.run}
-		l.reviewCrowd(c.awaited)
+		l.reviewCrowd(c.several)
 		assert.Equal(t, c.crowd, l.crowded > 0, name)
 	}
 }

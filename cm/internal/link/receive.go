@@ -30,7 +30,8 @@ func (l *link) receive(patient bool) (took bool) {
 	if l.reading || !l.alive() {
 		return false
 	}
-	before, awaited := l.taken, l.source.Sleepers() > 0
+	before, sleepers := l.taken, l.source.Sleepers()
+	several := sleepers > 1 || sleepers == 1 && l.polled
 	l.reading = true
 	var err error
 	if fault := guard.Do(func() { err = l.takeRun(patient) }); fault != nil {
@@ -48,7 +49,7 @@ func (l *link) receive(patient bool) (took bool) {
 	l.in.Payload = nil
 	l.touch()
 	l.burst.heard(l.messages)
-	l.reviewCrowd(awaited)
+	l.reviewCrowd(several)
 	if l.lingering.Len() > 0 {
 		l.settleAcknowledged()
 	}

@@ -203,8 +203,8 @@ func (r *resumer) resume(mu *sync.Mutex) error {
 	if l := r.l; r.inner != nil && r.resent == l.sent && r.flushed >= r.left {
 		r.caughtUp, l.traits.Resets = true, r.resets
 		l.haveLeft(r.left)
-		if r.endMove != nil && !r.draining {
-			r.endMove()
+		if !r.draining {
+			r.finishMove()
 		}
 	}
 	return nil

@@ -50,6 +50,7 @@ type wire struct {
 	at                int
 	read, peerWritten uint64
 	armed             bool
+	fetched           byte // only keeps the compiler from dropping the loads
 }
 
 // fullSlab is one that the reader has not been seen to leave.
@@ -189,7 +190,18 @@ func (w *wire) Input(int, *sync.Mutex) ([]byte, error) {
 		w.err = corrupt("slab")
 		return nil, w.err
 	}
-	return w.reading.frames[w.at:min(end, w.at+int(w.peerWritten-w.read))], nil
+	in := w.reading.frames[w.at:min(end, w.at+int(w.peerWritten-w.read))]
+	w.fetch(in)
+	return in, nil
+}
+
+// fetch has the first lines of the input come from the writer's cache together. The link would ask for a
+// payload only once it has the header, and so wait for one after the other.
+func (w *wire) fetch(in []byte) {
+	const line, most = 64, 256
+	for i := min(len(in), most) - 1; i > 0; i -= line {
+		w.fetched += in[i]
+	}
 }
 
 // end returns where the frames of the slab that is being read end at the latest.

@@ -8,9 +8,9 @@ import (
 	"github.com/wv/wv/internal/guard"
 )
 
-// maxWoken is how many connections one run of frames serves. Their goroutines then run while their memory is still in
-// the cache, and fit in the processor's own queue.
-const maxWoken = 128
+// maxWoken returns how many connections one run of frames serves. It is only a part of a crowd, so that the peer can
+// work on their answers meanwhile. Their goroutines run while their memory is still in the cache, and fit in the processor's own queue.
+func (l *link) maxWoken() int { return min(max(l.open/4, 32), 128) }
 
 // receiver is the state of the link's input.
 type receiver struct {
@@ -97,7 +97,7 @@ func (l *link) takeIn(patient, beginsRun bool) error {
 			}
 			return err
 		}
-		if l.changes >= maxWoken {
+		if l.changes >= l.maxWoken() {
 			l.due = true
 			return nil
 		}

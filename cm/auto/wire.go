@@ -10,6 +10,7 @@ import (
 
 	"github.com/wv/wv/cm/internal/link"
 	"github.com/wv/wv/cm/internal/sock"
+	"github.com/wv/wv/internal/netbuf"
 )
 
 const (
@@ -45,8 +46,8 @@ type wire struct {
 
 	// Frames are put in one batch while the other is being written.
 	filling, sending batch
-	unsent           [][]byte // the end of sending's parts
-	written, begun   uint64   // the positions before and after that
+	unsent           net.Buffers // the end of sending's parts
+	written, begun   uint64      // the positions before and after that
 	writeErr         error
 
 	input
@@ -116,12 +117,9 @@ func (w *wire) Flush(mu *sync.Mutex) uint64 {
 	n, err := w.socket.write(w.unsent)
 	mu.Lock()
 	w.written, w.moved, w.writeErr = w.written+uint64(n), w.moved+n, err
-	for len(w.unsent) > 0 && n >= len(w.unsent[0]) {
-		n -= len(w.unsent[0])
-		w.unsent[0], w.unsent = nil, w.unsent[1:] // so that the log's memory is not kept
-	}
-	if n > 0 {
-		w.unsent[0] = w.unsent[0][n:]
+	netbuf.Consume(&w.unsent, n)
+	if len(w.unsent) == 0 {
+		clear(w.sending.parts) // so that the log's memory is not kept
 	}
 	return w.written
 }

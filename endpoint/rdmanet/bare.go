@@ -5,6 +5,7 @@ import (
 	"net"
 
 	"github.com/wv/wv/endpoint"
+	"github.com/wv/wv/internal/netbuf"
 	"github.com/wv/wv/irp"
 )
 
@@ -38,7 +39,7 @@ func (b *bare) write(ctx context.Context, buffers *net.Buffers) (n int64, queued
 		} else if err := req.Err(); err != nil {
 			return n, nil, cause(err)
 		}
-		consume(buffers, size)
+		netbuf.Consume(buffers, size)
 		n += int64(size)
 	}
 	if len(*buffers) > 0 || queued != nil {

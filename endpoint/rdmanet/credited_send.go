@@ -8,6 +8,7 @@ import (
 
 	"github.com/wv/wv/cm"
 	"github.com/wv/wv/internal/guard"
+	"github.com/wv/wv/internal/netbuf"
 	"github.com/wv/wv/irp"
 )
 
@@ -97,7 +98,7 @@ func (c *credited) postData(buffers *net.Buffers) error {
 		c.buffers.put(buf)
 		return err
 	}
-	consume(buffers, n)
+	netbuf.Consume(buffers, n)
 	c.posted += int64(n)
 	var f flags
 	if c.ledger.usable() == 2 {

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/wv/wv/cm"
+	"github.com/wv/wv/internal/netbuf"
 )
 
 var errWriteClosed = fmt.Errorf("%w: CloseWrite has been called", syscall.EPIPE)
@@ -41,7 +42,7 @@ func (c *Conn) write(ctx context.Context, buffers *net.Buffers) (n int64, err er
 			return 0, c.writeError("write", err)
 		}
 	}
-	consume(buffers, 0)
+	netbuf.Consume(buffers, 0)
 	n, c.queued, err = c.protocol.write(ctx, buffers)
 	return n, c.writeError("write", err)
 }
@@ -58,17 +59,6 @@ func (c *Conn) writeError(op string, err error) error {
 		err = alsoMatching(err, syscall.EPIPE, syscall.ECONNRESET)
 	}
 	return c.opError(op, err)
-}
-
-// consume drops the first n bytes, and the empty slices behind them.
-func consume(buffers *net.Buffers, n int) {
-	for len(*buffers) > 0 && len((*buffers)[0]) <= n {
-		n -= len((*buffers)[0])
-		*buffers = (*buffers)[1:]
-	}
-	if n > 0 {
-		(*buffers)[0] = (*buffers)[0][n:]
-	}
 }
 
 // ReadFrom writes all that r gives, as [io.Copy] does. If r is a [*net.Buffers], its slices go out

@@ -148,17 +148,14 @@ func (r *resumer) finishMove() {
 // It releases the lock meanwhile.
 func (r *resumer) drain() {
 	l := r.l
-	if r.inner == nil || r.next != nil || l.mute || l.listener == nil && l.traits.CloseWrite == nil {
+	isClient := l.listener == nil
+	if r.inner == nil || r.next != nil || l.mute || isClient && l.traits.CloseWrite == nil {
 		return
 	}
 	r.draining = true
 	r.beginMove()
-	for l.listener == nil && r.inner != nil && r.flushing {
-		r.changed.Wait()
-	}
-	if l.listener == nil && r.inner != nil {
-		r.outputEnded = true
-		l.traits.CloseWrite()
+	if isClient {
+		r.endOutput()
 	}
 	closed, over := r.unwatched, r.move.Done()
 	l.mu.Unlock()
@@ -166,6 +163,17 @@ func (r *resumer) drain() {
 	select {
 	case <-closed:
 	case <-over:
+	}
+}
+
+// endOutput waits for a flush that is under way, and releases the lock meanwhile.
+func (r *resumer) endOutput() {
+	for r.inner != nil && r.flushing {
+		r.changed.Wait()
+	}
+	if r.inner != nil {
+		r.outputEnded = true
+		r.l.traits.CloseWrite()
 	}
 }
 
